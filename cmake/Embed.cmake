@@ -1,0 +1,10 @@
+# mayfly_embed(TARGET SYMBOL FILE) compiles FILE into TARGET as `const char SYMBOL[]`, NUL-ended.
+function(mayfly_embed target symbol file)
+  get_filename_component(file ${file} ABSOLUTE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} hex HEX)
+  string(REGEX REPLACE "(..)" "'\\\\x\\1'," characters "${hex}")
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded_${symbol}.c)
+  file(CONFIGURE OUTPUT ${source} CONTENT "const char ${symbol}[] = {${characters} 0};\n")
+  target_sources(${target} PRIVATE ${source})
+endfunction()

@@ -1,0 +1,36 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# Each part of the product is a static library, so a test links only the objects that it calls.
+foreach(part cli fleet run egress jail-core common)
+  if(TARGET mayfly-${part})
+    list(APPEND parts mayfly-${part})
+  endif()
+endforeach()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_compile_definitions(SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+if(MAYFLY_TESTS)
+  # unit/test_NAME.c is one program. Its helpers, if it has any, are in unit/NAME/.
+  file(GLOB tests CONFIGURE_DEPENDS unit/test_*.c)
+  foreach(source ${tests})
+    string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${source})
+    file(GLOB helpers CONFIGURE_DEPENDS unit/${name}/*.c)
+    add_executable(test_${name} ${source} ${helpers})
+    target_link_libraries(test_${name} ${parts} PkgConfig::cmocka)
+    add_test(NAME ${name} COMMAND test_${name})
+  endforeach()
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/probe/CMakeLists.txt)
+    add_subdirectory(probe)
+  endif()
+endif()
+
+if(MAYFLY_FUZZ)
+  file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/fuzz_*.c)
+  foreach(source ${fuzzers})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} ${parts})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()
