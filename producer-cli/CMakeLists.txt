@@ -1,1 +1,5 @@
-# The command line.
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
+if(sources)
+  add_library(mayfly-cli STATIC ${sources})
+  target_link_libraries(mayfly-cli PUBLIC mayfly-common)
+endif()

@@ -1,0 +1,41 @@
+/*
+ * Jobs in, results out: through this machine's jail, or through a fleet. Every job that is sent
+ * gets one result, in any order, and an audit record. For one thread at a time.
+ */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/base/memory.h"
+
+typedef struct Job Job;
+typedef struct Result Result;
+typedef struct Settings Settings;
+typedef struct Session Session;
+
+/*
+ * `jobs_at_once` is the most that the caller will have waiting; a local session builds no more
+ * slots than that. A local session starts the launcher, so open it before starting any thread.
+ */
+int session_open(Session **out, const Settings *settings, bool local, size_t jobs_at_once,
+                 Error *error);
+/* Stops whatever still runs locally. Jobs that a fleet has accepted go on. */
+void session_close(Session *session);
+DEFINE_AUTO(Session, session_close)
+
+/* Whether to send more now. When false, receive first. */
+bool session_has_room(Session *session);
+
+/* Takes the job, even on failure. Its `id` and `batch` must be set. */
+int session_send(Session *session, Job *job, Error *error);
+
+/* Returns 1 and a result that the caller frees, or 0 when none came in time. */
+int session_receive(Session *session, int timeout_ms, Result **out, Error *error);
+
+/* Asks that a job be cancelled, or with no `id` its batch. Their results still arrive. */
+int session_cancel(Session *session, const char *batch, const char *id, Error *error);
+
+/*
+ * Runs one job to its result: names it if it has no name, moves its large inputs to the blob
+ * store, sends it and waits. Takes the job. After interrupt_catch(), Ctrl-C cancels it.
+ */
+int session_run(Session *session, Job *job, Result **out, Error *error);
