@@ -1,0 +1,41 @@
+/* librdkafka clients, set up Mayfly's way: its defaults, the user's -X, and one log. */
+#pragma once
+
+#include <librdkafka/rdkafka.h>
+
+#include "common/base/error.h"
+#include "common/settings.h"
+
+enum {
+    /* A job or a result. */
+    KAFKA_VALUE_MAX_BYTES = 8 << 20,
+    /* An audit record holds both. This is the topics' max.message.bytes. */
+    KAFKA_MESSAGE_MAX_BYTES = 18 << 20,
+    /* How long a request waits before the cluster is called unreachable. */
+    KAFKA_TIMEOUT_MS = 6000,
+};
+
+/*
+ * Makes a configuration from, in rising precedence: Mayfly's defaults for `type`, `defaults`, the
+ * user's -X, and `fixed`, which the user may not contradict. Both lists end with a zeroed Pair and
+ * may be NULL. A default that this librdkafka does not know is left out.
+ *
+ * Consumers are read_committed, commit nothing by themselves and start at the earliest offset.
+ * Producers wait for all replicas, do not linger and partition as Java does.
+ */
+int kafka_config_new(const Settings *settings, rd_kafka_type_t type, const Pair *defaults,
+                     const Pair *fixed, rd_kafka_conf_t **config, Error *error);
+
+/*
+ * Takes over `config`, even on failure. The caller may have set callbacks and an opaque on it.
+ * Free the client with rd_kafka_destroy().
+ */
+int kafka_client_new(rd_kafka_type_t type, rd_kafka_conf_t *config, rd_kafka_t **client,
+                     Error *error);
+DEFINE_AUTO(rd_kafka_t, rd_kafka_destroy)
+
+/*
+ * Words a failed request: its cause, with the last connection failure that the library logged
+ * (refused, TLS, login), and the fix. `action` is like "read mayfly.jobs". Returns a negative errno.
+ */
+int kafka_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *action, Error *error);

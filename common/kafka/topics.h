@@ -1,0 +1,37 @@
+/* Mayfly's topics: their names, whether they exist, and where they end. */
+#pragma once
+
+#include "common/kafka/client.h"
+
+enum { TOPIC_NAME_MAX = 249 };
+
+typedef struct Topics {
+    char jobs[TOPIC_NAME_MAX + 1];
+    char interactive[TOPIC_NAME_MAX + 1];
+    char results[TOPIC_NAME_MAX + 1];
+    char audit[TOPIC_NAME_MAX + 1]; /* The same as `results`, unless a setting parts them. */
+    char schemas[TOPIC_NAME_MAX + 1];
+    char batches[TOPIC_NAME_MAX + 1];
+} Topics;
+
+/* Fails for a name that Kafka would refuse. */
+int topics_init(Topics *topics, const Settings *settings, Error *error);
+
+/*
+ * Checks that the cluster answers and has every topic, within KAFKA_TIMEOUT_MS. -ENOENT means
+ * that a topic is missing, -EACCES that the login or the access was refused.
+ */
+int topics_check(const Topics *topics, rd_kafka_t *client, Error *error);
+
+/* Returns how many partitions a topic has, or fails as topics_check() does. */
+int topic_partition_count(rd_kafka_t *client, const char *topic, Error *error);
+
+/* The partition that a key goes to. */
+int32_t topic_partition_of(Bytes key, int partition_count);
+
+/* One offset for each partition of a topic, indexed by partition. */
+typedef LIST(int64_t) Offsets;
+
+/* Offsets at or before every record that is produced after this call. */
+int topic_end_offsets(rd_kafka_t *client, const char *topic, Arena *arena, Offsets *offsets,
+                      Error *error);
