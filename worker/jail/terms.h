@@ -1,0 +1,71 @@
+/* What the launcher and its client both speak of: a jail's layout, limits and outcome. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define JAIL_UID 1000
+#define JAIL_USER "mayfly"
+#define JAIL_HOSTNAME "mayfly"
+#define JAIL_HOME "/home/mayfly"
+#define JAIL_SCRATCH "/scratch"
+#define JAIL_WORKSPACE "/workspace"
+#define JAIL_BUILD "/build"       /* Read-only, and executable. */
+#define JAIL_PACKAGES "/packages" /* Likewise. */
+
+enum {
+    JAIL_DEPTH_MAX = 64,     /* Folders within folders, in kept scratch. */
+    JAIL_FILES_MAX = 200000, /* In one spec. */
+};
+
+typedef enum JailRuntime { JAIL_NATIVE, JAIL_GVISOR } JailRuntime;
+
+typedef enum JailFileKind {
+    JAIL_FILE_REGULAR,
+    JAIL_FILE_BLOB,    /* Mounted from blobs/HEX; copied if it is writable or executable. */
+    JAIL_FILE_FOLDER,  /* Always writable. */
+    JAIL_FILE_SYMLINK, /* Likewise. */
+} JailFileKind;
+
+typedef struct JailHost {
+    uint64_t memory_bytes; /* The least of the machine's memory and its cgroups' limits. */
+    double cpus;           /* The least of the CPU affinity and its cgroups' quotas. */
+    int cgroup_version;
+    bool has_gvisor;
+} JailHost;
+
+/* All are above zero, but for cpu_time_ms. */
+typedef struct JailLimits {
+    uint64_t timeout_ms;
+    uint64_t cpu_time_ms; /* 0 is none. */
+    uint64_t memory_bytes;
+    uint64_t scratch_bytes;
+    uint64_t processes;
+    double cpus;
+} JailLimits;
+
+typedef enum JailEnd {
+    JAIL_EXITED,       /* The main process ended by itself: see wait_status. */
+    JAIL_EXEC_FAILED,  /* See `failure_errno`. */
+    JAIL_FILES_FAILED, /* The files do not fit scratch (ENOSPC) or collide: see `failure_errno`. */
+    JAIL_TIMEOUT,
+    JAIL_CPU_LIMIT,
+    JAIL_MEMORY_LIMIT,
+    JAIL_HOST_OOM, /* The kernel killed a process for memory, with the job below its limit. */
+    JAIL_KILLED,   /* By jail_kill. */
+} JailEnd;
+
+typedef struct JailOutcome {
+    JailEnd end;
+    int wait_status; /* As from waitpid. Only with JAIL_EXITED. */
+    int failure_errno;
+    bool hit_processes; /* A fork was refused. */
+    bool hit_scratch;   /* Scratch was out of bytes or inodes at the end. */
+    bool warm;
+    uint64_t setup_us; /* From the request to the command's start. */
+    uint64_t wall_us;
+    uint64_t cpu_us;
+    /* With JAIL_TIMEOUT: how long it was ready to run, within its `cpus`, and got no CPU. */
+    uint64_t cpu_wait_us;
+    uint64_t peak_memory_bytes;
+} JailOutcome;
