@@ -1,0 +1,118 @@
+"""Options and fixtures of the end-to-end tests. They need root, since they make real jails."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from support import Fleet, Mayfly, Programs, Stack, open_folder, wait_until
+from support.fleet import host_settings
+from support.leftovers import Enclosure
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", type=Path, help="the build folder under test (default: build)")
+    parser.addoption("--stack", type=Path, help="use the deploy/local stack running in this folder")
+    parser.addoption("--shared", type=Path, help="a folder with cases/ and humaneval/ to run too")
+
+
+def pytest_configure(config):
+    if os.geteuid() != 0:
+        raise pytest.UsageError("these tests make jails, which needs root; use tests/run")
+    Programs.build = (config.getoption("--build") or Programs.build).resolve()
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--shared"):
+        config.hook.pytest_deselected(items=[i for i in items if "shared" in i.fixturenames])
+        items[:] = [item for item in items if "shared" not in item.fixturenames]
+
+
+@pytest.fixture(scope="session")
+def shared(pytestconfig):
+    """The --shared folder. Tests that use it are deselected when it is not given."""
+    path = pytestconfig.getoption("--shared").resolve()
+    assert path.is_dir(), f"--shared names {path}, which is not a folder"
+    return path
+
+
+@pytest.fixture(scope="session")
+def enclosure():
+    """Lists the processes and cgroups that this test process caused, and no others."""
+    with Enclosure() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def services():
+    """The process ids that may outlive a module."""
+    return set()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def nothing_is_left_over(enclosure, services):
+    """Fails a module that leaves a process, a cgroup or a mount behind."""
+    before = enclosure.contents()
+    yield
+
+    def leftovers():
+        spared = tuple(f"process {pid}:" for pid in services)
+        return sorted(x for x in enclosure.contents() - before if not x.startswith(spared))
+
+    wait_until(lambda: not leftovers(), lambda: "\n".join(["these to go:", *leftovers()]), 10)
+
+
+@pytest.fixture(scope="session")
+def stack(pytestconfig, enclosure, services):
+    """Kafka and Redis, shared by all tests. Do not stop them: use private_stack for that."""
+    if folder := pytestconfig.getoption("--stack"):
+        yield Stack(folder)
+        return
+    with Stack.private() as started:
+        started.start()
+        services.update(map(started.pid, ("kafka", "redis")))
+        yield started
+
+
+@pytest.fixture
+def private_stack():
+    """A stack for one test to configure, start and break."""
+    with Stack.private() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def fleet(stack):
+    """One worker with the default settings, shared by a module."""
+    with Fleet.open(stack) as opened:
+        yield opened
+
+
+@pytest.fixture
+def new_fleet(stack):
+    """Makes fleets that last for one test. It takes the arguments of Fleet.open."""
+    with contextlib.ExitStack() as fleets:
+        yield lambda **options: fleets.enter_context(Fleet.open(stack, **options))
+
+
+@pytest.fixture(scope="module")
+def local():
+    """The command line on this machine's jail, with a module's own images, blobs and audit file."""
+    with open_folder() as folder:
+        yield Mayfly(host_settings(folder), local=True)
+
+
+@pytest.fixture(scope="module", params=["local", "kafka"])
+def mayfly(request):
+    """Runs a test twice: with --local, and through a fleet."""
+    if request.param == "local":
+        return request.getfixturevalue("local")
+    return request.getfixturevalue("fleet").mayfly
+
+
+@pytest.fixture
+def folder():
+    """Like tmp_path, for files that a worker has to reach."""
+    with open_folder() as made:
+        yield made

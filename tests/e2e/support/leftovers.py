@@ -1,0 +1,70 @@
+"""Finds the processes, cgroups and mounts that the programs under test left behind.
+
+The test process moves into cgroups of its own. Everything that it starts is then in or beneath
+them, however it detaches, and nothing else on the machine is.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+CGROUPS = Path("/sys/fs/cgroup")
+V1_CONTROLLERS = {"cpu", "cpuacct", "freezer", "memory", "pids"}
+
+
+def own_cgroups():
+    """This process's cgroup in each hierarchy that jails use."""
+    entries = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    v1 = [
+        CGROUPS / names / path[1:]
+        for _, names, path in entries
+        if V1_CONTROLLERS.intersection(names.split(","))
+    ]
+    return v1 or [CGROUPS / path[1:] for _, names, path in entries if not names]
+
+
+def _text(path):
+    with contextlib.suppress(OSError):  # It may end while it is being read.
+        return path.read_text(errors="replace")
+    return ""
+
+
+class Enclosure:
+    """While it is open, this process and its descendants are in cgroups made for them."""
+
+    def __enter__(self):
+        self.groups = [home / f"tests-{os.getpid()}" for home in own_cgroups()]
+        for group in self.groups:
+            group.mkdir(exist_ok=True)
+            (group / "cgroup.procs").write_text("0")
+        return self
+
+    def __exit__(self, *_):
+        for group in self.groups:
+            (group.parent / "cgroup.procs").write_text("0")
+        for group in [*self.cgroups(), *self.groups]:
+            with contextlib.suppress(OSError):  # Whatever holds it has already failed a test.
+                group.rmdir()
+
+    def cgroups(self):
+        """Those that the programs made, deepest first."""
+        return [
+            Path(parent, name)
+            for group in self.groups
+            for parent, names, _ in os.walk(group, topdown=False)
+            for name in names
+        ]
+
+    def processes(self):
+        """From process id to command line, without this process."""
+        files = [group / "cgroup.procs" for group in self.groups + self.cgroups()]
+        pids = {int(pid) for file in files for pid in _text(file).split()} - {os.getpid()}
+        return {pid: _text(Path(f"/proc/{pid}/cmdline")).replace("\0", " ") for pid in pids}
+
+    def contents(self):
+        """A line for each process, cgroup and mount, to compare with an earlier set."""
+        return {
+            *(f"process {pid}: {command[:200]}" for pid, command in self.processes().items()),
+            *(f"cgroup {group}" for group in self.cgroups()),
+            *(f"mount {line}" for line in _text(Path("/proc/self/mounts")).splitlines()),
+        }
