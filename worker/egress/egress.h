@@ -1,0 +1,63 @@
+/*
+ * A run's only way out: an HTTP and CONNECT proxy that listens on the jail's own loopback.
+ *
+ * Each run gets a mayfly-egress process of its own, which has no privilege, an empty environment
+ * and no access to files. After egress_new, these functions may be called from any thread.
+ */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/model/result.h"
+#include "common/settings.h"
+
+typedef struct Egress Egress;
+typedef struct Proxy Proxy;
+
+/* Checks the egress-* settings alone. */
+int egress_check_settings(const Settings *settings, Error *error);
+
+/*
+ * Opens mayfly-egress, beside the running program, so call it before dropping privilege. Uses no
+ * network. `settings` must outlive it.
+ */
+int egress_new(Egress **egress, const Settings *settings, Error *error);
+void egress_free(Egress *egress);
+DEFINE_AUTO(Egress, egress_free)
+
+/*
+ * Keeps runs away from one more of the worker's services, such as a broker found in the cluster's
+ * metadata. Those in the settings are protected already. Does not block; repeats are free.
+ */
+void egress_protect(Egress *egress, const char *host, int port);
+
+/* For a job's allow_hosts: -EINVAL if one is malformed, -EACCES if the worker never allows it. */
+int egress_check_hosts(const Egress *egress, Strings hosts, Error *error);
+
+/* Whether one of `patterns` allows all that `host` does. False if `host` is malformed. */
+bool egress_hosts_cover(Strings patterns, const char *host);
+
+/* Adds http_proxy and its relatives, for a proxy on this port of 127.0.0.1. */
+void egress_add_environment(Arena *arena, Pairs *env, int port);
+
+typedef enum ProxyPurpose {
+    PROXY_FOR_JOB,     /* Both `hosts` and the worker's policy must allow a destination. */
+    PROXY_FOR_INSTALL, /* `hosts` come from the operator, may be private, and are the policy. */
+} ProxyPurpose;
+
+/*
+ * Serves `listener`, a listening TCP socket, and returns when the proxy is confined and ready.
+ * The caller still closes its own `listener`. A failure is a platform fault.
+ */
+int proxy_start(Proxy **proxy, Egress *egress, int listener, Strings hosts, ProxyPurpose purpose,
+                Error *error);
+
+/*
+ * Call once, when the run's processes are dead. Stops the proxy and adds every attempt to
+ * `connections`, in order. Fails if the proxy broke, which is a platform fault; even then it adds
+ * what was recorded.
+ */
+int proxy_finish(Proxy *proxy, Arena *arena, Connections *connections, Error *error);
+
+/* Stops the proxy if it still runs. */
+void proxy_free(Proxy *proxy);
+DEFINE_AUTO(Proxy, proxy_free)
