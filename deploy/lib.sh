@@ -13,6 +13,11 @@ die() {
     exit 1
 }
 
+# Prints the comment at the top of the running script, as its help.
+print_header() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$0"
+}
+
 as_root() {
     if ((EUID == 0)); then
         "$@"
@@ -21,6 +26,40 @@ as_root() {
     else
         die "'$1' needs root, and sudo is not installed. Run this as root."
     fi
+}
+
+# install_packages GROUP... installs what is missing from those groups of deploy/packages.txt.
+install_packages() {
+    local group package program missing=()
+    if ! command -v apt-get >/dev/null; then
+        say "This is not a Debian system: install the equivalents of deploy/packages.txt yourself"
+        return
+    fi
+    while read -r group package program; do
+        [[ " $* " == *" $group "* && ! -f /usr/bin/$program ]] || continue
+        [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>&1) == installed* ]] ||
+            missing+=("$package")
+    done <"$root/deploy/packages.txt"
+    ((${#missing[@]})) || return 0
+
+    say "Installing with apt-get: ${missing[*]}"
+    as_root apt-get update -qq || say "Some package lists could not be updated; trying without"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null ||
+        die "apt-get could not install them; the cause is above."
+    # Debian starts a server when it is installed. Only the programs are wanted here.
+    for package in "${missing[@]}"; do
+        if [[ -d /run/systemd/system && $package =~ ^(redis-server|prometheus|docker-registry)$ ]]; then
+            as_root systemctl disable --quiet --now "$package"
+        fi
+    done
+}
+
+# build FOLDER [CMAKE OPTION...] configures and builds, showing only warnings and errors.
+build() {
+    say "Building in $1"
+    cmake -S "$root" -B "$root/$1" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF \
+        "${@:2}" >/dev/null && cmake --build "$root/$1" --parallel "$(nproc)"
 }
 
 # cached NAME RECIPE COMMAND... prints the path of a folder that COMMAND FOLDER has filled. It is
@@ -60,4 +99,21 @@ make_venv() {
 # Prints the folder of the virtual environment that holds the test tools.
 python_tools() {
     cached venv "$root/tests/requirements.txt" make_venv
+}
+
+make_conda_tools() {
+    say "Installing test tools from conda-forge into $1"
+    "$(conda_client)" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
+        --file "$root/tests/conda-packages.txt" >/dev/null
+}
+
+conda_client() {
+    command -v micromamba || command -v mamba || command -v conda
+}
+
+# Makes $cache/tools lead to the programs and libraries that Debian lacks.
+conda_tools() {
+    local folder
+    folder=$(cached conda "$root/tests/conda-packages.txt" make_conda_tools) &&
+        ln -sfnT "$folder" "$cache/tools"
 }
