@@ -4,14 +4,13 @@
 #include <librdkafka/rdkafka.h>
 
 #include "common/base/error.h"
+#include "common/model/value.h"
 #include "common/settings.h"
 
 enum {
-    /* A job or a result. */
-    KAFKA_VALUE_MAX_BYTES = 8 << 20,
-    /* An audit record holds both. This is the topics' max.message.bytes. */
-    KAFKA_MESSAGE_MAX_BYTES = 18 << 20,
-    /* How long a request waits before the cluster is called unreachable. */
+    /* The topics' max.message.bytes. */
+    KAFKA_MESSAGE_MAX_BYTES = RECORD_MAX_BYTES,
+    /* How long a request waits for a cluster that has already been reached. */
     KAFKA_TIMEOUT_MS = 6000,
 };
 
@@ -36,6 +35,10 @@ DEFINE_AUTO(rd_kafka_t, rd_kafka_destroy)
 
 /*
  * Words a failed request: its cause, with the last connection failure that the library logged
- * (refused, TLS, login), and the fix. `action` is like "read mayfly.jobs". Returns a negative errno.
+ * (refused, TLS, login), and the fix. `action` is like "read mayfly.jobs". Returns a negative
+ * errno.
  */
 int kafka_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *action, Error *error);
+
+/* The connect-timeout setting that the client was made with. */
+int kafka_connect_timeout_ms(rd_kafka_t *client);

@@ -18,13 +18,15 @@ typedef struct Topics {
 int topics_init(Topics *topics, const Settings *settings, Error *error);
 
 /*
- * Checks that the cluster answers and has every topic, within KAFKA_TIMEOUT_MS. -ENOENT means
+ * Checks that the cluster answers and has every topic, within the connect timeout. -ENOENT means
  * that a topic is missing, -EACCES that the login or the access was refused.
  */
 int topics_check(const Topics *topics, rd_kafka_t *client, Error *error);
 
 /* Returns how many partitions a topic has, or fails as topics_check() does. */
 int topic_partition_count(rd_kafka_t *client, const char *topic, Error *error);
+int topic_count_partitions_within(rd_kafka_t *client, const char *topic, int timeout_ms,
+                                  Error *error);
 
 /* The partition that a key goes to. */
 int32_t topic_partition_of(Bytes key, int partition_count);

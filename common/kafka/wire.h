@@ -31,7 +31,7 @@ int wire_announce(Wire *wire, WireWrites writes, Producer *producer, Error *erro
 
 /*
  * Each fills `record`, whose key, value and headers then live in `arena`. They do no I/O.
- * A job goes to its lane's topic, and fails with -EMSGSIZE above KAFKA_VALUE_MAX_BYTES.
+ * A job goes to its lane's topic, and fails with -EMSGSIZE above JOB_MAX_BYTES.
  */
 int wire_encode_job(const Wire *wire, const Job *job, Arena *arena, Record *record, Error *error);
 int wire_encode_result(const Wire *wire, const Result *result, Arena *arena, Record *record,
@@ -47,12 +47,10 @@ int wire_encode_audit(const Wire *wire, const Audit *audit, Arena *arena, Record
  *
  * -EAGAIN says nothing against the record: its schema is being looked up in the background, or
  * the registry or the cluster is away. Try again soon, with the same `received_ms`, which is the
- * monotonic time at which the record was read; only a lookup that began later can prove a schema
- * unknown. Any other failure is the record's fault, and final.
+ * clock_steady_ms() at which the record was read; only a lookup that began later can prove a schema
+ * unknown. Any other failure is the record's fault, and final; *job is then as
+ * job_decode() leaves it.
  */
-int wire_decode_job(Wire *wire, Bytes value, int64_t received_ms, Arena *arena, Job *job,
-                    Error *error);
-int wire_decode_result(Wire *wire, Bytes value, int64_t received_ms, Arena *arena, Result *result,
-                       Error *error);
-int wire_decode_audit(Wire *wire, Bytes value, int64_t received_ms, Arena *arena, Audit *audit,
-                      Error *error);
+int wire_decode_job(Wire *wire, Bytes value, int64_t received_ms, Job **job, Error *error);
+int wire_decode_result(Wire *wire, Bytes value, int64_t received_ms, Result **result, Error *error);
+int wire_decode_audit(Wire *wire, Bytes value, int64_t received_ms, Audit **audit, Error *error);

@@ -1,0 +1,113 @@
+#include "common/kafka/producer.h"
+
+enum { FULL_QUEUE_WAIT_MS = 100 };
+
+struct Producer {
+    rd_kafka_t *client;
+    bool transactional;
+    /* The first failed delivery since the last flush. */
+    int failure;
+    Error failure_cause;
+};
+
+static int write_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *topic,
+                       Error *error) {
+    AUTO(free) char *action = xasprintf("write to %s", topic);
+    return kafka_error(client, code, action, error);
+}
+
+static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, void *opaque) {
+    Producer *producer = opaque;
+    /* An abort purges the queue. The failure that led to it has been reported already. */
+    bool purged = message->err == RD_KAFKA_RESP_ERR__PURGE_QUEUE ||
+                  message->err == RD_KAFKA_RESP_ERR__PURGE_INFLIGHT;
+    if (message->err && producer->failure == 0 && !(purged && producer->transactional))
+        producer->failure = write_error(client, message->err, rd_kafka_topic_name(message->rkt),
+                                        &producer->failure_cause);
+}
+
+int producer_new(const Settings *settings, const char *transactional_id, Producer **producer,
+                 Error *error) {
+    static const Pair plain[] = {
+        {"enable.idempotence", "true"}, {"message.timeout.ms", "30000"}, {0}};
+    /* After a crash, readers wait this long for the open transaction to be aborted. */
+    static const Pair transactional[] = {{"transaction.timeout.ms", "10000"}, {0}};
+    const Pair identity[] = {{"transactional.id", transactional_id}, {0}};
+
+    rd_kafka_conf_t *config = NULL;
+    int r = kafka_config_new(settings, RD_KAFKA_PRODUCER, transactional_id ? transactional : plain,
+                             transactional_id ? identity : NULL, &config, error);
+    if (r < 0)
+        return r;
+    AUTO(producer_free) Producer *made = xcalloc(1, sizeof *made);
+    made->transactional = transactional_id != NULL;
+    rd_kafka_conf_set_opaque(config, made);
+    rd_kafka_conf_set_dr_msg_cb(config, on_delivery);
+    r = kafka_client_new(RD_KAFKA_PRODUCER, config, &made->client, error);
+    if (r == 0)
+        *producer = TAKE(made);
+    return r;
+}
+
+void producer_free(Producer *producer) {
+    if (!producer)
+        return;
+    if (producer->client) {
+        rd_kafka_purge(producer->client, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
+        rd_kafka_poll(producer->client, 0);
+        rd_kafka_destroy(producer->client);
+    }
+    free(producer);
+}
+
+rd_kafka_t *producer_client(Producer *producer) {
+    return producer->client;
+}
+
+static rd_kafka_headers_t *headers_of(const Record *record) {
+    const Pair all[] = {
+        {HEADER_TYPE, record->type},
+        {HEADER_BATCH, record->batch},
+        {HEADER_SESSION, record->session},
+    };
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(COUNT_OF(all));
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        if (all[i].value)
+            rd_kafka_header_add(headers, all[i].name, -1, all[i].value, -1);
+    }
+    return headers;
+}
+
+int producer_send(Producer *producer, const Record *record, Error *error) {
+    rd_kafka_headers_t *headers = headers_of(record);
+    rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR__QUEUE_FULL;
+    /* Delivery reports count toward the queue until they are served. */
+    for (int wait_ms = 0; code == RD_KAFKA_RESP_ERR__QUEUE_FULL; wait_ms = FULL_QUEUE_WAIT_MS) {
+        if (wait_ms > 0 && rd_kafka_outq_len(producer->client) == 0) {
+            code = RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; /* It is larger than the whole queue. */
+            break;
+        }
+        rd_kafka_poll(producer->client, wait_ms);
+        code = rd_kafka_producev(producer->client, RD_KAFKA_V_TOPIC(record->topic),
+                                 RD_KAFKA_V_KEY(record->key.data, record->key.size),
+                                 RD_KAFKA_V_VALUE((void *)record->value.data, record->value.size),
+                                 RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+                                 RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_END);
+    }
+    if (!code)
+        return 0;
+    rd_kafka_headers_destroy(headers);
+    return write_error(producer->client, code, record->topic, error);
+}
+
+int producer_flush(Producer *producer, int timeout_ms, Error *error) {
+    rd_kafka_resp_err_t code = rd_kafka_flush(producer->client, timeout_ms);
+    int failure = producer->failure;
+    producer->failure = 0;
+    if (failure < 0)
+        return error_set(error, failure, "%s", producer->failure_cause.text);
+    if (!code)
+        return 0;
+    kafka_error(producer->client, code, "finish sending", error);
+    return -EINPROGRESS;
+}
