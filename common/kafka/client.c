@@ -205,14 +205,15 @@ int kafka_config_new(const Settings *settings, rd_kafka_type_t type, const Pair 
     set_defaults(made, producer ? producer_defaults : consumer_defaults);
     set_defaults(made, defaults);
 
-    FOR_EACH (property, settings->kafka) {
+    Pairs user = settings->kafka;
+    FOR_EACH (property, user) {
         int r = set_from_user(made, property, error);
         if (r < 0)
             return r;
     }
-    int r = set_fixed(made, producer ? producer_fixed : consumer_fixed, settings->kafka, error);
+    int r = set_fixed(made, producer ? producer_fixed : consumer_fixed, user, error);
     if (r == 0)
-        r = set_fixed(made, fixed, settings->kafka, error);
+        r = set_fixed(made, fixed, user, error);
     if (r < 0)
         return r;
 

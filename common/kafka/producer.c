@@ -18,6 +18,9 @@ static int write_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char 
 
 static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, void *opaque) {
     Producer *producer = opaque;
+    Position *position = message->_private;
+    if (position && !message->err)
+        *position = (Position){message->partition, message->offset};
     /* An abort purges the queue. The failure that led to it has been reported already. */
     bool purged = message->err == RD_KAFKA_RESP_ERR__PURGE_QUEUE ||
                   message->err == RD_KAFKA_RESP_ERR__PURGE_INFLIGHT;
@@ -31,7 +34,8 @@ int producer_new(const Settings *settings, const char *transactional_id, Produce
     static const Pair plain[] = {
         {"enable.idempotence", "true"}, {"message.timeout.ms", "30000"}, {0}};
     /* After a crash, readers wait this long for the open transaction to be aborted. */
-    static const Pair transactional[] = {{"transaction.timeout.ms", "10000"}, {0}};
+    static const Pair transactional[] = {
+        {"transaction.timeout.ms", "8000"}, {"retry.backoff.ms", "5"}, {0}};
     const Pair identity[] = {{"transactional.id", transactional_id}, {0}};
 
     rd_kafka_conf_t *config = NULL;
@@ -92,7 +96,8 @@ int producer_send(Producer *producer, const Record *record, Error *error) {
                                  RD_KAFKA_V_KEY(record->key.data, record->key.size),
                                  RD_KAFKA_V_VALUE((void *)record->value.data, record->value.size),
                                  RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
-                                 RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_END);
+                                 RD_KAFKA_V_OPAQUE(record->position), RD_KAFKA_V_HEADERS(headers),
+                                 RD_KAFKA_V_END);
     }
     if (!code)
         return 0;

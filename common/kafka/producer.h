@@ -7,6 +7,11 @@
 #define HEADER_BATCH "mayfly-batch"
 #define HEADER_SESSION "mayfly-session"
 
+typedef struct Position {
+    int32_t partition;
+    int64_t offset;
+} Position;
+
 /* A record that is ready to send. It owns nothing. */
 typedef struct Record {
     const char *topic;
@@ -16,6 +21,8 @@ typedef struct Record {
     const char *type; /* "job", "result", "audit", ... */
     const char *batch;
     const char *session;
+    /* Unless NULL, set on delivery. It must last until a flush ends or the producer is freed. */
+    Position *position;
 } Record;
 
 typedef struct Producer Producer;

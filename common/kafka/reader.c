@@ -102,7 +102,8 @@ static int add_partition(Reader *reader, int32_t number, int64_t offset, Error *
 static int add_partitions(Reader *reader, int count, Offsets from, Error *error) {
     reader->growth_check_ms = clock_steady_ms() + GROWTH_CHECK_EVERY_MS;
     for (int i = (int)reader->partitions.count; i < count; i++) {
-        int64_t offset = (size_t)i < from.count ? from.items[i] : RD_KAFKA_OFFSET_BEGINNING;
+        int64_t offset =
+            from.items && (size_t)i < from.count ? from.items[i] : RD_KAFKA_OFFSET_BEGINNING;
         int r = add_partition(reader, i, offset, error);
         if (r < 0)
             return r;

@@ -124,7 +124,6 @@ static int read_reply(Redis *redis, redisReply **reply, Error *error) {
 
 static int round_trip(Redis *redis, const RedisPipeline *pipeline, RedisReplies *replies,
                       Error *error) {
-    AUTO(redis_replies_clear)
     RedisReplies read = {.items = xcalloc(pipeline->count + 1, sizeof(redisReply *))};
     int r = redis_link_write(&redis->link, buffer_bytes(&pipeline->text), error);
     while (r == 0 && read.count < pipeline->count) {
@@ -132,11 +131,11 @@ static int round_trip(Redis *redis, const RedisPipeline *pipeline, RedisReplies 
         read.count += r == 0;
     }
     if (r < 0) {
+        redis_replies_clear(&read);
         disconnect(redis);
         return r;
     }
     *replies = read;
-    read = (RedisReplies){0};
     return 0;
 }
 
