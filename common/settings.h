@@ -30,6 +30,7 @@ typedef struct Settings {
     Framing output_framing;
     bool accept_bare;
     const char *schema_registry;
+    const char *schema_registry_ca_file;
     int64_t connect_timeout_ms;
     const char *blob_store;
     const char *s3_endpoint;
@@ -49,6 +50,7 @@ typedef struct Settings {
     int64_t spare_jails;
     const char *default_image;
     Strings images;
+    int64_t max_image_bytes;
     const char *languages;
     const char *runsc;
     bool untrusted_native;
@@ -62,6 +64,7 @@ typedef struct Settings {
     int64_t max_output_bytes;
     Strings egress_hosts;
     Strings egress_addresses;
+    const char *egress_resolver;
     int64_t egress_max_connections;
     int64_t egress_max_bytes;
     Strings bind_secrets;
@@ -70,6 +73,8 @@ typedef struct Settings {
     Strings package_hosts;
     int64_t package_cache_bytes;
     bool rebuild_packages;
+    int64_t install_timeout_ms;
+    int64_t install_memory_bytes;
     int64_t blob_cache_bytes;
     const char *audit_file;
 

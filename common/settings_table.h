@@ -29,3 +29,10 @@ typedef struct Setting {
 
 extern const Setting settings_table[];
 extern const size_t settings_table_size;
+
+/* MAYFLY_TOPIC_PREFIX for topic-prefix. The caller frees it. */
+char *setting_variable(const char *name);
+/* Whether a librdkafka property's value must not be shown. */
+bool property_is_credential(const char *name);
+/* Overwrites the user and password, if the URL has them, with asterisks. */
+void url_hide_credentials(char *url);

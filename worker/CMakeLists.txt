@@ -1,4 +1,4 @@
-foreach(part jail egress run fleet)
+foreach(part jail egress unpack run fleet)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

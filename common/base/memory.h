@@ -79,7 +79,7 @@ void *arena_grow(Arena *arena, void *items, size_t count, size_t size)
 
 /* Points `item` at each item of a list in turn. */
 #define FOR_EACH(item, list)                                                                       \
-    for (__typeof__((list).items) item = (list).items; /* NOLINT(bugprone-macro-parentheses) */    \
+    for (__typeof__(&*(list).items) item = (list).items; /* NOLINT(bugprone-macro-parentheses) */  \
          (item) && (item) < (list).items + (list).count; (item)++)
 
 typedef LIST(const char *) Strings;
