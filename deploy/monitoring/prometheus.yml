@@ -1,0 +1,12 @@
+# A whole Prometheus configuration for one worker on this machine. List the others under `targets`.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: mayfly
+    static_configs:
+      - targets: ["127.0.0.1:9464"]
