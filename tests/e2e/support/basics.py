@@ -7,6 +7,8 @@ import socket
 import subprocess
 import tempfile
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -70,6 +72,18 @@ def open_folder():
         yield folder
     finally:
         subprocess.run(["rm", "-rf", "--one-file-system", folder], check=True)
+
+
+def http_get(address, path):
+    """The status and the text of a page; status 0 if nothing answers."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(f"http://{address}{path}", timeout=10) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as reply:
+        return reply.code, reply.read().decode()
+    except OSError:
+        return 0, ""
 
 
 def wait_until(condition, what, timeout=60):

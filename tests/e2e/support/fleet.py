@@ -4,8 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import urllib.error
-import urllib.request
 import uuid
 
 from support.basics import (
@@ -13,6 +11,7 @@ from support.basics import (
     as_variables,
     clean_environment,
     free_port,
+    http_get,
     open_folder,
     wait_until,
 )
@@ -49,15 +48,7 @@ class Worker:
         return self.log_path.read_text(errors="replace")
 
     def get(self, path):
-        """The status and text of one of its HTTP pages; status 0 if it does not answer."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with opener.open(f"http://{self.address}{path}", timeout=10) as reply:
-                return reply.status, reply.read().decode()
-        except urllib.error.HTTPError as reply:
-            return reply.code, reply.read().decode()
-        except OSError:
-            return 0, ""
+        return http_get(self.address, path)
 
     def wait_ready(self):
         def ready():
