@@ -21,3 +21,7 @@ DEFINE_AUTO(BlobHold, blob_hold_free)
  * read-only descriptor for it, which the caller closes, or a code for blob_refusal.
  */
 int blob_hold_open(BlobHold *hold, const char *digest, Error *error);
+
+/* Stores what `produce` writes into an empty temporary file. Returns its failure as it is. */
+typedef int BlobProducer(void *context, int fd, Error *error);
+int blob_hold_put(BlobHold *hold, BlobProducer *produce, void *context, Blob *out, Error *error);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/base/error.h"
-#include "common/base/memory.h"
+#include "common/settings.h"
 
 typedef struct BlobStore BlobStore;
 
@@ -16,11 +16,10 @@ typedef struct Blob {
 } Blob;
 
 /*
- * `location` is a folder or s3://BUCKET[/PREFIX]. For S3 it copies AWS_ENDPOINT_URL, AWS_REGION,
- * AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN from the environment, so call it
+ * Opens the store that `settings` name. For S3 it copies the keys from the environment, so call it
  * before that is cleared. It touches neither disk nor network.
  */
-int blob_store_open(const char *location, BlobStore **out, Error *error);
+int blob_store_open(const Settings *settings, BlobStore **out, Error *error);
 void blob_store_free(BlobStore *store);
 DEFINE_AUTO(BlobStore, blob_store_free)
 

@@ -1,6 +1,6 @@
 /*
  * The images that a machine knows. Under the state folder, images/sha256/HEX holds an image's
- * `rootfs` and the `config.json` whose SHA-256 is HEX, and images/names/NAME holds a digest.
+ * `rootfs` and the `config.json` whose SHA-256 is HEX, and images/names/NAME points to one.
  * Any thread or process may read them while another imports or removes.
  */
 #pragma once

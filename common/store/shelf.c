@@ -1,0 +1,203 @@
+/*
+ * Beside the entry HEX, HEX.used is a sparse file with the entry's size and time of last use, and
+ * HEX.part is the entry while it is being made or removed. Each entry has two bytes of the one
+ * lock file: users share the first, and whoever makes the entry has the second.
+ */
+#include "common/store/shelf.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/base/text.h"
+#include "common/store/state.h"
+#include "common/store/tree.h"
+
+enum { HEX_LENGTH = 64, MAX_ENTRIES = 4096, LOCK_POLL_US = 5000 };
+
+typedef enum Lock { LOCK_USE, LOCK_MAKE } Lock;
+
+struct Shelf {
+    int dir_fd;
+    int lock_fd;
+    uint64_t max_bytes;
+};
+
+typedef struct Name {
+    char text[HEX_LENGTH + sizeof ".part"];
+} Name;
+
+typedef struct Usage {
+    Name hex;
+    uint64_t bytes;
+    int64_t used_ns;
+} Usage;
+
+static Name name_of(const char *hex, const char *suffix) {
+    Name name;
+    snprintf(name.text, sizeof name.text, "%.64s%s", hex, suffix);
+    return name;
+}
+
+/* Returns a descriptor, or -1. What root makes here must stay usable by the folder's owner. */
+static int open_shared(int dir_fd, const char *name) {
+    int flags = O_RDWR | O_NOFOLLOW | O_CLOEXEC;
+    int fd = openat(dir_fd, name, flags | O_CREAT | O_EXCL, 0600);
+    if (fd < 0)
+        return errno == EEXIST ? openat(dir_fd, name, flags) : -1;
+    uid_t owner = state_other_owner(dir_fd);
+    if (owner && fchown(fd, owner, (gid_t)-1) < 0)
+        fd_close(&fd);
+    return fd;
+}
+
+static bool try_lock(int lock_fd, const char *hex, Lock which, short type) {
+    enum { OFFSET_DIGITS = 15 };
+    Name digits = name_of(hex, "");
+    digits.text[OFFSET_DIGITS] = '\0';
+    struct flock range = {
+        .l_type = type, .l_start = 2 * strtoll(digits.text, NULL, 16) + which, .l_len = 1};
+    return fcntl(lock_fd, F_OFD_SETLK, &range) == 0;
+}
+
+static int wait_for_lock(const Shelf *shelf, const char *hex, Lock which, const ShelfMaker *maker,
+                         Error *error) {
+    while (!try_lock(shelf->lock_fd, hex, which, which == LOCK_USE ? F_RDLCK : F_WRLCK)) {
+        if (errno != EAGAIN)
+            return error_errno(error, "cannot lock the cache");
+        if (maker->is_cancelled && maker->is_cancelled(maker->context))
+            return error_set(error, -ECANCELED, "cancelled");
+        usleep(LOCK_POLL_US);
+    }
+    return 0;
+}
+
+static bool exists(const Shelf *shelf, const char *name) {
+    return faccessat(shelf->dir_fd, name, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0;
+}
+
+static bool try_remove(const Shelf *shelf, int lock_fd, const char *hex) {
+    if (!try_lock(lock_fd, hex, LOCK_USE, F_WRLCK))
+        return false;
+    Name part = name_of(hex, ".part");
+    /* Renamed first, so that a crash cannot leave half an entry under its real name. */
+    tree_remove(shelf->dir_fd, part.text);
+    renameat(shelf->dir_fd, hex, shelf->dir_fd, part.text);
+    bool is_gone = tree_remove(shelf->dir_fd, part.text) == 0 && !exists(shelf, hex);
+    if (is_gone)
+        unlinkat(shelf->dir_fd, name_of(hex, ".used").text, 0);
+    try_lock(lock_fd, hex, LOCK_USE, F_UNLCK);
+    return is_gone;
+}
+
+static int compare_usage(const void *a, const void *b) {
+    int64_t first = ((const Usage *)a)->used_ns, second = ((const Usage *)b)->used_ns;
+    return (first > second) - (first < second);
+}
+
+static void evict(const Shelf *shelf) {
+    /* Through a descriptor of its own, so that this user's locks count as well. */
+    AUTO(close) int lock_fd = open_shared(shelf->dir_fd, "lock");
+    AUTO(arena_clear) Arena arena = {0};
+    Strings names = {0};
+    if (lock_fd < 0 || tree_list(shelf->dir_fd, SIZE_MAX, &arena, &names) < 0)
+        return;
+    LIST(Usage) entries = {0};
+    uint64_t bytes = 0;
+    FOR_EACH (name, names) {
+        struct stat status;
+        Name hex = name_of(*name, "");
+        if (text_ends_with(*name, ".part")) {
+            try_remove(shelf, lock_fd, hex.text); /* If no one is at it, a crash left it. */
+        } else if (text_ends_with(*name, ".used") &&
+                   fstatat(shelf->dir_fd, *name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+            int64_t used_ns = status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+            *LIST_ADD(&arena, &entries) = (Usage){hex, (uint64_t)status.st_size, used_ns};
+            bytes += (uint64_t)status.st_size;
+        }
+    }
+    size_t count = entries.count;
+    if (count > 0)
+        qsort(entries.items, count, sizeof *entries.items, compare_usage);
+    FOR_EACH (entry, entries) {
+        if ((bytes > shelf->max_bytes || count > MAX_ENTRIES) &&
+            try_remove(shelf, lock_fd, entry->hex.text)) {
+            bytes -= entry->bytes;
+            count--;
+        }
+    }
+}
+
+static int publish(const Shelf *shelf, const char *hex, uint64_t bytes, Error *error) {
+    Name used = name_of(hex, ".used");
+    unlinkat(shelf->dir_fd, used.text, 0);
+    AUTO(close) int fd = open_shared(shelf->dir_fd, used.text);
+    if (fd < 0 || ftruncate(fd, (off_t)bytes) < 0 ||
+        renameat(shelf->dir_fd, name_of(hex, ".part").text, shelf->dir_fd, hex) < 0)
+        return error_errno(error, "cannot add to the cache");
+    return 0;
+}
+
+static int make_entry(const Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *error) {
+    Name part = name_of(hex, ".part");
+    uint64_t bytes = 0;
+    tree_remove(shelf->dir_fd, part.text);
+    int code = maker->make(maker->context, shelf->dir_fd, part.text, &bytes, error);
+    if (code == 0)
+        code = publish(shelf, hex, bytes, error);
+    if (code < 0)
+        tree_remove(shelf->dir_fd, part.text);
+    return code;
+}
+
+int shelf_obtain(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *error) {
+    int code = wait_for_lock(shelf, hex, LOCK_USE, maker, error);
+    if (code < 0)
+        return code;
+    if (exists(shelf, hex)) {
+        utimensat(shelf->dir_fd, name_of(hex, ".used").text, NULL, AT_SYMLINK_NOFOLLOW);
+        return 0;
+    }
+    code = wait_for_lock(shelf, hex, LOCK_MAKE, maker, error);
+    if (code < 0)
+        return code;
+    bool is_ours_to_make = !exists(shelf, hex);
+    if (is_ours_to_make)
+        code = make_entry(shelf, hex, maker, error);
+    try_lock(shelf->lock_fd, hex, LOCK_MAKE, F_UNLCK);
+    if (is_ours_to_make)
+        evict(shelf);
+    return code;
+}
+
+void shelf_discard(Shelf *shelf, const char *hex) {
+    try_remove(shelf, shelf->lock_fd, hex);
+}
+
+int shelf_open(const char *state_dir, const char *folder, uint64_t max_bytes, Shelf **out,
+               Error *error) {
+    AUTO(close) int dir_fd = state_open(state_dir, folder, error);
+    if (dir_fd < 0)
+        return dir_fd;
+    int lock_fd = open_shared(dir_fd, "lock");
+    if (lock_fd < 0)
+        return error_errno(error,
+                           "cannot write in %s/%s (each user needs a --state-dir of their own)",
+                           state_dir, folder);
+    *out = xcalloc(1, sizeof **out);
+    **out = (Shelf){fd_take(&dir_fd), lock_fd, max_bytes};
+    return 0;
+}
+
+void shelf_free(Shelf *shelf) {
+    if (!shelf)
+        return;
+    fd_close(&shelf->lock_fd);
+    fd_close(&shelf->dir_fd);
+    free(shelf);
+}
+
+int shelf_dir_fd(const Shelf *shelf) {
+    return shelf->dir_fd;
+}
