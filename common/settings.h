@@ -22,7 +22,6 @@ typedef struct Settings {
     /* Services. */
     const char *brokers;
     const char *redis;
-    const char *redis_ca_file;
     const char *topic_prefix;
     const char *audit_topic;
     const char *group; /* After settings_finish, never NULL. */

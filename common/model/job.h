@@ -16,6 +16,7 @@ enum {
     JOB_MAX_FILES = 10000,
     JOB_MAX_PATH_BYTES = 1024,
     JOB_MAX_CASES = 10000,
+    JOB_MAX_CASE_ARGUMENTS = 100000,     /* In all cases together. */
     JOB_MAX_LIST_ITEMS = 4096,           /* Any other list or map. */
     JOB_MAX_ARGUMENT_BYTES = 128 * 1023, /* One argument or variable: just under Linux's bound. */
     JOB_MAX_ATTEMPTS = 100,

@@ -1,0 +1,34 @@
+#include "common/model/job.h"
+
+#include "common/model/shape.h"
+
+Job *job_new(void) {
+    return xcalloc(1, sizeof(Job));
+}
+
+Job *job_copy(const Job *job) {
+    Job *copy = job_new();
+    shape_copy(&job_shape, copy, job, &copy->arena);
+    return copy;
+}
+
+void job_free(Job *job) {
+    if (!job)
+        return;
+    arena_clear(&job->arena);
+    free(job);
+}
+
+int job_max_attempts(const Job *job) {
+    /* A job that can reach the network may have had an effect, so it is not repeated unasked. */
+    return (int)long_or(job->max_attempts, job->allow_hosts.count ? 1 : 3);
+}
+
+static bool is_content(const char *field) {
+    static const char *others[] = {"id", "batch", "labels", "lane", "deadline_ms", "replay_of"};
+    return !strings_contain((Strings){others, COUNT_OF(others)}, field);
+}
+
+Sha256 job_sha256(const Job *job) {
+    return shape_sha256(&job_shape, job, is_content);
+}

@@ -1,0 +1,227 @@
+/* What makes a job invalid on any worker. */
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/model/shape.h"
+
+#define invalid(...) error_set(error, -EINVAL, __VA_ARGS__)
+
+enum { PATH_MAX_DEPTH = 64, PATH_MAX_PART_BYTES = 255, MARKER_MAX_BYTES = 1024 };
+
+static int check_text(const char *field, const char *text, size_t max_bytes, Error *error) {
+    if (text && strlen(text) > max_bytes)
+        return invalid("%s: is longer than %zu bytes", field, max_bytes);
+    return utf8_is_valid(bytes_of(text)) ? 0 : invalid("%s: is not UTF-8", field);
+}
+
+static int check_name(const char *field, const char *name, size_t max_bytes, Error *error) {
+    return name && !*name ? invalid("%s: is empty", field)
+                          : check_text(field, name, max_bytes, error);
+}
+
+static int check_count(const char *field, size_t count, size_t most, Error *error) {
+    return count > most ? invalid("%s: has %zu entries; the most is %zu", field, count, most) : 0;
+}
+
+static int check_arguments(const char *field, Strings list, Error *error) {
+    int code = check_count(field, list.count, JOB_MAX_LIST_ITEMS, error);
+    for (size_t i = 0; code == 0 && i < list.count; i++)
+        code = check_text(field, list.items[i], JOB_MAX_ARGUMENT_BYTES, error);
+    return code;
+}
+
+static int check_name_list(const char *field, Strings list, Error *error) {
+    int code = check_count(field, list.count, JOB_MAX_LIST_ITEMS, error);
+    for (size_t i = 0; code == 0 && i < list.count; i++)
+        code = check_name(field, list.items[i], JOB_MAX_PATH_BYTES, error);
+    return code;
+}
+
+static int check_pairs(const char *field, Pairs pairs, size_t most, size_t max_value_bytes,
+                       Error *error) {
+    int code = check_count(field, pairs.count, most, error);
+    for (size_t i = 0; code == 0 && i < pairs.count; i++) {
+        code = check_name(field, pairs.items[i].name, JOB_MAX_NAME_BYTES, error);
+        if (code == 0)
+            code = check_text(field, pairs.items[i].value, max_value_bytes, error);
+    }
+    return code;
+}
+
+static int check_digest(const char *field, const char *digest, Error *error) {
+    if (digest && !digest_hex(digest))
+        return invalid("%s: \"%.80s\" is not a digest; write sha256: and 64 hex digits", field,
+                       digest);
+    return 0;
+}
+
+static int check_names(const Job *job, Error *error) {
+    const Pair names[] = {{"id", job->id},
+                          {"batch", job->batch},
+                          {"session", job->session},
+                          {"language", job->language},
+                          {"image", job->image}};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (check_name(names[i].name, names[i].value, JOB_MAX_NAME_BYTES, error) < 0)
+            return -EINVAL;
+    if (check_name("replay_of", job->replay_of, JOB_MAX_PATH_BYTES, error) < 0)
+        return -EINVAL;
+    return check_pairs("labels", job->labels, JOB_MAX_LABELS, JOB_MAX_LABEL_BYTES, error);
+}
+
+static int check_program(const Job *job, Error *error) {
+    if (job->argv.count && (job->code.data || job->language))
+        return invalid("argv: give either argv, or language and code, not both");
+    if (job->argv.count && !*job->argv.items[0])
+        return invalid("argv: the command is empty");
+    if (!job->argv.count && !job->code.data)
+        return invalid("code: is missing; give language and code, or argv");
+    if (!job->argv.count && !job->language)
+        return invalid("language: is missing; name the language of the code, such as \"python\"");
+    if (!utf8_is_valid(job->code))
+        return invalid("code: is not UTF-8");
+    if (check_arguments("argv", job->argv, error) < 0 ||
+        check_arguments("args", job->args, error) < 0)
+        return -EINVAL;
+    return check_digest("stdin", job->input.blob, error);
+}
+
+static bool is_identifier(const char *name) {
+    for (const char *c = name; *c; c++)
+        if (!isalnum((unsigned char)*c) && *c != '_')
+            return false;
+    return !isdigit((unsigned char)*name);
+}
+
+static int check_environment(const Job *job, Error *error) {
+    if (check_pairs("env", job->env, JOB_MAX_LIST_ITEMS, JOB_MAX_ARGUMENT_BYTES - 1024, error) <
+            0 ||
+        check_name_list("secrets", job->secrets, error) < 0)
+        return -EINVAL;
+    FOR_EACH (variable, job->env)
+        if (strchr(variable->name, '='))
+            return invalid("env: the name \"%s\" contains '='", variable->name);
+    FOR_EACH (secret, job->secrets) {
+        /* Not echoed: someone who wrote NAME=value here should not have it logged as well. */
+        if (!is_identifier(*secret))
+            return invalid("secrets: give names only, of letters, digits and '_'");
+        if (pairs_find(job->env, *secret))
+            return invalid("secrets: %s is in env too", *secret);
+    }
+    return 0;
+}
+
+static const char *path_fault(const char *path) {
+    if (*path == '/')
+        return "is absolute; give a relative path";
+    for (size_t depth = 1;; depth++) {
+        size_t size = strcspn(path, "/");
+        if (size == 2 && path[0] == '.' && path[1] == '.')
+            return "contains \"..\"";
+        if (size == 0 || (size == 1 && *path == '.'))
+            return "has an empty or \".\" part";
+        if (size > PATH_MAX_PART_BYTES || depth > PATH_MAX_DEPTH)
+            return "is too long or too deep";
+        if (!path[size])
+            return NULL;
+        path += size + 1;
+    }
+}
+
+/* With '/' before every other byte, what is inside a folder comes right after the folder's name. */
+static int path_compare(const void *left, const void *right) {
+    const unsigned char *a = *(const unsigned char *const *)left;
+    const unsigned char *b = *(const unsigned char *const *)right;
+    for (; *a && *a == *b; a++, b++)
+        ;
+    return (*a == '/' ? 1 : *a ? *a + 1 : 0) - (*b == '/' ? 1 : *b ? *b + 1 : 0);
+}
+
+static int check_files(const Job *job, Error *error) {
+    if (check_count("files", job->files.count, JOB_MAX_FILES, error) < 0)
+        return -EINVAL;
+    AUTO(free) const char **paths = xcalloc(job->files.count, sizeof *paths);
+    for (size_t i = 0; i < job->files.count; i++) {
+        const JobFile *file = &job->files.items[i];
+        if (check_text("files", file->path, JOB_MAX_PATH_BYTES, error) < 0 ||
+            check_digest("files", file->content.blob, error) < 0)
+            return -EINVAL;
+        if (path_fault(file->path))
+            return invalid("files: \"%.200s\" %s", file->path, path_fault(file->path));
+        paths[i] = file->path;
+    }
+    qsort(paths, job->files.count, sizeof *paths, path_compare);
+    for (size_t i = 1; i < job->files.count; i++) {
+        size_t size = strlen(paths[i - 1]);
+        if (text_starts_with(paths[i], paths[i - 1]) && (!paths[i][size] || paths[i][size] == '/'))
+            return invalid("files: \"%.200s\" and \"%.200s\" collide", paths[i - 1], paths[i]);
+    }
+    return 0;
+}
+
+static int check_limit_set(const char *name, const Limits *limits, Error *error) {
+    for (const Field *field = limits_shape.fields; field->name; field++) {
+        const void *value = (const char *)limits + field->offset;
+        if (shape_is_default(field->shape, value))
+            continue;
+        double amount = field->shape->kind == KIND_MAYBE_DOUBLE
+                            ? ((const MaybeDouble *)value)->value
+                            : (double)((const MaybeLong *)value)->value;
+        if (!isfinite(amount) || amount <= 0)
+            return invalid("%s.%s: must be more than 0", name, field_json_name(field));
+    }
+    return 0;
+}
+
+static int check_limits(const Job *job, Error *error) {
+    if (long_or(job->total_timeout_ms, 1) <= 0)
+        return invalid("total_timeout: must be more than 0");
+    int64_t attempts = long_or(job->max_attempts, 1);
+    if (attempts < 1 || attempts > JOB_MAX_ATTEMPTS)
+        return invalid("max_attempts: must be from 1 to %d", JOB_MAX_ATTEMPTS);
+    int code = check_limit_set("limits", &job->limits, error);
+    return code < 0 ? code : check_limit_set("build_limits", &job->build_limits, error);
+}
+
+static int check_cases(const Job *job, Error *error) {
+    if (job->tolerance.set != (job->compare == COMPARE_FLOAT))
+        return invalid("compare: float, and only float, has a tolerance: {\"float\": 1e-6}");
+    if (job->tolerance.set && (!isfinite(job->tolerance.value) || job->tolerance.value < 0))
+        return invalid("compare: the tolerance must be 0 or more");
+    if (check_name("end_marker", job->end_marker, MARKER_MAX_BYTES, error) < 0 ||
+        check_count("cases", job->cases.count, JOB_MAX_CASES, error) < 0)
+        return -EINVAL;
+    size_t arguments = 0;
+    for (size_t i = 0; i < job->cases.count; i++) {
+        const JobCase *item = &job->cases.items[i];
+        arguments += item->args.count;
+        if (check_arguments("args", item->args, error) < 0 ||
+            check_digest("stdin", item->input.blob, error) < 0 ||
+            check_digest("expected_stdout", item->expected_stdout.blob, error) < 0)
+            return error_wrap(error, -EINVAL, "cases[%zu]", i);
+    }
+    return check_count("cases.args", arguments, JOB_MAX_CASE_ARGUMENTS, error);
+}
+
+static int check_features(const Job *job, Error *error) {
+    if (check_name_list("allow_hosts", job->allow_hosts, error) < 0 ||
+        check_name_list("collect", job->collect, error) < 0 ||
+        check_digest("snapshot.from", job->snapshot.from, error) < 0)
+        return -EINVAL;
+    if (job->lockfile.kind != LOCKFILE_PIP && !job->lockfile.text)
+        return invalid("lockfile.text: is missing");
+    return check_text("lockfile.text", job->lockfile.text, JOB_MAX_BYTES, error);
+}
+
+int job_validate(const Job *job, Error *error) {
+    static int (*const checks[])(const Job *, Error *) = {
+        check_names,  check_program, check_environment, check_files,
+        check_limits, check_cases,   check_features,
+    };
+    for (size_t i = 0; i < COUNT_OF(checks); i++)
+        if (checks[i](job, error) < 0)
+            return -EINVAL;
+    return 0;
+}

@@ -1,0 +1,285 @@
+/*
+ * A job from JSON. What can only mean one thing is forgiven: a number for text, a lone string for
+ * a list of names, any letter case in a symbol. Each error starts with the path of its field.
+ */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/base/text.h"
+#include "common/model/shape.h"
+
+typedef struct Reader {
+    Job *job;
+    Buffer path;
+    Error *error;
+} Reader;
+
+static int read_value(Reader *reader, const Shape *shape, const json_t *json, void *value);
+
+static int wrong_type(Reader *reader, const json_t *json, const char *expected) {
+    static const char *const names[] = {"an object", "a list", "text",  "a number",
+                                        "a number",  "true",   "false", "null"};
+    return error_set(reader->error, -EINVAL, "expected %s, not %s", expected,
+                     names[json_typeof(json)]);
+}
+
+static Bytes string_bytes(const json_t *json) {
+    return (Bytes){json_string_value(json), json_string_length(json)};
+}
+
+/* A string, or a number in the fewest digits that read back the same. NULL for any other. */
+static const char *scalar_text(const json_t *json, UnitText *scratch) {
+    if (json_is_integer(json))
+        snprintf(scratch->text, sizeof scratch->text, "%" JSON_INTEGER_FORMAT,
+                 json_integer_value(json));
+    else if (!json_is_real(json))
+        return json_string_value(json);
+    for (int digits = 15; json_is_real(json) && digits <= 17; digits++) {
+        snprintf(scratch->text, sizeof scratch->text, "%.*g", digits, json_real_value(json));
+        if (strtod(scratch->text, NULL) == json_real_value(json))
+            break;
+    }
+    return scratch->text;
+}
+
+static int read_scalar(Reader *reader, Kind kind, const json_t *json, void *value) {
+    UnitText scratch;
+    const char *text = kind == KIND_TIME ? json_string_value(json) : scalar_text(json, &scratch);
+    if (!text)
+        return wrong_type(reader, json,
+                          kind == KIND_TEXT   ? "text"
+                          : kind == KIND_TIME ? "an RFC 3339 time"
+                                              : "a number");
+    if (json_is_string(json) && strlen(text) != json_string_length(json))
+        return error_set(reader->error, -EINVAL, "cannot hold a NUL character");
+    if (kind == KIND_TEXT) {
+        *(const char **)value = arena_text(&reader->job->arena, text);
+        return 0;
+    }
+    if (kind == KIND_MAYBE_DOUBLE) {
+        ((MaybeDouble *)value)->set = true;
+        return number_parse(text, &((MaybeDouble *)value)->value, reader->error);
+    }
+    ((MaybeLong *)value)->set = true;
+    return (kind == KIND_DURATION ? duration_parse
+            : kind == KIND_SIZE   ? size_parse
+            : kind == KIND_TIME   ? time_parse
+                                : integer_parse)(text, &((MaybeLong *)value)->value, reader->error);
+}
+
+static int read_symbol(Reader *reader, const Shape *shape, const json_t *json, int *value) {
+    if (!json_is_string(json))
+        return wrong_type(reader, json, "text");
+    AUTO(buffer_clear) Buffer known = {0};
+    for (int i = 0; shape->symbols[i]; i++) {
+        if (strcasecmp(shape->symbols[i], json_string_value(json)) == 0) {
+            *value = i;
+            return 0;
+        }
+        buffer_printf(&known, "%s%s", i ? ", " : "", shape->symbols[i]);
+    }
+    return error_set(reader->error, -EINVAL, "\"%.60s\" is not one of %s", json_string_value(json),
+                     known.data);
+}
+
+/* Steps into a field. It stays on the path if reading it fails. */
+static size_t path_enter(Reader *reader, const char *name) {
+    size_t size = reader->path.size;
+    buffer_printf(&reader->path, "%s%.200s", size ? "." : "", name);
+    return size;
+}
+
+static int path_leave(Reader *reader, size_t size, int code) {
+    if (code == 0) {
+        reader->path.size = size;
+        reader->path.data[size] = '\0';
+    }
+    return code;
+}
+
+static int unknown_field(Reader *reader, const Nearest *nearest) {
+    if (nearest->best)
+        return error_set(reader->error, -EINVAL, "unknown field; did you mean \"%s\"?",
+                         nearest->best);
+    return error_set(reader->error, -EINVAL, "unknown field");
+}
+
+static int read_content_key(Reader *reader, const char *key, const json_t *json, Content *content,
+                            JobFile *file) {
+    static const char *const keys[] = {"text", "base64", "blob", "executable", "writable"};
+    static const Shape flag = {KIND_BOOL};
+    Nearest nearest = {.typed = key};
+    for (size_t i = 0; i < (file ? COUNT_OF(keys) : 3); i++)
+        nearest_offer(&nearest, keys[i]);
+    if (!text_equal(nearest.best, key))
+        return unknown_field(reader, &nearest);
+    if (json_is_null(json))
+        return 0;
+    if (file && (text_equal(key, "executable") || text_equal(key, "writable")))
+        return read_value(reader, &flag, json, *key == 'e' ? &file->executable : &file->writable);
+    if (content_is_set(*content))
+        return error_set(reader->error, -EINVAL, "give only one of text, base64 and blob");
+    if (!json_is_string(json))
+        return wrong_type(reader, json, "text");
+    if (text_equal(key, "blob"))
+        return read_scalar(reader, KIND_TEXT, json, &content->blob);
+
+    AUTO(buffer_clear) Buffer decoded = {0};
+    bool encoded = text_equal(key, "base64");
+    if (encoded && base64_decode(&decoded, string_bytes(json)) < 0)
+        return error_set(reader->error, -EINVAL, "this is not base64");
+    content->bytes =
+        arena_bytes(&reader->job->arena, encoded ? buffer_bytes(&decoded) : string_bytes(json));
+    return 0;
+}
+
+/* `file` is NULL for content that has no flags. */
+static int read_content(Reader *reader, const json_t *json, Content *content, JobFile *file) {
+    /* A real is refused: 1.0 and 1 are the same JSON number, but not the same output. */
+    UnitText scratch;
+    if (json_is_string(json) || json_is_integer(json)) {
+        content->bytes = arena_bytes(&reader->job->arena,
+                                     json_is_string(json) ? string_bytes(json)
+                                                          : bytes_of(scalar_text(json, &scratch)));
+        return 0;
+    }
+    if (!json_is_object(json))
+        return wrong_type(reader, json, "text, or an object with text, base64 or blob");
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)json, key, member) {
+        size_t mark = path_enter(reader, key);
+        int code = path_leave(reader, mark, read_content_key(reader, key, member, content, file));
+        if (code < 0)
+            return code;
+    }
+    if (!content_is_set(*content))
+        return error_set(reader->error, -EINVAL, "needs one of text, base64 and blob");
+    return 0;
+}
+
+static int read_float_compare(Reader *reader, const json_t *json) {
+    const json_t *tolerance = json_object_get(json, "float");
+    if (!tolerance || json_object_size(json) != 1)
+        return error_set(reader->error, -EINVAL,
+                         "expected \"exact\", \"tokens\" or {\"float\": TOLERANCE}");
+    reader->job->compare = COMPARE_FLOAT;
+    return read_scalar(reader, KIND_MAYBE_DOUBLE, tolerance, &reader->job->tolerance);
+}
+
+static int read_field(Reader *reader, const Shape *shape, const char *key, const json_t *json,
+                      char *record) {
+    for (const Field *field = shape->fields; field->name; field++) {
+        if (strcmp(field_json_name(field), key) != 0)
+            continue;
+        void *value = record + field->offset;
+        if (value == &reader->job->compare && json_is_object(json))
+            return read_float_compare(reader, json);
+        /* Each of these is a list of names, so one name cannot be misread. */
+        Job *job = reader->job;
+        if (json_is_string(json) &&
+            (value == &job->secrets || value == &job->allow_hosts || value == &job->collect))
+            return read_scalar(reader, KIND_TEXT, json, LIST_ADD(&job->arena, (Strings *)value));
+        return json_is_null(json) ? 0 : read_value(reader, field->shape, json, value);
+    }
+    Nearest nearest = {.typed = key};
+    for (const Field *field = shape->fields; field->name; field++)
+        nearest_offer(&nearest, field_json_name(field));
+    for (const Field *limit = limits_shape.fields; shape == &job_shape && limit->name; limit++)
+        if (strcmp(field_json_name(limit), key) == 0)
+            return error_set(reader->error, -EINVAL, "unknown field; did you mean \"limits.%s\"?",
+                             key);
+    return unknown_field(reader, &nearest);
+}
+
+static int read_record(Reader *reader, const Shape *shape, const json_t *json, void *record) {
+    if (shape == &job_file_shape)
+        return read_content(reader, json, &((JobFile *)record)->content, record);
+    if (!json_is_object(json))
+        return wrong_type(reader, json, "an object");
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)json, key, member) {
+        size_t mark = path_enter(reader, key);
+        int code = path_leave(reader, mark, read_field(reader, shape, key, member, record));
+        if (code < 0)
+            return code;
+    }
+    return 0;
+}
+
+static int read_array(Reader *reader, const Shape *shape, const json_t *json, AnyList *list) {
+    if (!json_is_array(json))
+        return wrong_type(reader, json, "a list");
+    shape_make_items(shape, list, json_array_size(json), &reader->job->arena);
+    for (size_t i = 0; i < list->count; i++) {
+        size_t mark = reader->path.size;
+        buffer_printf(&reader->path, "[%zu]", i);
+        int code =
+            read_value(reader, shape->inner, json_array_get(json, i), shape_item(shape, list, i));
+        if (path_leave(reader, mark, code) < 0)
+            return code;
+    }
+    return 0;
+}
+
+static int read_map(Reader *reader, const Shape *shape, const json_t *json, AnyList *list) {
+    if (!json_is_object(json))
+        return wrong_type(reader, json, "an object");
+    shape_make_items(shape, list, json_object_size(json), &reader->job->arena);
+    list->count = 0;
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)json, key, member) {
+        if (json_is_null(member))
+            continue;
+        *shape_key(shape, list, list->count) = arena_text(&reader->job->arena, key);
+        void *item = shape_item(shape, list, list->count++);
+        if (json_is_boolean(member) && shape->inner->kind == KIND_TEXT) {
+            *(const char **)item = json_is_true(member) ? "true" : "false";
+            continue;
+        }
+        size_t mark = path_enter(reader, key);
+        int code = path_leave(reader, mark, read_value(reader, shape->inner, member, item));
+        if (code < 0)
+            return code;
+    }
+    return 0;
+}
+
+static int read_value(Reader *reader, const Shape *shape, const json_t *json, void *value) {
+    switch (shape->kind) {
+    case KIND_BOOL:
+        *(bool *)value = json_is_true(json);
+        return json_is_boolean(json) ? 0 : wrong_type(reader, json, "true or false");
+    case KIND_ENUM:
+        return read_symbol(reader, shape, json, value);
+    case KIND_SOURCE:
+        *(Bytes *)value = arena_bytes(&reader->job->arena, string_bytes(json));
+        return json_is_string(json) ? 0 : wrong_type(reader, json, "text");
+    case KIND_CONTENT:
+        return read_content(reader, json, value, NULL);
+    case KIND_RECORD:
+        return read_record(reader, shape, json, value);
+    case KIND_ARRAY:
+        return read_array(reader, shape, json, value);
+    case KIND_MAP:
+        return read_map(reader, shape, json, value);
+    default:
+        return read_scalar(reader, shape->kind, json, value);
+    }
+}
+
+int job_from_json(const json_t *json, Job **job, Error *error) {
+    AUTO(job_free) Job *read = job_new();
+    Reader reader = {.job = read, .error = error};
+    int code = read_record(&reader, &job_shape, json, read);
+    if (code < 0)
+        error_wrap(error, code, "%s", reader.path.size ? reader.path.data : "job");
+    else
+        *job = TAKE(read);
+    buffer_clear(&reader.path);
+    return code;
+}

@@ -1,0 +1,227 @@
+#include "common/model/shape.h"
+
+#define FIELDS(...) ((const Field[]){__VA_ARGS__, {0}})
+#define RECORD(Type, ...)                                                                          \
+    { KIND_RECORD, sizeof(Type), FIELDS(__VA_ARGS__) }
+#define TOP_RECORD(Type, ...)                                                                      \
+    { KIND_RECORD, sizeof(Type), FIELDS(__VA_ARGS__), .has_arena = true }
+#define ENUM(...)                                                                                  \
+    {                                                                                              \
+        KIND_ENUM, .symbols = (const char *const[]) {                                              \
+            __VA_ARGS__, NULL                                                                      \
+        }                                                                                          \
+    }
+#define ARRAY_OF(Type, item)                                                                       \
+    &(const Shape) {                                                                               \
+        KIND_ARRAY, sizeof(Type), .inner = &(item)                                                 \
+    }
+#define POINTER_TO(record)                                                                         \
+    &(const Shape) {                                                                               \
+        KIND_POINTER, .inner = &(record)                                                           \
+    }
+/* A field that has the same name in the struct and on the wire. */
+#define FIELD(Type, member, ...)                                                                   \
+    { #member, offsetof(Type, member), __VA_ARGS__ }
+
+// clang-format off
+static const Shape boolean = {KIND_BOOL}, whole = {KIND_LONG}, maybe_whole = {KIND_MAYBE_LONG},
+                   duration = {KIND_DURATION}, size = {KIND_SIZE}, moment = {KIND_TIME},
+                   maybe_number = {KIND_MAYBE_DOUBLE}, text = {KIND_TEXT}, source = {KIND_SOURCE},
+                   output = {KIND_OUTPUT}, binary = {KIND_BINARY}, content = {KIND_CONTENT};
+
+static const Shape strings = {KIND_ARRAY, sizeof(char *), .inner = &text};
+static const Shape pairs = {KIND_MAP, sizeof(Pair), .inner = &text,
+                            .inner_offset = offsetof(Pair, value)};
+
+static const Shape runtimes = ENUM("native", "gvisor");
+static const Shape lanes = ENUM("batch", "interactive");
+static const Shape comparisons = ENUM("tokens", "exact", "float");
+static const Shape lockfile_kinds = ENUM("pip", "npm");
+static const Shape faults = ENUM("platform", "none", "program", "request");
+static const Shape statuses = ENUM("error", "ok", "failed", "signaled", "timeout", "cpu_limit",
+                                   "memory_limit", "build_failed", "wrong_answer", "rejected",
+                                   "cancelled", "skipped");
+
+const Shape limits_shape = RECORD(Limits,
+    FIELD(Limits, timeout_ms, &duration, "timeout"),
+    FIELD(Limits, cpu_time_ms, &duration, "cpu_time"),
+    FIELD(Limits, cpus, &maybe_number),
+    FIELD(Limits, memory_bytes, &size, "memory"),
+    FIELD(Limits, processes, &maybe_whole),
+    FIELD(Limits, scratch_bytes, &size, "scratch"),
+    FIELD(Limits, output_bytes, &size, "output"));
+
+const Shape job_file_shape = RECORD(JobFile,
+    FIELD(JobFile, content, &content),
+    FIELD(JobFile, executable, &boolean),
+    FIELD(JobFile, writable, &boolean));
+
+static const Shape job_files = {KIND_MAP, sizeof(JobFile), .inner = &job_file_shape};
+
+static const Shape job_case = RECORD(JobCase,
+    {"stdin", offsetof(JobCase, input), &content},
+    FIELD(JobCase, args, &strings),
+    FIELD(JobCase, expected_stdout, &content));
+
+static const Shape lockfile = RECORD(Lockfile,
+    FIELD(Lockfile, kind, &lockfile_kinds),
+    FIELD(Lockfile, text, &text));
+
+static const Shape snapshot = RECORD(Snapshot,
+    FIELD(Snapshot, from, &text),
+    FIELD(Snapshot, save, &boolean));
+
+const Shape job_shape = TOP_RECORD(Job,
+    FIELD(Job, id, &text),
+    FIELD(Job, batch, &text),
+    FIELD(Job, session, &text),
+    FIELD(Job, labels, &pairs),
+    FIELD(Job, language, &text),
+    FIELD(Job, code, &source),
+    FIELD(Job, args, &strings),
+    FIELD(Job, argv, &strings),
+    FIELD(Job, files, &job_files),
+    {"stdin", offsetof(Job, input), &content},
+    FIELD(Job, env, &pairs),
+    FIELD(Job, secrets, &strings),
+    FIELD(Job, image, &text),
+    FIELD(Job, runtime, &runtimes),
+    FIELD(Job, untrusted, &boolean),
+    FIELD(Job, limits, &limits_shape),
+    FIELD(Job, build_limits, &limits_shape),
+    FIELD(Job, total_timeout_ms, &duration, "total_timeout"),
+    FIELD(Job, scratch_exec, &boolean),
+    FIELD(Job, allow_hosts, &strings),
+    FIELD(Job, lockfile, &lockfile),
+    FIELD(Job, collect, &strings),
+    FIELD(Job, cases, ARRAY_OF(JobCase, job_case)),
+    FIELD(Job, compare, &comparisons),
+    FIELD(Job, tolerance, &maybe_number),
+    FIELD(Job, stop_on_failure, &boolean),
+    FIELD(Job, end_marker, &text),
+    FIELD(Job, snapshot, &snapshot),
+    FIELD(Job, lane, &lanes),
+    FIELD(Job, max_attempts, &maybe_whole),
+    FIELD(Job, deadline_ms, &moment, "deadline"),
+    FIELD(Job, warm, &boolean),
+    FIELD(Job, replay_of, &text));
+
+#define RUN_FIELDS(at)                                                                             \
+    {"status", (at) + offsetof(RunResult, status), &statuses},                                     \
+    {"fault", (at) + offsetof(RunResult, fault), &faults},                                         \
+    {"reason", (at) + offsetof(RunResult, reason), &text},                                         \
+    {"message", (at) + offsetof(RunResult, message), &text},                                       \
+    {"exit_code", (at) + offsetof(RunResult, exit_code), &maybe_whole},                            \
+    {"signal", (at) + offsetof(RunResult, signal), &maybe_whole},                                  \
+    {"stdout", (at) + offsetof(RunResult, out.kept), &output},                                     \
+    {"stdout_bytes", (at) + offsetof(RunResult, out.total_bytes), &whole},                         \
+    {"stdout_truncated", (at) + offsetof(RunResult, out.truncated), &boolean},                     \
+    {"stderr", (at) + offsetof(RunResult, err.kept), &output},                                     \
+    {"stderr_bytes", (at) + offsetof(RunResult, err.total_bytes), &whole},                         \
+    {"stderr_truncated", (at) + offsetof(RunResult, err.truncated), &boolean},                     \
+    {"limits_hit", (at) + offsetof(RunResult, limits_hit), &strings},                              \
+    {"wall_ms", (at) + offsetof(RunResult, wall_ms), &whole},                                      \
+    {"cpu_ms", (at) + offsetof(RunResult, cpu_ms), &whole},                                        \
+    {"peak_memory_bytes", (at) + offsetof(RunResult, peak_memory_bytes), &whole}
+
+static const Shape run_result = RECORD(RunResult, RUN_FIELDS(0));
+
+static const Shape result_file = RECORD(ResultFile,
+    FIELD(ResultFile, path, &text),
+    FIELD(ResultFile, size, &whole),
+    FIELD(ResultFile, sha256, &text),
+    FIELD(ResultFile, data, &binary, "base64"),
+    FIELD(ResultFile, blob, &text));
+
+static const Shape skipped_file = RECORD(SkippedFile,
+    FIELD(SkippedFile, path, &text),
+    FIELD(SkippedFile, reason, &text));
+
+static const Shape connection = RECORD(Connection,
+    FIELD(Connection, host, &text),
+    FIELD(Connection, port, &whole),
+    FIELD(Connection, allowed, &boolean),
+    FIELD(Connection, bytes_sent, &whole),
+    FIELD(Connection, bytes_received, &whole),
+    FIELD(Connection, reason, &text));
+
+static const Shape record_source = RECORD(Source,
+    FIELD(Source, topic, &text),
+    FIELD(Source, partition, &whole),
+    FIELD(Source, offset, &whole));
+
+const Shape result_shape = TOP_RECORD(Result,
+    FIELD(Result, id, &text),
+    FIELD(Result, batch, &text),
+    FIELD(Result, session, &text),
+    FIELD(Result, labels, &pairs),
+    RUN_FIELDS(offsetof(Result, run)),
+    FIELD(Result, queue_ms, &whole),
+    FIELD(Result, files, ARRAY_OF(ResultFile, result_file)),
+    FIELD(Result, skipped_files, ARRAY_OF(SkippedFile, skipped_file)),
+    FIELD(Result, connections, ARRAY_OF(Connection, connection)),
+    FIELD(Result, build, POINTER_TO(run_result)),
+    FIELD(Result, cases, ARRAY_OF(RunResult, run_result)),
+    FIELD(Result, snapshot, &text),
+    FIELD(Result, cut_to_fit, &boolean),
+    FIELD(Result, attempt, &whole),
+    FIELD(Result, worker, &text),
+    FIELD(Result, warm, &boolean),
+    FIELD(Result, cold_reason, &text),
+    FIELD(Result, runtime, &runtimes),
+    FIELD(Result, image_digest, &text),
+    FIELD(Result, job_sha256, &text),
+    FIELD(Result, source, &record_source),
+    FIELD(Result, duplicate, &boolean),
+    FIELD(Result, replay_of, &text));
+
+static const Shape policy = RECORD(AuditPolicy,
+    FIELD(AuditPolicy, image, &text),
+    FIELD(AuditPolicy, runtime, &runtimes),
+    FIELD(AuditPolicy, untrusted, &boolean),
+    FIELD(AuditPolicy, scratch_exec, &boolean),
+    FIELD(AuditPolicy, allow_hosts, &strings),
+    FIELD(AuditPolicy, secrets, &strings),
+    FIELD(AuditPolicy, packages_digest, &text),
+    FIELD(AuditPolicy, total_timeout_ms, &duration, "total_timeout"));
+
+static const Shape attempt = RECORD(Attempt,
+    FIELD(Attempt, attempt, &whole),
+    FIELD(Attempt, worker, &text),
+    FIELD(Attempt, started_ms, &maybe_whole),
+    FIELD(Attempt, reason, &text),
+    FIELD(Attempt, message, &text));
+
+const Shape audit_shape = TOP_RECORD(Audit,
+    FIELD(Audit, job, POINTER_TO(job_shape)),
+    FIELD(Audit, result, POINTER_TO(result_shape)),
+    FIELD(Audit, code_sha256, &text),
+    FIELD(Audit, input_sha256, &text),
+    FIELD(Audit, output_sha256, &text),
+    FIELD(Audit, image_digest, &text),
+    FIELD(Audit, limits, &limits_shape),
+    FIELD(Audit, build_limits, &limits_shape),
+    FIELD(Audit, policy, &policy),
+    FIELD(Audit, submitted_ms, &maybe_whole),
+    FIELD(Audit, started_ms, &maybe_whole),
+    FIELD(Audit, finished_ms, &maybe_whole),
+    FIELD(Audit, attempts, ARRAY_OF(Attempt, attempt)),
+    FIELD(Audit, shell, &boolean),
+    FIELD(Audit, version, &text));
+// clang-format on
+
+const char *runtime_name(Runtime runtime) {
+    return runtimes.symbols[runtime];
+}
+
+const char *lane_name(Lane lane) {
+    return lanes.symbols[lane];
+}
+
+const char *status_name(Status status) {
+    return statuses.symbols[status];
+}
+
+const char *fault_name(Fault fault) {
+    return faults.symbols[fault];
+}
