@@ -36,8 +36,9 @@ int egress_check_hosts(const Egress *egress, Strings hosts, Error *error);
 /* Whether one of `patterns` allows all that `host` does. False if `host` is malformed. */
 bool egress_hosts_cover(Strings patterns, const char *host);
 
-/* Adds http_proxy and its relatives, for a proxy on this port of 127.0.0.1. */
-void egress_add_environment(Arena *arena, Pairs *env, int port);
+/* Adds http_proxy and its relatives, for a proxy on this port of 127.0.0.1. The jail's own loopback
+ * is exempt, except by the names that are in `hosts`. */
+void egress_add_environment(Arena *arena, Pairs *env, int port, Strings hosts);
 
 typedef enum ProxyPurpose {
     PROXY_FOR_JOB,     /* Both `hosts` and the worker's policy must allow a destination. */
