@@ -21,7 +21,7 @@ static Host host_of(const char *text) {
 }
 
 static void test_only_public_addresses_are_unrestricted(UNUSED void **state) {
-    const struct {
+    struct {
         const char *kind;
         Strings addresses;
     } cases[] = {
@@ -70,7 +70,7 @@ static void test_ambiguous_hosts_are_refused(UNUSED void **state) {
 }
 
 static void test_rules_match_on_labels_and_ports(UNUSED void **state) {
-    const struct {
+    struct {
         const char *rule;
         Strings yes, no;
     } cases[] = {
