@@ -2,6 +2,6 @@
 set_directory_properties(PROPERTIES LINK_OPTIONS "")
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(probe ${sources})
-set_target_properties(probe PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+set_target_properties(probe PROPERTIES OUTPUT_NAME mayfly-probe POSITION_INDEPENDENT_CODE OFF)
 target_compile_options(probe PRIVATE -fno-sanitize=all)
 target_link_options(probe PRIVATE -static -s LINKER:--gc-sections)

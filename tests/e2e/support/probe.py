@@ -1,0 +1,68 @@
+"""Runs the probe (tests/probe) in a jail, on this machine or in a cgroup v2 guest."""
+
+import base64
+import contextlib
+import json
+import shlex
+import subprocess
+from typing import NamedTuple
+
+from support.basics import Programs, as_variables
+from support.guest import Guest
+
+MACHINES = ["this-machine", "cgroup-v2-guest"]
+
+
+class Answer(NamedTuple):
+    error: str
+    text: str
+
+
+def answers(result):
+    """From each step that the probe finished to its answer."""
+    lines = map(json.loads, result["stdout"].splitlines())
+    return {line["step"]: Answer(line["error"], line["text"]) for line in lines}
+
+
+class ThisMachine:
+    def __init__(self, mayfly):
+        self.mayfly = mayfly
+        self.program = base64.b64encode(Programs.path("mayfly-probe").read_bytes()).decode()
+
+    def probe(self, *steps, files=None, **job):
+        """A job that does these steps."""
+        program = {"probe": {"base64": self.program, "executable": True}}
+        return {"argv": ["/workspace/probe", *steps], "files": program | (files or {}), **job}
+
+    def submit(self, jobs, **settings):
+        """From id to job, to from id to result."""
+        return self.mayfly.using(**settings).submit(jobs)
+
+    def shell(self, script):
+        return subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=False)
+
+
+class GuestMachine:
+    def __init__(self, guest):
+        self.shell = guest.shell
+
+    def probe(self, *steps, **job):
+        return {"argv": ["mayfly-probe", *steps], **job}
+
+    def submit(self, jobs, **settings):
+        lines = "\n".join(json.dumps({"id": name, **job}) for name, job in jobs.items())
+        variables = shlex.join(f"{name}={text}" for name, text in as_variables(settings).items())
+        done = self.shell(f"exec env {variables} mayfly submit --local - <<'END'\n{lines}\nEND")
+        results = {result["id"]: result for result in map(json.loads, done.stdout.splitlines())}
+        assert sorted(results) == sorted(jobs), done.stderr
+        return results
+
+
+@contextlib.contextmanager
+def open_machine(name, local):
+    """One of MACHINES."""
+    if name == "this-machine":
+        yield ThisMachine(local)
+    else:
+        with Guest.boot() as guest:
+            yield GuestMachine(guest)
