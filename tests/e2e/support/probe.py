@@ -7,7 +7,7 @@ import shlex
 import subprocess
 from typing import NamedTuple
 
-from support.basics import Programs, as_variables
+from support.basics import Programs, as_variables, wait_until
 from support.guest import Guest
 
 MACHINES = ["this-machine", "cgroup-v2-guest"]
@@ -24,10 +24,24 @@ def answers(result):
     return {line["step"]: Answer(line["error"], line["text"]) for line in lines}
 
 
-class ThisMachine:
+class Machine:
+    @contextlib.contextmanager
+    def unjailed(self, *steps):
+        """Does the steps outside any jail, and keeps what they opened until the block ends."""
+        command = shlex.join([str(self.program_path), *steps, "wait:unjailed"])
+        pid = int(self.shell(f"{command} >/dev/null 2>&1 & echo $!").stdout)
+        try:
+            wait_until(lambda: "unjailed" in self.shell(f"cat /proc/{pid}/comm").stdout, command)
+            yield
+        finally:
+            self.shell(f"kill {pid}")
+
+
+class ThisMachine(Machine):
     def __init__(self, mayfly):
         self.mayfly = mayfly
-        self.program = base64.b64encode(Programs.path("mayfly-probe").read_bytes()).decode()
+        self.program_path = Programs.path("mayfly-probe")
+        self.program = base64.b64encode(self.program_path.read_bytes()).decode()
 
     def probe(self, *steps, files=None, **job):
         """A job that does these steps."""
@@ -42,7 +56,9 @@ class ThisMachine:
         return subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=False)
 
 
-class GuestMachine:
+class GuestMachine(Machine):
+    program_path = "mayfly-probe"
+
     def __init__(self, guest):
         self.shell = guest.shell
 
