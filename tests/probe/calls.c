@@ -22,9 +22,20 @@
 
 #include "tests/probe/probe.h"
 
-#define CALL(name) {#name, SYS_##name}
-#define CLONE(flag) {"clone-" #flag, SYS_clone, {CLONE_##flag | SIGCHLD}}
-#define UNSHARE(flag) {"unshare-" #flag, SYS_unshare, {CLONE_##flag}}
+#define CALL(name)                                                                                 \
+    { #name, SYS_##name }
+#define CLONE(flag)                                                                                \
+    {                                                                                              \
+        "clone-" #flag, SYS_clone, {                                                               \
+            CLONE_##flag | SIGCHLD                                                                 \
+        }                                                                                          \
+    }
+#define UNSHARE(flag)                                                                              \
+    {                                                                                              \
+        "unshare-" #flag, SYS_unshare, {                                                           \
+            CLONE_##flag                                                                           \
+        }                                                                                          \
+    }
 
 enum { LET_THROUGH = 255, X32_BIT = 0x40000000, I386_GETPID = 20 };
 
@@ -87,9 +98,9 @@ static void *caller_thread(void *call) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    supervisor_fd = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-                                 SECCOMP_FILTER_FLAG_NEW_LISTENER,
-                                 &(struct sock_fprog){COUNT_OF(code), code});
+    supervisor_fd =
+        (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
+                     &(struct sock_fprog){COUNT_OF(code), code});
     if (supervisor_fd < 0)
         abort();
     outcome = make_call(call);

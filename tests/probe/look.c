@@ -129,8 +129,8 @@ static int socket_at(const char *place, struct sockaddr_storage *address, sockle
         *size = (socklen_t)(sizeof local.sun_family + 1 + strlen(local.sun_path + 1));
         memcpy(address, &local, sizeof local);
     } else {
-        struct sockaddr_in ip = {AF_INET, htons((uint16_t)number_of(place)),
-                                 {htonl(INADDR_LOOPBACK)}};
+        struct sockaddr_in ip = {
+            AF_INET, htons((uint16_t)number_of(place)), {htonl(INADDR_LOOPBACK)}};
         *size = sizeof ip;
         memcpy(address, &ip, sizeof ip);
     }

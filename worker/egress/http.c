@@ -11,7 +11,7 @@ static Bytes skip(Bytes text, size_t size) {
 }
 
 static bool equals(Bytes text, const char *word) {
-    return text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
+    return text.data && text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
 }
 
 static bool starts_with(Bytes text, const char *word) {
@@ -29,7 +29,7 @@ static Bytes take_until(Bytes *text, const char *marks) {
 
 /* The same, but the mark goes too. Absent if there is no mark. */
 static Bytes take_field(Bytes *text, char mark) {
-    const char *end = memchr(text->data, mark, text->size);
+    const char *end = text->data ? memchr(text->data, mark, text->size) : NULL;
     if (!end)
         return (Bytes){0};
     Bytes taken = {text->data, (size_t)(end - text->data)};

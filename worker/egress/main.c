@@ -19,8 +19,10 @@ static void say(const char *text) {
 
 static int map_journal(Server *server, Error *error) {
     struct stat status;
-    if (fstat(PROXY_JOURNAL_FD, &status) < 0 || (size_t)status.st_size < sizeof(Journal))
-        return error_set(error, -EINVAL, "mayfly-egress is started by mayfly-worker, not by hand");
+    if (fstat(PROXY_JOURNAL_FD, &status) < 0 || (size_t)status.st_size < sizeof(Journal)) {
+        error_set(error, -EINVAL, "mayfly-egress is started by mayfly-worker, not by hand");
+        return -EINVAL;
+    }
     size_t size = (size_t)status.st_size;
     server->journal = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, PROXY_JOURNAL_FD, 0);
     if (server->journal == MAP_FAILED)

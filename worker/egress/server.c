@@ -357,13 +357,11 @@ static void on_event(struct bufferevent *stream, short what, void *context) {
         const char *failure = strerror(what & BEV_EVENT_TIMEOUT ? ETIMEDOUT : errno);
         side_close(side);
         link_connect_next(link, failure);
-    } else if (what & BEV_EVENT_EOF) {
-        side->has_ended = true;
     } else if (side == &link->remote && what & BEV_EVENT_WRITING) {
         /* A server may answer and close before it has read everything. Its answer still counts. */
         evbuffer_drain(bufferevent_get_output(stream), side_backlog(side));
         link->client.phase = PHASE_DROPPED;
-    } else if (side == &link->remote && side_backlog(&link->client) > 0) {
+    } else if (what & BEV_EVENT_EOF || (side == &link->remote && side_backlog(&link->client))) {
         side->has_ended = true;
     } else {
         link->is_broken = true;
