@@ -1,0 +1,28 @@
+/*
+ * Importing an image. It is put together out of sight and then renamed into place, so a job sees
+ * the old image or the new one. These calls fork: make them before any thread starts.
+ */
+#pragma once
+
+#include "common/base/units.h"
+#include "common/image/catalog.h"
+#include "common/settings.h"
+
+#define IMAGE_DEFAULT_MAX_BYTES (32 * GIB)
+
+typedef struct ImageRequest {
+    const char *name;
+    const char *source;
+    Strings env;        /* NAME=VALUE, added to the image's own variables. */
+    int64_t max_bytes;  /* Unpacked. */
+    bool keep_existing; /* Do nothing if the name was already imported from this source. */
+} ImageRequest;
+
+/* `out` points into `arena` and `request`. */
+int image_import(const Settings *settings, const ImageRequest *request, Arena *arena,
+                 ImageRecord *out, Error *error);
+
+/* Checks the form of the `images` setting. */
+int images_check_listed(const Settings *settings, Error *error);
+/* Imports those images in the setting that are not here yet, and logs each. */
+int images_import_listed(const Settings *settings, Error *error);
