@@ -27,6 +27,10 @@ const char *board_key(Arena *arena, const char *prefix, const char *kind, const 
 const char *board_job_key(Arena *arena, const char *prefix, const char *kind, const char *batch,
                           const char *id);
 
+/* "TOPIC:PARTITION:OFFSET", and back. */
+const char *board_position_text(Arena *arena, Source position);
+bool board_position_parse(Bytes text, Arena *arena, Source *position);
+
 /*
  * Cancels one job, or with no `id` the batch. It covers the records below `ends`: give the end
  * offset of every partition of both job topics, or just the offset after a record that you sent.
