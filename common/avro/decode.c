@@ -37,7 +37,8 @@ static Datum datum_branch(Datum datum) {
     int index = 0;
     Datum branch;
     avro_value_get_discriminant(&datum.value, &index);
-    avro_value_get_current_branch(&datum.value, &branch.value);
+    if (avro_value_get_current_branch(&datum.value, &branch.value) != 0)
+        abort();
     branch.type = &datum.type->parts.items[index];
     return branch;
 }
@@ -45,7 +46,8 @@ static Datum datum_branch(Datum datum) {
 /* A field, or an item. `key` may be NULL. */
 static Datum datum_part(Datum datum, size_t index, const char **key) {
     Datum part = {.type = &datum.type->parts.items[datum.type->kind == AVRO_RECORD ? index : 0]};
-    avro_value_get_by_index(&datum.value, index, &part.value, key);
+    if (avro_value_get_by_index(&datum.value, index, &part.value, key) != 0 || !part.value.iface)
+        abort();
     return datum_branch(part);
 }
 

@@ -10,7 +10,7 @@
 #define PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
 
 /* `AUTO(job_free) Job *job` calls job_free at scope exit, given DEFINE_AUTO(Job, job_free). */
-#define AUTO(destructor) __attribute__((cleanup(destructor##_at_exit)))
+#define AUTO(destructor) __attribute__((cleanup(destructor##_at_exit), unused))
 #define DEFINE_AUTO(Type, destructor)                                                              \
     UNUSED static inline void destructor##_at_exit(Type **object) {                                \
         if (*object)                                                                               \

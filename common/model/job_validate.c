@@ -8,7 +8,12 @@
 
 #define invalid(...) error_set(error, -EINVAL, __VA_ARGS__)
 
-enum { PATH_MAX_DEPTH = 64, PATH_MAX_PART_BYTES = 255, MARKER_MAX_BYTES = 1024 };
+enum {
+    PATH_MAX_DEPTH = 64,
+    PATH_MAX_PART_BYTES = 255,
+    MARKER_MAX_BYTES = 1024,
+    VARIABLE_MAX_BYTES = JOB_MAX_ARGUMENT_BYTES - JOB_MAX_NAME_BYTES - 1,
+};
 
 static int check_text(const char *field, const char *text, size_t max_bytes, Error *error) {
     if (text && strlen(text) > max_bytes)
@@ -89,14 +94,14 @@ static int check_program(const Job *job, Error *error) {
 }
 
 static bool is_identifier(const char *name) {
-    for (const char *c = name; *c; c++)
+    for (const char *c = name; c && *c; c++)
         if (!isalnum((unsigned char)*c) && *c != '_')
             return false;
-    return !isdigit((unsigned char)*name);
+    return name && !isdigit((unsigned char)*name);
 }
 
 static int check_environment(const Job *job, Error *error) {
-    if (check_pairs("env", job->env, JOB_MAX_LIST_ITEMS, JOB_MAX_ARGUMENT_BYTES - 1024, error) <
+    if (check_pairs("env", job->env, JOB_MAX_LIST_ITEMS, VARIABLE_MAX_BYTES, error) <
             0 ||
         check_name_list("secrets", job->secrets, error) < 0)
         return -EINVAL;
