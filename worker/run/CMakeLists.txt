@@ -1,0 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(mayfly-run STATIC ${sources})
+target_link_libraries(mayfly-run PUBLIC mayfly-common)
+if(TARGET mayfly-egress)
+  target_link_libraries(mayfly-run PUBLIC mayfly-egress)
+endif()
+mayfly_embed(mayfly-run builtin_languages languages.ini)

@@ -1,0 +1,47 @@
+/* Languages are configuration: languages.ini, and then the operator's file in the same form. */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/model/value.h"
+
+typedef struct Language {
+    const char *name;
+    Strings aliases;
+    Strings endings;
+    const char *file;    /* What the code is called in scratch. */
+    const char *prepare; /* A shell script that runs once per image, and sees no job. Or NULL. */
+    const char *build;   /* A shell script, or NULL. */
+    Strings run;         /* A command, with placeholders. */
+    Pairs env;
+    Limits build_limits; /* Only those that the language sets. */
+} Language;
+
+typedef struct Languages {
+    Arena arena;
+    LIST(Language) all;
+} Languages;
+
+/* Loads the built-in languages, and then `path` unless it is NULL. Not for two threads at once. */
+int languages_load(Languages *languages, const char *path, Error *error);
+/* Adds to or changes what is loaded. `origin` names the text in errors. */
+int languages_parse(Languages *languages, const char *origin, Bytes text, Error *error);
+void languages_clear(Languages *languages);
+
+static inline void languages_clear_at_exit(Languages *languages) {
+    languages_clear(languages);
+}
+
+/* By name or alias, in any case. NULL if there is none. */
+const Language *language_find(const Languages *languages, const char *name);
+/* By the script's #! line, or else by its ending. NULL if neither is known. */
+const Language *language_of_script(const Languages *languages, const char *path, Bytes text);
+
+/* What a run command's placeholders stand for. */
+typedef struct Placeholders {
+    const char *file;
+    const char *build;
+    const char *cpus;
+    const char *memory_mb;
+} Placeholders;
+
+Strings language_command(const Language *language, const Placeholders *values, Arena *arena);

@@ -1,0 +1,20 @@
+/*
+ * An INI file whose values may be shell scripts. Comments take a whole line, and a value goes on
+ * over the lines that are indented deeper than its key.
+ */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/base/memory.h"
+
+typedef struct Entry {
+    const char *section;
+    const char *key;
+    const char *value;
+    int line;
+} Entry;
+
+typedef LIST(Entry) Entries;
+
+/* The error reads "line N: cause". Not for two threads at once: inih's options are global. */
+int sections_parse(Bytes text, Arena *arena, Entries *entries, Error *error);
