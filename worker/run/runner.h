@@ -19,8 +19,9 @@ typedef struct Runner Runner;
 typedef struct Run Run;
 
 /*
- * Starts the launcher, proves that a real jail works, and drops privilege. Call it before any
- * other thread exists, and open every file that needs privilege first. `settings` must outlive it.
+ * Starts the launcher, proves that a real jail works, and becomes the `user` of the settings, or
+ * else whoever called sudo. Call it before any other thread exists, and open every file that needs
+ * privilege first. `settings` must outlive it.
  */
 int runner_new(Runner **runner, const Settings *settings, Error *error);
 
@@ -33,6 +34,9 @@ int runner_check_settings(const Settings *settings, Error *error);
  */
 typedef void RunnerBroken(const char *cause, void *context);
 void runner_attach(Runner *runner, struct event_base *base, RunnerBroken *on_broken, void *context);
+
+/* Keeps jobs away from one more of the worker's services, such as a broker that it discovered. */
+void runner_protect_service(Runner *runner, const char *host, int port);
 
 /* How many jobs may run at once, and how many are admitted now. */
 unsigned runner_slots(const Runner *runner);
@@ -47,6 +51,16 @@ DEFINE_AUTO(Runner, runner_free)
  * a job that this worker refuses is done at once, as `rejected`.
  */
 Run *run_new(Runner *runner, const Job *job);
+
+typedef struct RunTerminal {
+    int input_fd; /* A terminal in raw mode. */
+    int output_fd;
+    int resize_fd;   /* A signalfd for SIGWINCH. */
+    Strings command; /* Runs in place of the job's own. */
+} RunTerminal;
+
+/* Before run_start: makes the run an interactive shell. The job must have no cases. */
+void run_use_terminal(Run *run, const RunTerminal *terminal);
 
 /* Whether the result is ready. */
 bool run_is_done(const Run *run);
@@ -87,7 +101,8 @@ RunReport run_report(const Run *run);
 
 /*
  * For a run that is done: the audit record, with its result, hashes, and the limits and policy in
- * force. It lives as long as the Run. Status `error` is a platform fault, worth another attempt.
+ * force. It lives as long as the Run, and only borrows its job. Status `error` is a platform fault,
+ * worth another attempt.
  * The caller adds what only it knows: attempt, worker, source, queue time and earlier attempts.
  */
 Audit *run_audit(Run *run);

@@ -1,0 +1,126 @@
+#include "worker/run/pool.h"
+
+#include <event2/event.h>
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "common/base/log.h"
+#include "common/base/memory.h"
+
+enum { STACK_BYTES = 1024 * 1024 };
+
+STAILQ_HEAD(Queue, Work);
+
+struct Pool {
+    /* The loop's alone. */
+    Arena arena;
+    LIST(pthread_t) threads;
+    size_t unfinished;
+    struct event *event;
+
+    int wake_fd;
+    pthread_mutex_t lock; /* For what follows. */
+    pthread_cond_t changed;
+    struct Queue waiting;
+    struct Queue performed;
+    bool closing;
+};
+
+static void *serve(void *argument) {
+    Pool *pool = argument;
+    for (;;) {
+        pthread_mutex_lock(&pool->lock);
+        while (STAILQ_EMPTY(&pool->waiting) && !pool->closing)
+            pthread_cond_wait(&pool->changed, &pool->lock);
+        Work *work = STAILQ_FIRST(&pool->waiting);
+        if (work)
+            STAILQ_REMOVE_HEAD(&pool->waiting, link);
+        pthread_mutex_unlock(&pool->lock);
+        if (!work)
+            return NULL;
+
+        work->perform(work);
+        pthread_mutex_lock(&pool->lock);
+        STAILQ_INSERT_TAIL(&pool->performed, work, link);
+        pthread_mutex_unlock(&pool->lock);
+        eventfd_write(pool->wake_fd, 1);
+    }
+}
+
+static void on_wake(evutil_socket_t fd, UNUSED short events, void *argument) {
+    Pool *pool = argument;
+    eventfd_t count;
+    eventfd_read(fd, &count);
+    struct Queue performed = STAILQ_HEAD_INITIALIZER(performed);
+    pthread_mutex_lock(&pool->lock);
+    STAILQ_CONCAT(&performed, &pool->performed);
+    pthread_mutex_unlock(&pool->lock);
+    for (Work *work; (work = STAILQ_FIRST(&performed));) {
+        STAILQ_REMOVE_HEAD(&performed, link);
+        pool->unfinished--;
+        work->finish(work);
+    }
+}
+
+int pool_new(Pool **out, Error *error) {
+    int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (wake_fd < 0)
+        return error_errno(error, "cannot make an eventfd");
+    Pool *pool = xcalloc(1, sizeof *pool);
+    pool->wake_fd = wake_fd;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->changed, NULL);
+    STAILQ_INIT(&pool->waiting);
+    STAILQ_INIT(&pool->performed);
+    *out = pool;
+    return 0;
+}
+
+void pool_attach(Pool *pool, struct event_base *base) {
+    pool->event = event_new(base, pool->wake_fd, EV_READ | EV_PERSIST, on_wake, pool);
+    event_add(pool->event, NULL);
+}
+
+static void add_thread(Pool *pool) {
+    sigset_t all;
+    sigfillset(&all); /* Signals are for the loop. */
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setsigmask_np(&attributes, &all);
+    pthread_t thread;
+    int code = pthread_create(&thread, &attributes, serve, pool);
+    pthread_attr_destroy(&attributes);
+    if (code == 0) {
+        *LIST_ADD(&pool->arena, &pool->threads) = thread;
+        return;
+    }
+    log_error("cannot start a thread for a job: %s", strerror(code));
+    if (pool->threads.count == 0)
+        abort();
+}
+
+void pool_submit(Pool *pool, Work *work) {
+    if (++pool->unfinished > pool->threads.count)
+        add_thread(pool);
+    pthread_mutex_lock(&pool->lock);
+    STAILQ_INSERT_TAIL(&pool->waiting, work, link);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_signal(&pool->changed);
+}
+
+void pool_free(Pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pool->closing = true;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->changed);
+    FOR_EACH (thread, pool->threads)
+        pthread_join(*thread, NULL);
+    if (pool->event)
+        event_free(pool->event);
+    close(pool->wake_fd);
+    arena_clear(&pool->arena);
+    free(pool);
+}

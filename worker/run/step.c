@@ -1,0 +1,234 @@
+#include "worker/run/step.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "worker/run/inputs.h"
+#include "worker/run/output.h"
+#include "worker/run/terminal.h"
+#include "worker/run/verdict.h"
+
+enum { PROXY_PORT = 3128 };
+
+/* A step while it runs. */
+typedef struct Running {
+    Task *task;
+    const Step *step;
+    RunResult *run;
+    const Limits *limits;
+    Arena arena;
+    JailSpec spec;
+    Output output;
+    Jail *jail;
+    Proxy *proxy;
+} Running;
+
+static bool fail(Running *running, Status status, const char *reason, const Error *error) {
+    run_result_set(&running->task->result->arena, running->run, status, reason, "%s.", error->text);
+    return false;
+}
+
+/* Why the step cannot start from a warm interpreter, or NULL if it may. */
+static const char *cold_reason(const Task *task) {
+    if (task->job->untrusted)
+        return "untrusted jobs are never warm";
+    if (task->plan.runtime != RUNTIME_NATIVE)
+        return "only the native runtime starts warm";
+    if (!task->plan.language || !text_equal(task->plan.language->name, "python") || task->terminal)
+        return "only Python code starts warm";
+    return NULL;
+}
+
+static void describe_environment(Running *running) {
+    Task *task = running->task;
+    Arena *arena = &running->arena;
+    Pairs env = inputs_base_environment(task, running->limits, arena);
+    if (task->job->warm && !running->step->is_build && !cold_reason(task))
+        running->spec.warm_env = environment_strings(env, arena);
+    environment_merge(&env, task->layer_env, arena);
+    if (running->spec.proxy_port) {
+        Pairs proxy = {0};
+        egress_add_environment(arena, &proxy, PROXY_PORT, task->job->allow_hosts);
+        environment_merge(&env, proxy, arena);
+    }
+    environment_merge(&env, task->job->env, arena);
+    environment_merge(&env, running->step->env, arena);
+    if (!running->step->is_build)
+        environment_merge(&env, task->plan.secrets, arena);
+    running->spec.env = environment_strings(env, arena);
+}
+
+static void describe_jail(Running *running) {
+    const Task *task = running->task;
+    const Step *step = running->step;
+    const Limits *limits = running->limits;
+    int64_t timeout_ms = task->plan.total_timeout_ms - task->spent_ms;
+    if (timeout_ms > limits->timeout_ms.value)
+        timeout_ms = limits->timeout_ms.value;
+    running->spec = (JailSpec){
+        .image = task->image->is_host ? NULL : task->image->digest,
+        .runtime = task->plan.runtime == RUNTIME_GVISOR ? JAIL_GVISOR : JAIL_NATIVE,
+        .limits = {.timeout_ms = (uint64_t)timeout_ms,
+                   .grace_ms = (uint64_t)timeout_ms * STEP_GRACE_FACTOR,
+                   .cpu_time_ms = (uint64_t)long_or(limits->cpu_time_ms, 0),
+                   .memory_bytes = (uint64_t)limits->memory_bytes.value,
+                   .scratch_bytes = (uint64_t)limits->scratch_bytes.value,
+                   .processes = (uint64_t)limits->processes.value,
+                   .cpus = limits->cpus.value},
+        .argv = step->argv,
+        .stdio = {-1, -1, -1},
+        .files = step->files,
+        .scratch_exec = step->is_build || task->job->scratch_exec,
+        .keep_scratch = step->keep_scratch,
+        .build = task->build,
+        .layer = step->layer,
+        .proxy_port = !step->is_build && task->job->allow_hosts.count > 0 ? PROXY_PORT : 0,
+    };
+    if (task->terminal && !step->is_build)
+        terminal_describe(task->terminal, &running->spec);
+    describe_environment(running);
+}
+
+static bool open_streams(Running *running) {
+    Task *task = running->task;
+    int *stdio = running->spec.stdio;
+    if (!output_open(&running->output, task, running->step, running->run))
+        return false;
+    if (running->spec.terminal)
+        return true;
+    if ((stdio[0] = inputs_open(task, running->step->input, running->run)) < 0)
+        return false;
+    Error error;
+    if (output_make_pipes(&running->output, &stdio[1], &error) < 0)
+        return fail(running, STATUS_ERROR, "host_failed", &error);
+    return true;
+}
+
+static bool start(Running *running) {
+    Task *task = running->task;
+    Error error;
+    int code = jail_start(task->host->launcher, &running->spec, &running->jail, &error);
+    if (code == -EINVAL || code == -E2BIG)
+        return fail(running, STATUS_REJECTED, "cannot_start", &error);
+    if (code == -ENOTSUP)
+        return fail(running, STATUS_REJECTED, "runtime_unavailable", &error);
+    if (code < 0)
+        return fail(running, STATUS_ERROR, "jail_failed", &error);
+    if (!task->report.program_started)
+        task->report.setup_us = clock_steady_us() - task->started_us;
+    task->report.program_started = true;
+    if (!running->spec.proxy_port)
+        return true;
+
+    AUTO(close) int listener = jail_take_listener(running->jail);
+    task->report.had_network = true;
+    code = proxy_start(&running->proxy, task->host->egress, listener, task->job->allow_hosts,
+                       PROXY_FOR_JOB, &error);
+    return code == 0 || fail(running, STATUS_ERROR, "proxy_failed", &error);
+}
+
+/* Takes output until the jail ends. A child that holds a pipe open cannot prolong this. */
+static void watch(Running *running) {
+    enum { OUT, ERR, JAIL, CANCEL };
+    struct pollfd fds[] = {
+        [OUT] = {running->output.pipes[OUT], POLLIN},
+        [ERR] = {running->output.pipes[ERR], POLLIN},
+        [JAIL] = {jail_fd(running->jail), POLLIN},
+        [CANCEL] = {running->task->cancel_fd, POLLIN},
+    };
+    while (!fds[JAIL].revents) {
+        if (poll(fds, COUNT_OF(fds), -1) < 0)
+            continue;
+        for (int stream = OUT; stream <= ERR; stream++)
+            if (fds[stream].revents && !output_read(&running->output, stream))
+                fds[stream].fd = -1;
+        if (fds[CANCEL].revents) {
+            jail_kill(running->jail);
+            fds[CANCEL].fd = -1;
+        }
+    }
+}
+
+/* Adds the step's connections to the result's, and finds the first that was refused. */
+static int finish_proxy(Running *running, const Connection **refused, Error *error) {
+    Result *result = running->task->result;
+    Pairs secrets = running->task->plan.secrets;
+    size_t first = result->connections.count;
+    int code = proxy_finish(running->proxy, &result->arena, &result->connections, error);
+    for (size_t i = first; i < result->connections.count; i++) {
+        Connection *connection = &result->connections.items[i];
+        connection->host = mask_copy(secrets, bytes_of(connection->host), &result->arena).data;
+        if (connection->reason)
+            connection->reason =
+                mask_copy(secrets, bytes_of(connection->reason), &result->arena).data;
+        if (!connection->allowed && !*refused)
+            *refused = connection;
+    }
+    return code;
+}
+
+static void note_warmth(Task *task, bool warm) {
+    if (warm) {
+        task->result->warm = !task->result->cold_reason;
+        return;
+    }
+    const char *reason = cold_reason(task);
+    task->result->warm = false;
+    task->result->cold_reason =
+        reason ? reason : "no warm interpreter suits this job's image, variables or packages";
+}
+
+static void finish(Running *running) {
+    Task *task = running->task;
+    Evidence evidence = {
+        .job = task->job,
+        .is_build = running->step->is_build,
+        .command = running->step->argv.items[0],
+        .limits = running->limits,
+        .timeout_ms = (int64_t)running->spec.limits.timeout_ms,
+        .plan = &task->plan,
+    };
+    Error error;
+    Error proxy_error;
+    int code = jail_wait(running->jail, &evidence.outcome, &error);
+    int proxy_code = running->proxy ? finish_proxy(running, &evidence.refused, &proxy_error) : 0;
+    output_finish(&running->output, &task->result->arena, running->run, &evidence.mismatch);
+    task->output_kept += (int64_t)(running->run->out.kept.size + running->run->err.kept.size);
+    if (code < 0) {
+        fail(running, STATUS_ERROR, "jail_failed", &error);
+        return;
+    }
+    verdict_reach(&evidence, &task->result->arena, running->run);
+    task->spent_ms += verdict_charged_ms(&evidence.outcome);
+    if (task->job->warm && !running->step->is_build)
+        note_warmth(task, evidence.outcome.warm);
+    if (proxy_code < 0)
+        fail(running, STATUS_ERROR, "proxy_failed", &proxy_error);
+}
+
+Jail *step_run(Task *task, const Step *step, RunResult *run) {
+    Running running = {.task = task, .step = step, .run = run};
+    running.limits = step->is_build ? &task->plan.build_limits : &task->plan.limits;
+    describe_jail(&running);
+    bool started = open_streams(&running) && start(&running);
+    for (size_t i = 0; i < COUNT_OF(running.spec.stdio); i++)
+        fd_close(&running.spec.stdio[i]);
+
+    if (started) {
+        if (running.spec.terminal)
+            terminal_relay(task->terminal, running.jail, task->cancel_fd, &running.output);
+        else
+            watch(&running);
+        finish(&running);
+    } else if (running.jail) {
+        jail_free(TAKE(running.jail));
+    }
+    if (running.proxy)
+        proxy_free(running.proxy);
+    output_close(&running.output);
+    arena_clear(&running.arena);
+    return running.jail;
+}
