@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/store/tree.h"
 #include "worker/run/glob.h"
 #include "worker/run/mask.h"
 
@@ -36,15 +36,15 @@ typedef struct Walk {
 } Walk;
 
 static int open_beneath(int folder, const char *name, int flags) {
-    struct open_how how = {.flags = (uint64_t)flags | O_RDONLY | O_CLOEXEC | O_NONBLOCK,
-                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-    return (int)syscall(SYS_openat2, folder, name, &how, sizeof how);
+    return tree_open(folder, name, flags | O_RDONLY | O_NONBLOCK,
+                     RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
 static const char *shown_path(const Walk *walk, const char *path) {
     AUTO(buffer_clear) Buffer text = {0};
     utf8_append_lossy(&text, bytes_of(*path ? path : "."));
-    return mask_copy(walk->task->plan.secrets, buffer_bytes(&text), &walk->task->result->arena).data;
+    return mask_copy(walk->task->plan.secrets, buffer_bytes(&text), &walk->task->result->arena)
+        .data;
 }
 
 static int skip(Walk *walk, const char *path, const char *reason) {

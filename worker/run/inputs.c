@@ -14,19 +14,25 @@ static const char *const thread_count_variables[] = {
     "RAYON_NUM_THREADS", "GOMAXPROCS",           "PYTHON_CPU_COUNT",
 };
 
-int inputs_open_blob(Task *task, const char *digest, RunResult *run) {
+BlobHold *inputs_blob_hold(Task *task) {
     const Settings *settings = task->host->policy.settings;
     if (!task->blobs)
         task->blobs = blob_hold_new(task->host->blob_store, settings->state_dir,
                                     (uint64_t)settings->blob_cache_bytes);
-    Error error;
-    int fd = blob_hold_open(task->blobs, digest, &error);
-    if (fd >= 0)
-        return fd;
-    const char *refusal = blob_refusal(fd);
+    return task->blobs;
+}
+
+static void fail_to_fetch(Task *task, RunResult *run, const char *refusal, const Error *error) {
     run_result_set(&task->result->arena, run, refusal ? STATUS_REJECTED : STATUS_ERROR,
-                   refusal ? refusal : "blob_store_failed", "%s.", error.text);
-    return -1;
+                   refusal ? refusal : "blob_store_failed", "%s.", error->text);
+}
+
+int inputs_open_blob(Task *task, const char *digest, RunResult *run) {
+    Error error;
+    int fd = blob_hold_open(inputs_blob_hold(task), digest, &error);
+    if (fd < 0)
+        fail_to_fetch(task, run, blob_refusal(fd), &error);
+    return fd < 0 ? -1 : fd;
 }
 
 int inputs_open(Task *task, Content content, RunResult *run) {
@@ -60,6 +66,16 @@ static void add_code(Task *task) {
         (JailFile){.path = name, .content = task->job->code, .writable = true};
 }
 
+static bool add_snapshot(Task *task) {
+    Error error;
+    int code = snapshot_restore(inputs_blob_hold(task), task->job->snapshot.from,
+                                (uint64_t)task->plan.limits.scratch_bytes.value, &task->arena,
+                                &task->files, &task->restored, &error);
+    if (code < 0)
+        fail_to_fetch(task, &task->result->run, snapshot_refusal(code), &error);
+    return code >= 0;
+}
+
 bool inputs_gather_files(Task *task) {
     FOR_EACH (given, task->job->files) {
         JailFile file = {.path = given->path,
@@ -75,6 +91,8 @@ bool inputs_gather_files(Task *task) {
         }
         *LIST_ADD(&task->arena, &task->files) = file;
     }
+    if (task->job->snapshot.from && !add_snapshot(task))
+        return false;
     if (task->plan.language)
         add_code(task);
     return true;

@@ -3,7 +3,10 @@
 
 #include "worker/run/task.h"
 
-/* Adds the job's files and code to `task->files`. On failure it sets the result. */
+/* The job's claim on the blob cache, made at first use. */
+BlobHold *inputs_blob_hold(Task *task);
+
+/* Adds the job's files, snapshot and code to `task->files`. On failure it sets the result. */
 bool inputs_gather_files(Task *task);
 
 /* Returns a read-only descriptor for a blob. On failure it sets `run` and returns -1. */

@@ -35,7 +35,7 @@ static bool map_expected(Output *output, Task *task, const char *digest, RunResu
 
 bool output_open(Output *output, Task *task, const Step *step, RunResult *run) {
     const Job *job = task->job;
-    int64_t limit = (step->is_build ? task->plan.build_limits : task->plan.limits).output_bytes.value;
+    int64_t limit = step->limits->output_bytes.value;
     if (task->output_kept > JOB_MAX_KEPT_BYTES && limit > LITTLE_BYTES)
         limit = LITTLE_BYTES;
     Capture capture = {.limit = (size_t)limit, .mask.secrets = task->plan.secrets};
@@ -46,7 +46,7 @@ bool output_open(Output *output, Task *task, const Step *step, RunResult *run) {
         .compares = content_is_set(expected),
         .comparison = {job->compare, job->tolerance.value,
                        expected.bytes.data ? expected.bytes : bytes_of("")},
-        .ending.marker = step->is_build || task->terminal ? NULL : job->end_marker,
+        .ending.marker = step->kind == STEP_PROGRAM && !task->terminal ? job->end_marker : NULL,
     };
     return !expected.blob || map_expected(output, task, expected.blob, run);
 }

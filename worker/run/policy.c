@@ -262,7 +262,20 @@ static bool plan_secrets(const Policy *policy, const Job *job, Plan *plan, Resul
     return true;
 }
 
+static bool check_wishes(const Job *job, Result *result) {
+    FOR_EACH (glob, job->collect)
+        if (**glob == '/' || text_starts_with(*glob, "../") || strstr(*glob, "/../"))
+            return refuse(
+                result, "invalid_glob",
+                "collect: \"%s\" must be relative to the working directory, and stay in it.",
+                *glob);
+    if (job->lockfile.text)
+        return refuse(result, "unsupported", "This worker cannot install packages.");
+    return true;
+}
+
 bool policy_plan(const Policy *policy, const Job *job, Plan *plan, Result *result) {
     return plan_language(policy, job, plan, result) && plan_isolation(policy, job, plan, result) &&
-           plan_limits(policy, job, plan, result) && plan_secrets(policy, job, plan, result);
+           plan_limits(policy, job, plan, result) && plan_secrets(policy, job, plan, result) &&
+           check_wishes(job, result);
 }

@@ -1,15 +1,11 @@
 #include "worker/run/pool.h"
 
 #include <event2/event.h>
-#include <pthread.h>
-#include <signal.h>
-#include <string.h>
 #include <sys/eventfd.h>
 
 #include "common/base/log.h"
 #include "common/base/memory.h"
-
-enum { STACK_BYTES = 1024 * 1024 };
+#include "common/base/thread.h"
 
 STAILQ_HEAD(Queue, Work);
 
@@ -84,20 +80,13 @@ void pool_attach(Pool *pool, struct event_base *base) {
 }
 
 static void add_thread(Pool *pool) {
-    sigset_t all;
-    sigfillset(&all); /* Signals are for the loop. */
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setsigmask_np(&attributes, &all);
     pthread_t thread;
-    int code = pthread_create(&thread, &attributes, serve, pool);
-    pthread_attr_destroy(&attributes);
-    if (code == 0) {
+    Error error;
+    if (thread_start(&thread, "job", serve, pool, &error) == 0) {
         *LIST_ADD(&pool->arena, &pool->threads) = thread;
         return;
     }
-    log_error("cannot start a thread for a job: %s", strerror(code));
+    log_error("%s", error.text);
     if (pool->threads.count == 0)
         abort();
 }

@@ -7,6 +7,8 @@
 #include <sys/resource.h>
 
 #include "common/base/clock.h"
+#include "common/image/import.h"
+#include "common/store/state.h"
 #include "worker/run/pool.h"
 #include "worker/run/task.h"
 
@@ -37,6 +39,8 @@ int runner_check_settings(const Settings *settings, Error *error) {
     Policy policy = {0};
     int code = policy_load(&policy, settings, error);
     policy_clear(&policy);
+    if (code == 0)
+        code = images_check_listed(settings, error);
     return code < 0 ? code : egress_check_settings(settings, error);
 }
 
@@ -63,6 +67,11 @@ static int start_launcher(Host *host, const Settings *settings, Error *error) {
 static int drop_privilege(const Settings *settings, Error *error) {
     JailUser user = jail_user_of_caller();
     int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
+    /* Most jobs use no cache. Those that do will report the folder's fault themselves. */
+    if (code == 0 && state_prepare(settings->state_dir, user.uid, user.gid, error) < 0)
+        log_info("%s", error->text);
+    if (code == 0)
+        code = images_import_listed(settings, error);
     return code < 0 ? code : jail_user_become(user, settings->state_dir, error);
 }
 
@@ -71,7 +80,7 @@ int runner_new(Runner **out, const Settings *settings, Error *error) {
     Host *host = &runner->host;
     int code;
     if ((code = policy_load(&host->policy, settings, error)) < 0 ||
-        (code = blob_store_open(settings->blob_store, &host->blob_store, error)) < 0 ||
+        (code = blob_store_open(settings, &host->blob_store, error)) < 0 ||
         (code = egress_new(&host->egress, settings, error)) < 0 ||
         (code = start_launcher(host, settings, error)) < 0 ||
         (code = drop_privilege(settings, error)) < 0 || (code = pool_new(&runner->pool, error)) < 0)

@@ -25,7 +25,8 @@ typedef struct Run Run;
  */
 int runner_new(Runner **runner, const Settings *settings, Error *error);
 
-/* Checks the settings that the runner interprets (languages, hosts, secrets). Needs no privilege. */
+/* Checks the settings that the runner interprets (languages, hosts, secrets). Needs no privilege.
+ */
 int runner_check_settings(const Settings *settings, Error *error);
 
 /*

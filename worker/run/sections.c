@@ -57,7 +57,8 @@ static int on_value(void *context, const char *section, const char *key, const c
         Entry *last = &parser->entries.items[parser->entries.count - 1];
         parser->too_long |= parser->line - last->line > MAX_VALUE_LINES;
         if (!parser->too_long)
-            last->value = arena_printf(arena, "%s%s%s", last->value, *last->value ? "\n" : "", value);
+            last->value =
+                arena_printf(arena, "%s%s%s", last->value, *last->value ? "\n" : "", value);
         return 1;
     }
     parser->key_indent = parser->indent;
@@ -77,7 +78,8 @@ int sections_parse(Bytes text, Arena *arena, Entries *entries, Error *error) {
     ini_max_line = MAX_LINE_BYTES;
     int line = ini_parse_stream(next_line, &parser, on_value, &parser);
     if (line != 0)
-        return error_set(error, -EINVAL, "line %d: expected [NAME], and below it KEY = VALUE", line);
+        return error_set(error, -EINVAL, "line %d: expected [NAME], and below it KEY = VALUE",
+                         line);
     if (parser.too_long)
         return error_set(error, -EINVAL, "a line is over %d bytes, or a value over %d lines",
                          MAX_LINE_BYTES, MAX_VALUE_LINES);

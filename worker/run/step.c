@@ -18,7 +18,6 @@ typedef struct Running {
     Task *task;
     const Step *step;
     RunResult *run;
-    const Limits *limits;
     Arena arena;
     JailSpec spec;
     Output output;
@@ -43,20 +42,23 @@ static const char *cold_reason(const Task *task) {
 }
 
 static void describe_environment(Running *running) {
-    Task *task = running->task;
+    const Task *task = running->task;
+    const Step *step = running->step;
     Arena *arena = &running->arena;
-    Pairs env = inputs_base_environment(task, running->limits, arena);
-    if (task->job->warm && !running->step->is_build && !cold_reason(task))
+    Pairs env = inputs_base_environment(task, step->limits, arena);
+    if (step->kind == STEP_PROGRAM && task->job->warm && !cold_reason(task))
         running->spec.warm_env = environment_strings(env, arena);
-    environment_merge(&env, task->layer_env, arena);
-    if (running->spec.proxy_port) {
+    if (step->hosts.count > 0) {
         Pairs proxy = {0};
-        egress_add_environment(arena, &proxy, PROXY_PORT, task->job->allow_hosts);
+        egress_add_environment(arena, &proxy, PROXY_PORT, step->hosts);
         environment_merge(&env, proxy, arena);
     }
-    environment_merge(&env, task->job->env, arena);
-    environment_merge(&env, running->step->env, arena);
-    if (!running->step->is_build)
+    if (step->kind != STEP_LAYER) {
+        environment_merge(&env, task->job->env, arena);
+        environment_merge(&env, task->packages_env, arena);
+    }
+    environment_merge(&env, step->env, arena);
+    if (step->kind == STEP_PROGRAM)
         environment_merge(&env, task->plan.secrets, arena);
     running->spec.env = environment_strings(env, arena);
 }
@@ -64,15 +66,14 @@ static void describe_environment(Running *running) {
 static void describe_jail(Running *running) {
     const Task *task = running->task;
     const Step *step = running->step;
-    const Limits *limits = running->limits;
+    const Limits *limits = step->limits;
     int64_t timeout_ms = task->plan.total_timeout_ms - task->spent_ms;
-    if (timeout_ms > limits->timeout_ms.value)
+    if (step->kind == STEP_LAYER || timeout_ms > limits->timeout_ms.value)
         timeout_ms = limits->timeout_ms.value;
     running->spec = (JailSpec){
         .image = task->image->is_host ? NULL : task->image->digest,
         .runtime = task->plan.runtime == RUNTIME_GVISOR ? JAIL_GVISOR : JAIL_NATIVE,
         .limits = {.timeout_ms = (uint64_t)timeout_ms,
-                   .grace_ms = (uint64_t)timeout_ms * STEP_GRACE_FACTOR,
                    .cpu_time_ms = (uint64_t)long_or(limits->cpu_time_ms, 0),
                    .memory_bytes = (uint64_t)limits->memory_bytes.value,
                    .scratch_bytes = (uint64_t)limits->scratch_bytes.value,
@@ -81,13 +82,13 @@ static void describe_jail(Running *running) {
         .argv = step->argv,
         .stdio = {-1, -1, -1},
         .files = step->files,
-        .scratch_exec = step->is_build || task->job->scratch_exec,
+        .scratch_exec = step->kind != STEP_PROGRAM || task->job->scratch_exec,
         .keep_scratch = step->keep_scratch,
         .build = task->build,
         .layer = step->layer,
-        .proxy_port = !step->is_build && task->job->allow_hosts.count > 0 ? PROXY_PORT : 0,
+        .proxy_port = step->hosts.count > 0 ? PROXY_PORT : 0,
     };
-    if (task->terminal && !step->is_build)
+    if (task->terminal && step->kind == STEP_PROGRAM)
         terminal_describe(task->terminal, &running->spec);
     describe_environment(running);
 }
@@ -117,16 +118,19 @@ static bool start(Running *running) {
         return fail(running, STATUS_REJECTED, "runtime_unavailable", &error);
     if (code < 0)
         return fail(running, STATUS_ERROR, "jail_failed", &error);
-    if (!task->report.program_started)
+    const Step *step = running->step;
+    bool is_layer = step->kind == STEP_LAYER;
+    if (!is_layer && !task->report.program_started) {
         task->report.setup_us = clock_steady_us() - task->started_us;
-    task->report.program_started = true;
+        task->report.program_started = true;
+    }
     if (!running->spec.proxy_port)
         return true;
 
     AUTO(close) int listener = jail_take_listener(running->jail);
-    task->report.had_network = true;
-    code = proxy_start(&running->proxy, task->host->egress, listener, task->job->allow_hosts,
-                       PROXY_FOR_JOB, &error);
+    task->report.had_network |= !is_layer;
+    code = proxy_start(&running->proxy, task->host->egress, listener, step->hosts,
+                       is_layer ? PROXY_FOR_INSTALL : PROXY_FOR_JOB, &error);
     return code == 0 || fail(running, STATUS_ERROR, "proxy_failed", &error);
 }
 
@@ -152,14 +156,15 @@ static void watch(Running *running) {
     }
 }
 
-/* Adds the step's connections to the result's, and finds the first that was refused. */
+/* Adds the step's connections to its list, and finds the first that was refused. */
 static int finish_proxy(Running *running, const Connection **refused, Error *error) {
     Result *result = running->task->result;
     Pairs secrets = running->task->plan.secrets;
-    size_t first = result->connections.count;
-    int code = proxy_finish(running->proxy, &result->arena, &result->connections, error);
-    for (size_t i = first; i < result->connections.count; i++) {
-        Connection *connection = &result->connections.items[i];
+    Connections *connections = running->step->connections;
+    size_t first = connections->count;
+    int code = proxy_finish(running->proxy, &result->arena, connections, error);
+    for (size_t i = first; i < connections->count; i++) {
+        Connection *connection = &connections->items[i];
         connection->host = mask_copy(secrets, bytes_of(connection->host), &result->arena).data;
         if (connection->reason)
             connection->reason =
@@ -185,9 +190,9 @@ static void finish(Running *running) {
     Task *task = running->task;
     Evidence evidence = {
         .job = task->job,
-        .is_build = running->step->is_build,
+        .is_build = running->step->kind != STEP_PROGRAM,
         .command = running->step->argv.items[0],
-        .limits = running->limits,
+        .limits = running->step->limits,
         .timeout_ms = (int64_t)running->spec.limits.timeout_ms,
         .plan = &task->plan,
     };
@@ -202,8 +207,9 @@ static void finish(Running *running) {
         return;
     }
     verdict_reach(&evidence, &task->result->arena, running->run);
-    task->spent_ms += verdict_charged_ms(&evidence.outcome);
-    if (task->job->warm && !running->step->is_build)
+    if (running->step->kind != STEP_LAYER)
+        task->spent_ms += verdict_charged_ms(&evidence.outcome);
+    if (task->job->warm && running->step->kind == STEP_PROGRAM)
         note_warmth(task, evidence.outcome.warm);
     if (proxy_code < 0)
         fail(running, STATUS_ERROR, "proxy_failed", &proxy_error);
@@ -211,7 +217,11 @@ static void finish(Running *running) {
 
 Jail *step_run(Task *task, const Step *step, RunResult *run) {
     Running running = {.task = task, .step = step, .run = run};
-    running.limits = step->is_build ? &task->plan.build_limits : &task->plan.limits;
+    if (task_is_cancelled(task)) {
+        run_result_set(&task->result->arena, run, STATUS_CANCELLED, "cancelled",
+                       "The job was cancelled.");
+        return NULL;
+    }
     describe_jail(&running);
     bool started = open_streams(&running) && start(&running);
     for (size_t i = 0; i < COUNT_OF(running.spec.stdio); i++)

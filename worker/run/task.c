@@ -73,18 +73,13 @@ static Strings command_for(const Task *task, const JobCase *test, Arena *arena) 
     return command;
 }
 
-static bool is_cancelled(const Task *task) {
+bool task_is_cancelled(const Task *task) {
     return poll(&(struct pollfd){task->cancel_fd, POLLIN}, 1, 0) > 0;
 }
 
 /* Runs the program once. Scratch is kept, when the job wants any of it, if `may_keep` is set. */
 static Jail *run_program(Task *task, const JobCase *test, bool may_keep, RunResult *run) {
     const Job *job = task->job;
-    if (is_cancelled(task)) {
-        run_result_set(&task->result->arena, run, STATUS_CANCELLED, "cancelled",
-                       "The job was cancelled.");
-        return NULL;
-    }
     if (task->spent_ms >= task->plan.total_timeout_ms) {
         verdict_out_of_total_time(&task->plan, &task->result->arena, run);
         return NULL;
@@ -93,7 +88,10 @@ static Jail *run_program(Task *task, const JobCase *test, bool may_keep, RunResu
     Step step = {
         .argv = command_for(task, test, &arena),
         .files = task->files,
-        .layer = task->layer,
+        .limits = &task->plan.limits,
+        .layer = task->packages ? layer_hex(task->packages) : NULL,
+        .hosts = job->allow_hosts,
+        .connections = &task->result->connections,
         .input = content_is_set(test->input) ? test->input : job->input,
         .expected_stdout = test->expected_stdout,
         .keep_scratch = may_keep && (job->collect.count > 0 || job->snapshot.save),
@@ -101,15 +99,55 @@ static Jail *run_program(Task *task, const JobCase *test, bool may_keep, RunResu
     return step_run(task, &step, run);
 }
 
+static void mask_for_snapshot(const void *secrets, Bytes in, Buffer *out) {
+    Mask mask = {.secrets = *(const Pairs *)secrets};
+    mask_feed(&mask, in, out);
+    mask_finish(&mask, out);
+}
+
+static void save_snapshot(Task *task, int scratch, RunResult *run) {
+    Result *result = task->result;
+    SnapshotSource source = {
+        .scratch_fd = scratch,
+        .files = task->files,
+        .left_out = collect_code_is_untouched(task, scratch) ? task->code_file : NULL,
+        .max_bytes = (uint64_t)task->plan.limits.scratch_bytes.value,
+        .mask = task->plan.secrets.count > 0 ? mask_for_snapshot : NULL,
+        .mask_context = &task->plan.secrets,
+    };
+    Blob blob;
+    Error error;
+    int code = snapshot_save(inputs_blob_hold(task), &source, &blob, &error);
+    if (code == 0) {
+        result->snapshot = arena_text(&result->arena, blob.digest);
+    } else if (code == -EFBIG) {
+        *LIST_ADD(&result->arena, &result->skipped_files) =
+            (SkippedFile){".", "snapshot_too_large"};
+        run->message = arena_printf(&result->arena,
+                                    "%s No snapshot was saved: scratch is too "
+                                    "large or too deep.",
+                                    run->message);
+    } else {
+        run_result_set(&result->arena, run, STATUS_ERROR, "blob_store_failed", "%s.",
+                       mask_copy(task->plan.secrets, bytes_of(error.text), &task->arena).data);
+    }
+}
+
 /* Takes what the job wants from an ended jail's scratch. A failure replaces `run`. */
 static void keep_files(Task *task, const Jail *jail, RunResult *run) {
     const Job *job = task->job;
-    if (!jail || !status_is_verdict(run->status) || job->collect.count == 0)
+    if (!jail || !status_is_verdict(run->status) ||
+        (job->collect.count == 0 && !job->snapshot.save))
         return;
     int scratch = jail_scratch_fd(jail);
     Error error;
-    if (scratch >= 0 && collect_files(task, scratch, &error) < 0)
-        run_result_set(&task->result->arena, run, STATUS_ERROR, "collect_failed", "%s.", error.text);
+    if (scratch < 0)
+        return;
+    if (job->collect.count > 0 && collect_files(task, scratch, &error) < 0)
+        run_result_set(&task->result->arena, run, STATUS_ERROR, "collect_failed", "%s.",
+                       error.text);
+    else if (job->snapshot.save)
+        save_snapshot(task, scratch, run);
 }
 
 static void run_once(Task *task) {
@@ -151,6 +189,8 @@ static void skip_cases(Task *task) {
 static void release(Task *task) {
     if (task->build)
         jail_free(TAKE(task->build));
+    layer_free(TAKE(task->packages));
+    restored_free(TAKE(task->restored));
     if (task->blobs)
         blob_hold_free(TAKE(task->blobs));
     if (task->image)
@@ -174,8 +214,9 @@ void task_execute(Task *task) {
 
 static bool moves_data(const Task *task) {
     const Job *job = task->job;
-    bool found = job->input.blob || job->snapshot.from || job->snapshot.save || job->lockfile.text ||
-                 job->collect.count > 0 || (task->plan.builds && task->plan.language->prepare);
+    bool found = job->input.blob || job->snapshot.from || job->snapshot.save ||
+                 job->lockfile.text || job->collect.count > 0 ||
+                 (task->plan.builds && task->plan.language->prepare);
     FOR_EACH (file, job->files)
         found |= file->content.blob != NULL;
     FOR_EACH (test, job->cases)

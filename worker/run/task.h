@@ -4,8 +4,10 @@
 #include "common/blob/cache.h"
 #include "common/image/image.h"
 #include "worker/run/jail.h"
+#include "worker/run/layer.h"
 #include "worker/run/policy.h"
 #include "worker/run/runner.h"
+#include "worker/run/snapshot.h"
 
 /* What every task uses. Each member is safe to share between threads. */
 typedef struct Host {
@@ -25,7 +27,7 @@ typedef struct Task {
 
     Result *result;
     RunReport report;
-    const char *packages_digest;
+    const char *packages_digest; /* In the result's arena. */
 
     /* The rest lasts only for task_execute. */
     Arena arena;
@@ -33,8 +35,9 @@ typedef struct Task {
     BlobHold *blobs;
     JailFiles files;
     const char *code_file;
-    const char *layer;
-    Pairs layer_env;
+    Restored *restored;
+    Layer *packages;    /* The lockfile's, or NULL. */
+    Pairs packages_env; /* What makes programs find them. It replaces the job's own values. */
     Jail *build;
     int64_t spent_ms;    /* Of total_timeout. */
     int64_t output_kept; /* By all steps so far. */
@@ -42,6 +45,8 @@ typedef struct Task {
 
 /* Fills in the result and the report. A cancelled result is left for the caller to explain. */
 void task_execute(Task *task);
+
+bool task_is_cancelled(const Task *task);
 
 /* The longest that task_execute can take. */
 int64_t task_worst_case_ms(const Task *task);

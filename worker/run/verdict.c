@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/wait.h>
 
-
 enum {
     ADVICE_WINDOW_BYTES = 8192, /* How much of the end of each stream is searched for symptoms. */
     FAIR_SHARE_PERCENT = 90,    /* A timeout stands if the job had this much of its time. */
@@ -13,9 +12,16 @@ enum {
 };
 
 /* What common runtimes print when they meet one of the jail's walls. */
-static const char *const no_network[] = {
-    "Network is unreachable", "network is unreachable", "ENETUNREACH", "EAI_AGAIN", "ENOTFOUND",
-    "in name resolution",     "Could not resolve host", "UnknownHostException", "gaierror", NULL};
+static const char *const no_network[] = {"Network is unreachable",
+                                         "network is unreachable",
+                                         "ENETUNREACH",
+                                         "EAI_AGAIN",
+                                         "ENOTFOUND",
+                                         "in name resolution",
+                                         "Could not resolve host",
+                                         "UnknownHostException",
+                                         "gaierror",
+                                         NULL};
 static const char *const no_exec[] = {"failed to map segment", "Permission denied: './",
                                       "Permission denied: '/tmp/", "Permission denied: '/scratch/",
                                       NULL};
@@ -53,9 +59,9 @@ static const char *limit_advice(const Evidence *evidence, Arena *arena, const Ru
                             " processes and threads, so start fewer or raise %s.processes",
                             limits->processes.value, field);
     if (evidence->outcome.hit_scratch || printed(run, no_space))
-        return arena_printf(arena,
-                            "; it filled its %s of scratch space, so write less or raise %s.scratch",
-                            size_text(limits->scratch_bytes.value).text, field);
+        return arena_printf(
+            arena, "; it filled its %s of scratch space, so write less or raise %s.scratch",
+            size_text(limits->scratch_bytes.value).text, field);
     if (printed(run, no_heap))
         return arena_printf(arena, "; its heap is sized to fit %s of memory, so raise %s.memory",
                             size_text(limits->memory_bytes.value).text, field);
@@ -69,8 +75,8 @@ static const char *advice(const Evidence *evidence, Arena *arena, const RunResul
     if (about_limits || evidence->is_build)
         return about_limits ? about_limits : "";
     if (evidence->refused)
-        return arena_printf(arena, "; the proxy refused %s:%" PRId64 " (%s)", evidence->refused->host,
-                            evidence->refused->port,
+        return arena_printf(arena, "; the proxy refused %s:%" PRId64 " (%s)",
+                            evidence->refused->host, evidence->refused->port,
                             evidence->refused->reason ? evidence->refused->reason : "not allowed");
     if (printed(run, no_network))
         return job->allow_hosts.count > 0
@@ -104,15 +110,16 @@ static void judge_exit(const Evidence *evidence, Arena *arena, RunResult *run) {
     if (WIFSIGNALED(status)) {
         const char *name = sigabbrev_np(WTERMSIG(status));
         run->signal = some_long(WTERMSIG(status));
-        run_result_set(arena, run, STATUS_SIGNALED, "signal", "%s was killed by signal %d (%s%s)%s.",
-                       subject(evidence), WTERMSIG(status), name ? "SIG" : "real-time",
-                       name ? name : "", advice(evidence, arena, run));
+        run_result_set(arena, run, STATUS_SIGNALED, "signal",
+                       "%s was killed by signal %d (%s%s)%s.", subject(evidence), WTERMSIG(status),
+                       name ? "SIG" : "real-time", name ? name : "", advice(evidence, arena, run));
         return;
     }
     run->exit_code = some_long(WEXITSTATUS(status));
     if (run->exit_code.value == 0)
         judge_success(evidence, arena, run);
-    else if (evidence->is_build && run->exit_code.value == SHELL_NOT_FOUND)
+    else if (evidence->is_build && evidence->plan->builds &&
+             run->exit_code.value == SHELL_NOT_FOUND)
         run_result_set(arena, run, STATUS_REJECTED, "language_unavailable",
                        "Image %s lacks the compiler for %s; choose an image that has it.",
                        evidence->plan->image, evidence->plan->language->name);
@@ -133,8 +140,8 @@ static void judge_failed_exec(const Evidence *evidence, Arena *arena, RunResult 
                        : strchr(command, '/') ? ", or not the interpreter that it names"
                                               : "");
     else if (cause == EIO || cause == ENOMEM || cause == EAGAIN || cause == ENFILE)
-        run_result_set(arena, run, STATUS_ERROR, "host_failed", "The host could not start \"%s\": %s.",
-                       command, strerrordesc_np(cause));
+        run_result_set(arena, run, STATUS_ERROR, "host_failed",
+                       "The host could not start \"%s\": %s.", command, strerrordesc_np(cause));
     else
         run_result_set(arena, run, STATUS_REJECTED, "command_not_executable",
                        "\"%s\" cannot be executed: %s%s.", command, strerrordesc_np(cause),
