@@ -22,7 +22,7 @@ typedef enum JailRuntime { JAIL_NATIVE, JAIL_GVISOR } JailRuntime;
 
 typedef enum JailFileKind {
     JAIL_FILE_REGULAR,
-    JAIL_FILE_BLOB,    /* Mounted from blobs/HEX; copied if it is writable or executable. */
+    JAIL_FILE_BLOB,    /* Mounted from blobs/HEX; copied if it is writable. */
     JAIL_FILE_FOLDER,  /* Always writable. */
     JAIL_FILE_SYMLINK, /* Likewise. */
 } JailFileKind;
@@ -34,9 +34,10 @@ typedef struct JailHost {
     bool has_gvisor;
 } JailHost;
 
-/* All are above zero, but for cpu_time_ms. */
+/* All are above zero, but for cpu_time_ms and grace_ms. */
 typedef struct JailLimits {
     uint64_t timeout_ms;
+    uint64_t grace_ms;    /* At most this much of cpu_wait_us is added to the timeout. */
     uint64_t cpu_time_ms; /* 0 is none. */
     uint64_t memory_bytes;
     uint64_t scratch_bytes;

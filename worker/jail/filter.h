@@ -1,0 +1,11 @@
+/*
+ * The system-call filter: a broad list of what is allowed. The rest fails with an errno, and only
+ * a call through another ABI kills. It is compiled once, and each job loads the same program.
+ */
+#pragma once
+
+#include <linux/filter.h>
+
+struct sock_fprog filter_compile(void);
+/* Sets no_new_privs first. */
+void filter_load(const struct sock_fprog *program);

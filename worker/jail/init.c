@@ -1,0 +1,185 @@
+#include "worker/jail/init.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "worker/jail/command.h"
+#include "worker/jail/inputs.h"
+#include "worker/jail/kernel.h"
+#include "worker/jail/must.h"
+#include "worker/jail/root.h"
+#include "worker/jail/space.h"
+
+typedef struct Init {
+    int keeper; /* Sockets. */
+    int command;
+    pid_t command_pid;
+    int space;
+} Init;
+
+/* Files that tell of the host or of other jails, and that any user may read. */
+static const char *const masked[] = {
+    "/proc/cmdline", "/proc/config.gz",   "/proc/interrupts", "/proc/kallsyms",
+    "/proc/kcore",   "/proc/key-users",   "/proc/keys",       "/proc/latency_stats",
+    "/proc/modules", "/proc/sched_debug", "/proc/timer_list",
+};
+
+static void become_init(int keeper) {
+    must_receive(keeper, JAIL_MESSAGE_READY); /* Our ids have been mapped. */
+    must(kernel_become(0), "become the jail's root");
+    must(prctl(PR_SET_DUMPABLE, 0), "protect init");
+    /* A change of ids clears this signal, and it does not come if the keeper has died already. */
+    must(prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the keeper");
+    if (poll(&(struct pollfd){keeper, POLLRDHUP}, 1, 0) != 0)
+        _exit(EXIT_FAILURE);
+}
+
+static void raise_loopback(void) {
+    AUTO(close) int fd = must(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket");
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+    must(ioctl(fd, SIOCSIFFLAGS, &request), "bring up the jail's loopback");
+}
+
+static void mount_proc(void) {
+    must(mount("proc", "/proc", "proc", ROOT_PROC_FLAGS | MS_RDONLY, NULL), "mount /proc");
+    for (size_t i = 0; i < COUNT_OF(masked); i++)
+        if (mount("/dev/null", masked[i], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+            must(-1, "mask %s", masked[i]);
+}
+
+static void mount_terminals(void) {
+    must(mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
+               "ptmxmode=666,mode=600,uid=1000,gid=1000,max=32"),
+         "mount /dev/pts");
+}
+
+static void fork_command(Init *init, const struct sock_fprog *filter) {
+    int sockets[2];
+    must_pair(sockets);
+    init->command_pid = must(fork(), "start the job's process");
+    if (init->command_pid == 0)
+        command_run(sockets[1], filter);
+    close(sockets[1]);
+    init->command = sockets[0];
+    must_receive(init->command, JAIL_MESSAGE_READY);
+}
+
+/* All that can be done before the job is known. We start with new user, mount and PID namespaces.
+ */
+static void build(Init *init, const Keeper *keeper) {
+    cgroup_join(&keeper->cgroup);
+    must(kernel_close_others(&init->keeper, 1), "close the keeper's descriptors");
+    must(unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP), "make namespaces");
+    become_init(init->keeper);
+    must(sethostname(JAIL_HOSTNAME, strlen(JAIL_HOSTNAME)), "name the jail");
+    must(setdomainname("", 0), "name the jail");
+    raise_loopback();
+    mount_proc();
+    mount_terminals();
+    init->space = space_create();
+    fork_command(init, &keeper->launcher->filter);
+}
+
+static int listen_on_loopback(uint16_t port) {
+    struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    int fd = must(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket");
+    must(bind(fd, (struct sockaddr *)&address, sizeof address), "bind the proxy's port");
+    must(listen(fd, SOMAXCONN), "listen for the proxy");
+    return fd;
+}
+
+/* Makes the terminal the job's standard streams, and returns its master. */
+static int open_terminal(JailMessage *request) {
+    const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    struct winsize size = {request->start.terminal_rows, request->start.terminal_columns};
+    int master = must(open("/dev/ptmx", flags), "open a terminal");
+    must(unlockpt(master), "unlock the terminal");
+    must(ioctl(master, TIOCSWINSZ, &size), "size the terminal");
+    for (int slot = JAIL_SLOT_STDIN; slot <= JAIL_SLOT_STDERR; slot++) {
+        fd_close(&request->fds[slot]);
+        request->fds[slot] = must(ioctl(master, TIOCGPTPEER, flags), "open the terminal");
+    }
+    return master;
+}
+
+/* The copy of a mount has all the restrictions of its source, of which only noexec may go. */
+static void attach(int *mount_fd, const char *path) {
+    if (*mount_fd < 0)
+        return;
+    must(kernel_mount_attach(*mount_fd, AT_FDCWD, path), "mount %s", path);
+    must(kernel_mount_change(path, 0, KERNEL_READ_ONLY, MOUNT_ATTR_NOEXEC), "restrict %s", path);
+    fd_close(mount_fd);
+}
+
+static _Noreturn void report(const Init *init, JailOutcome outcome) {
+    JailMessage message = jail_message(JAIL_MESSAGE_OUTCOME);
+    message.outcome = outcome;
+    must_send(init->keeper, &message);
+    for (;;)
+        pause(); /* The keeper ends us once the outcome has left. */
+}
+
+/* Fits the jail to its job and lets the command go. Returns the time at which it did. */
+static uint64_t start(const Init *init) {
+    AUTO(jail_message_close) JailMessage request = must_receive(init->keeper, JAIL_MESSAGE_START);
+    AUTO(jail_message_close) JailMessage started = jail_message(JAIL_MESSAGE_STARTED);
+    int result = inputs_place(init->space, &request, init->keeper);
+    if (result < 0)
+        report(init, (JailOutcome){.end = JAIL_FILES_FAILED, .failure_errno = -result});
+    attach(&request.fds[JAIL_SLOT_BUILD], JAIL_BUILD);
+    attach(&request.fds[JAIL_SLOT_LAYER], JAIL_PACKAGES);
+    if (request.start.proxy_port)
+        started.fds[JAIL_SLOT_LISTENER] = listen_on_loopback(request.start.proxy_port);
+    if (request.start.terminal)
+        started.fds[JAIL_SLOT_TERMINAL] = open_terminal(&request);
+    if (request.start.keep_scratch)
+        started.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep scratch");
+    must(kernel_keep_capability(CAP_KILL), "drop init's capabilities");
+
+    started.started_us = kernel_now_us();
+    must_send(init->command, &request);
+    must_send(init->keeper, &started);
+    return started.started_us;
+}
+
+/* Reaps orphans until the command ends, and then whatever it left running. */
+static JailOutcome wait_for_command(const Init *init, uint64_t started_us) {
+    JailOutcome outcome = {.end = JAIL_EXITED};
+    while (must(waitpid(-1, &outcome.wait_status, __WALL), "wait") != init->command_pid) {
+    }
+    outcome.wall_us = kernel_now_us() - started_us;
+    /* The kill walks every process of the host, so it is worth knowing that nobody is left. */
+    if (waitpid(-1, NULL, __WALL | WNOHANG) >= 0)
+        kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0) {
+    }
+
+    /* The socket closes on exec, so a message on it means that the job's code never ran. */
+    JailMessage last;
+    if (jail_message_receive(init->command, &last, MSG_DONTWAIT) < 0)
+        return outcome;
+    if (last.type == JAIL_MESSAGE_FAILED)
+        must_fail(last.failure.code, "%s", last.failure.text);
+    return last.outcome;
+}
+
+void init_run(const Keeper *keeper, int socket) {
+    Init init = {.keeper = socket};
+    must_report_to(socket);
+    build(&init, keeper);
+    JailMessage ready = jail_message(JAIL_MESSAGE_READY);
+    ready.fds[JAIL_SLOT_OBJECT] = init.space;
+    must_send(socket, &ready);
+    uint64_t started_us = start(&init);
+    report(&init, wait_for_command(&init, started_us));
+}

@@ -1,0 +1,20 @@
+/*
+ * A jail's space: the one tmpfs behind /scratch, /tmp, /dev/shm, the home folder and /workspace.
+ * Its own root, which holds a folder for each, is hidden from the job. Nobody deletes its content:
+ * that goes with the last descriptor and mount.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* In init. Mounts all the parts, and returns the root. */
+int space_create(void);
+/* In init. Gives the job `bytes`, beyond what its read-only inputs will take. */
+void space_limit(int space, uint64_t bytes, uint64_t input_bytes, uint64_t input_inodes);
+void space_allow_exec(void);
+
+bool space_is_full(int space);
+/* In the keeper, with the job dead. Opens scratch to other users, and returns its folder. */
+int space_expose(int space, uid_t job_uid);

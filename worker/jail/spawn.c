@@ -1,0 +1,57 @@
+#include "worker/jail/spawn.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/stat.h>
+
+#include "worker/jail/init.h"
+#include "worker/jail/kernel.h"
+#include "worker/jail/must.h"
+
+#define JAIL_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID)
+
+enum {
+    FIRST_UID = 0x70000000, /* Above the ranges that distributions and systemd hand out. */
+    UID_PAIRS = 1 << 24,
+};
+
+/*
+ * The kernel numbers live namespaces densely and uniquely, across all containers. So holding one
+ * is a claim on a number that needs no lock file, and that ends with its holder.
+ */
+uid_t spawn_claim_uids(const Launcher *launcher) {
+    struct stat claim;
+    must(unshare(CLONE_NEWUTS), "make a namespace");
+    must(fstatat(launcher->proc, "self/ns/uts", &claim, 0), "identify a namespace");
+    return FIRST_UID + 2 * (uid_t)(claim.st_ino % UID_PAIRS);
+}
+
+static void describe_init(const Keeper *keeper) {
+    char name[16], map[64];
+    int folder = openat(keeper->launcher->proc, FORMAT(name, "%d", keeper->init), O_PATH);
+    FORMAT(map, "0 %u 1\n%d %u 1\n", keeper->uid, JAIL_UID, keeper->uid + 1);
+    must(kernel_write(folder, "uid_map", map), "map the jail's uids (is Mayfly the host's root?)");
+    must(kernel_write(folder, "gid_map", map), "map the jail's gids");
+    /* When the host runs out of memory, a job should go before the worker does. */
+    must(kernel_write(folder, "oom_score_adj", "1000"), "set the jail's OOM score");
+    close(folder);
+}
+
+void spawn_init(Keeper *keeper, int root) {
+    int sockets[2];
+    must_pair(sockets);
+    must(setns(root, CLONE_NEWNS), "enter the image's root");
+    /* What a user namespace uses up, such as inotify watches, counts against its creator's uid. */
+    must(seteuid(keeper->uid), "take the jail's uid (is Mayfly the host's root?)");
+    keeper->init = must(kernel_clone(JAIL_NAMESPACES, NULL, cgroup_clone_target(&keeper->cgroup)),
+                        "make the jail's namespaces (is user.max_user_namespaces above 0?)");
+    if (keeper->init == 0)
+        init_run(keeper, sockets[1]);
+    must(seteuid(0), "take back the keeper's uid");
+    must(setns(keeper->launcher->own_mounts, CLONE_NEWNS), "leave the image's root");
+    close(sockets[1]);
+    keeper->init_socket = sockets[0];
+    describe_init(keeper);
+    JailMessage mapped = jail_message(JAIL_MESSAGE_READY);
+    jail_message_send(keeper->init_socket, &mapped, 0); /* If init is gone, it has said why. */
+}

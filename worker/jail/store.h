@@ -1,0 +1,9 @@
+/* The state folder, where the launcher finds images, layers and blobs, and only by digest. */
+#pragma once
+
+typedef enum StoreKind { STORE_IMAGE, STORE_LAYER, STORE_BLOB } StoreKind;
+
+/* An O_PATH descriptor, reached through no link. Returns -1 and sets errno on failure. */
+int store_open(const char *state_dir, StoreKind kind, const char *digest);
+/* A detached, read-only mount of it. */
+int store_mount(const char *state_dir, StoreKind kind, const char *digest);

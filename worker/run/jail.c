@@ -1,0 +1,147 @@
+#include "worker/run/jail.h"
+
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "common/base/text.h"
+#include "worker/run/jail_launcher.h"
+#include "worker/run/jail_plan.h"
+
+struct Jail {
+    JailLauncher *launcher;
+    JailKind kind;
+    int channel, listener, terminal, scratch;
+};
+
+static int copy_digest(char out[JAIL_DIGEST_SIZE], const char *digest, Error *error) {
+    if (!digest)
+        return 0;
+    if (text_starts_with(digest, "sha256:"))
+        digest += strlen("sha256:");
+    if (!jail_digest_is_valid(digest))
+        return error_set(error, -EINVAL, "\"%.80s\" is not a SHA-256 digest", digest);
+    memcpy(out, digest, JAIL_DIGEST_SIZE);
+    return 0;
+}
+
+static int describe(const JailSpec *spec, JailKind *kind, JailStart *start, Error *error) {
+    if (!jail_limits_are_valid(&spec->limits))
+        return error_set(error, -EINVAL, "a limit is zero, or beyond what a jail can enforce");
+    kind->runtime = spec->runtime;
+    start->limits = spec->limits;
+    start->proxy_port = spec->proxy_port;
+    start->terminal = spec->terminal;
+    start->terminal_rows = spec->terminal_rows;
+    start->terminal_columns = spec->terminal_columns;
+    start->scratch_exec = spec->scratch_exec;
+    start->keep_scratch = spec->keep_scratch;
+    int result = copy_digest(kind->image, spec->image, error);
+    return result < 0 ? result : copy_digest(start->layer, spec->layer, error);
+}
+
+/* Opening /dev/stdout checks the pipe's mode, and the job is not the pipe's owner. */
+static void add_streams(JailMessage *request, const int stdio[3]) {
+    for (int i = 0; i < 3; i++) {
+        struct stat status;
+        if (fstat(stdio[i], &status) == 0 && S_ISFIFO(status.st_mode))
+            fchmod(stdio[i], 0666);
+        request->fds[JAIL_SLOT_STDIN + i] = stdio[i];
+    }
+}
+
+/* Returns a detached mount. */
+static int share_scratch(const Jail *build, Error *error) {
+    JailMessage message = jail_message(JAIL_MESSAGE_SHARE);
+    if (build->scratch < 0 || jail_message_send(build->channel, &message, 0) < 0)
+        return error_set(error, -EPIPE, "the build's output is gone");
+    int result = jail_channel_expect(build->channel, JAIL_MESSAGE_SHARED, &message, error);
+    return result < 0 ? result : message.fds[JAIL_SLOT_OBJECT];
+}
+
+static int send_start(Jail *jail, const JailMessage *request, Error *error) {
+    int channel = jail_launcher_take(jail->launcher, &jail->kind, error);
+    if (channel < 0)
+        return channel;
+    jail->channel = channel;
+    if (jail_message_send(channel, request, 0) < 0)
+        return error_errno(error, "cannot reach the jail");
+    if (!jail_start_returns_fds(&request->start))
+        return 0;
+    JailMessage started;
+    int result = jail_channel_expect(channel, JAIL_MESSAGE_STARTED, &started, error);
+    jail->listener = started.fds[JAIL_SLOT_LISTENER];
+    jail->terminal = started.fds[JAIL_SLOT_TERMINAL];
+    return result;
+}
+
+int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *error) {
+    if (spec->runtime == JAIL_GVISOR && !jail_launcher_host(launcher)->has_gvisor)
+        return error_set(error, -ENOTSUP, "this worker has no runsc: install gVisor on it");
+    AUTO(jail_free) Jail *started = xcalloc(1, sizeof *started);
+    *started = (Jail){launcher, .channel = -1, .listener = -1, .terminal = -1, .scratch = -1};
+    JailMessage request = jail_message(JAIL_MESSAGE_START);
+    int result = describe(spec, &started->kind, &request.start, error);
+    if (result < 0)
+        return result;
+
+    AUTO(close) int plan = jail_plan_write(spec, error);
+    if (plan < 0)
+        return plan;
+    AUTO(close) int build = spec->build ? share_scratch(spec->build, error) : -1;
+    if (spec->build && build < 0)
+        return build;
+    request.fds[JAIL_SLOT_PLAN] = plan;
+    request.fds[JAIL_SLOT_BUILD] = build;
+    if (!spec->terminal)
+        add_streams(&request, spec->stdio);
+
+    result = send_start(started, &request, error);
+    if (result == 0)
+        *jail = TAKE(started);
+    return result;
+}
+
+int jail_fd(const Jail *jail) {
+    return jail->channel;
+}
+
+int jail_take_listener(Jail *jail) {
+    return fd_take(&jail->listener);
+}
+
+int jail_take_terminal(Jail *jail) {
+    return fd_take(&jail->terminal);
+}
+
+void jail_kill(Jail *jail) {
+    JailMessage request = jail_message(JAIL_MESSAGE_KILL);
+    jail_message_send(jail->channel, &request, MSG_DONTWAIT);
+}
+
+int jail_wait(Jail *jail, JailOutcome *outcome, Error *error) {
+    JailMessage report;
+    int result = jail_channel_expect(jail->channel, JAIL_MESSAGE_OUTCOME, &report, error);
+    if (result < 0)
+        return result;
+    jail->scratch = report.fds[JAIL_SLOT_OBJECT];
+    *outcome = report.outcome;
+    return 0;
+}
+
+int jail_scratch_fd(const Jail *jail) {
+    return jail->scratch;
+}
+
+void jail_free(Jail *jail) {
+    if (!jail)
+        return;
+    fd_close(&jail->listener);
+    fd_close(&jail->terminal);
+    fd_close(&jail->scratch);
+    if (jail->channel >= 0) {
+        close(jail->channel);
+        jail_launcher_restock(jail->launcher, &jail->kind);
+    }
+    free(jail);
+}

@@ -1,0 +1,206 @@
+#include "worker/run/jail_launcher.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum { SPARES_MAX = 16 };
+
+typedef struct Spare {
+    JailKind kind;
+    int channel;
+} Spare;
+
+struct JailLauncher {
+    pid_t pid;
+    int socket;
+    JailHost host;
+    unsigned spares_wanted;
+    pthread_mutex_t lock;
+    Spare spares[SPARES_MAX]; /* Oldest first. */
+    unsigned spare_count;
+};
+
+int jail_channel_expect(int channel, JailMessageType type, JailMessage *message, Error *error) {
+    int result = jail_message_receive(channel, message, 0);
+    if (result == -EPIPE)
+        return error_set(error, result, "mayfly-jail stopped unexpectedly");
+    if (result < 0)
+        return error_set(error, -EIO, "cannot hear mayfly-jail: %s", strerror(-result));
+    if (message->type == type)
+        return 0;
+    jail_message_close(message);
+    if (message->type != JAIL_MESSAGE_FAILED)
+        return error_set(error, -EPROTO, "mayfly-jail sent an unexpected message");
+    /* To our callers, these codes would put the blame on the job. */
+    int code = message->failure.code;
+    bool misleads = code == EINVAL || code == E2BIG || code == ENOTSUP;
+    return error_set(error, misleads ? -EIO : -code, "%s", message->failure.text);
+}
+
+/* Returns a channel at once, on which the jail will say when it is built. */
+static int order(const JailLauncher *launcher, const JailKind *kind, Error *error) {
+    int sockets[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
+        return error_errno(error, "cannot make a channel to mayfly-jail");
+    AUTO(close) int channel = sockets[0];
+    AUTO(jail_message_close) JailMessage request = jail_message(JAIL_MESSAGE_PREPARE);
+    request.kind = *kind;
+    request.fds[JAIL_SLOT_OBJECT] = sockets[1];
+    if (jail_message_send(launcher->socket, &request, 0) < 0)
+        return error_errno(error, "cannot reach mayfly-jail");
+    return fd_take(&channel);
+}
+
+static int remove_spare(JailLauncher *launcher, unsigned index) {
+    Spare *spare = &launcher->spares[index];
+    int channel = spare->channel;
+    memmove(spare, spare + 1, (--launcher->spare_count - index) * sizeof *spare);
+    return channel;
+}
+
+static int take_spare(JailLauncher *launcher, const JailKind *kind) {
+    int channel = -1;
+    pthread_mutex_lock(&launcher->lock);
+    for (unsigned i = 0; i < launcher->spare_count && channel < 0; i++)
+        if (memcmp(&launcher->spares[i].kind, kind, sizeof *kind) == 0)
+            channel = remove_spare(launcher, i);
+    pthread_mutex_unlock(&launcher->lock);
+    return channel;
+}
+
+static int await_ready(int channel, Error *error) {
+    JailMessage ready;
+    int result = jail_channel_expect(channel, JAIL_MESSAGE_READY, &ready, error);
+    if (result == 0)
+        return channel;
+    close(channel);
+    return result;
+}
+
+int jail_launcher_take(JailLauncher *launcher, const JailKind *kind, Error *error) {
+    /* A spare may have failed long ago, for a reason that has passed. */
+    int channel = take_spare(launcher, kind);
+    if (channel >= 0 && await_ready(channel, NULL) >= 0)
+        return channel;
+    channel = order(launcher, kind, error);
+    return channel < 0 ? channel : await_ready(channel, error);
+}
+
+void jail_launcher_restock(JailLauncher *launcher, const JailKind *kind) {
+    int channel = launcher->spares_wanted ? order(launcher, kind, NULL) : -1;
+    if (channel < 0)
+        return;
+    pthread_mutex_lock(&launcher->lock);
+    if (launcher->spare_count == launcher->spares_wanted)
+        close(remove_spare(launcher, 0));
+    launcher->spares[launcher->spare_count++] = (Spare){*kind, channel};
+    pthread_mutex_unlock(&launcher->lock);
+}
+
+static const char *beside_self(Arena *arena, const char *name) {
+    char self[PATH_MAX] = "";
+    const char *slash =
+        readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
+    return arena_printf(arena, "%.*s/%s", slash ? (int)(slash - self) : 0, self, name);
+}
+
+static const char *absolute(Arena *arena, const char *path) {
+    char here[PATH_MAX];
+    if (!path || !*path)
+        return "";
+    return *path == '/' || !getcwd(here, sizeof here) ? path
+                                                      : arena_printf(arena, "%s/%s", here, path);
+}
+
+/* The launcher gets nothing of ours but the socket: no environment, terminal or descriptor. */
+static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int socket,
+                 Error *error) {
+    AUTO(arena_clear) Arena arena = {0};
+    const char *path = beside_self(&arena, "mayfly-jail");
+    const char *argv[] = {"mayfly-jail",
+                          MAYFLY_VERSION,
+                          absolute(&arena, options->state_dir),
+                          absolute(&arena, options->runsc),
+                          options->warm_modules ?: "",
+                          NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, socket, JAIL_LAUNCHER_FD);
+    posix_spawn_file_actions_addclosefrom_np(&actions, JAIL_LAUNCHER_FD + 1);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    errno = posix_spawn(&launcher->pid, path, &actions, &attributes, (char **)argv, (char *[]){0});
+    int result = errno ? error_errno(error, "cannot start %s, which is part of Mayfly", path) : 0;
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return result;
+}
+
+/* The jail that proves the host becomes the first spare, with its READY left unread. */
+static int prove(JailLauncher *launcher, Error *error) {
+    const JailKind usual = {0};
+    int channel = order(launcher, &usual, error);
+    if (channel < 0)
+        return channel;
+    launcher->spares[launcher->spare_count++] = (Spare){usual, channel};
+    JailMessage first;
+    if (jail_message_receive(channel, &first, MSG_PEEK) < 0 || first.type != JAIL_MESSAGE_READY)
+        return error_wrap(error, jail_channel_expect(channel, JAIL_MESSAGE_READY, &first, error),
+                          "this host cannot build a jail");
+    for (unsigned i = 1; i < launcher->spares_wanted; i++)
+        jail_launcher_restock(launcher, &usual);
+    return 0;
+}
+
+int jail_launcher_start(const JailLauncherOptions *options, JailLauncher **launcher, Error *error) {
+    int sockets[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
+        return error_errno(error, "cannot make a channel to mayfly-jail");
+    AUTO(jail_launcher_free) JailLauncher *started = xcalloc(1, sizeof *started);
+    started->socket = sockets[0];
+    started->spares_wanted = MIN(options->spares, SPARES_MAX);
+    pthread_mutex_init(&started->lock, NULL);
+    int result = spawn(started, options, sockets[1], error);
+    close(sockets[1]);
+    if (result < 0)
+        return result;
+
+    JailMessage hello;
+    result = jail_channel_expect(started->socket, JAIL_MESSAGE_HELLO, &hello, error);
+    if (result < 0)
+        return result;
+    started->host = hello.host;
+    result = prove(started, error);
+    if (result < 0)
+        return result;
+    *launcher = TAKE(started);
+    return 0;
+}
+
+int jail_launcher_fd(const JailLauncher *launcher) {
+    return launcher->socket;
+}
+
+const JailHost *jail_launcher_host(const JailLauncher *launcher) {
+    return &launcher->host;
+}
+
+void jail_launcher_free(JailLauncher *launcher) {
+    if (!launcher)
+        return;
+    while (launcher->spare_count)
+        close(remove_spare(launcher, 0));
+    close(launcher->socket);
+    if (launcher->pid > 0)
+        TEMP_FAILURE_RETRY(waitpid(launcher->pid, NULL, 0));
+    pthread_mutex_destroy(&launcher->lock);
+    free(launcher);
+}
