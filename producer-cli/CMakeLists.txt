@@ -1,5 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
-if(sources)
-  add_library(mayfly-cli STATIC ${sources})
-  target_link_libraries(mayfly-cli PUBLIC mayfly-common)
+add_library(mayfly-cli STATIC ${sources})
+target_link_libraries(mayfly-cli PUBLIC mayfly-run mayfly-common)
+
+if(TARGET mayfly-jail-protocol)
+  add_executable(mayfly main.c)
+  target_link_libraries(mayfly PRIVATE mayfly-cli)
 endif()

@@ -7,14 +7,15 @@
 #include "common/base/error.h"
 #include "common/base/memory.h"
 
+typedef struct Batch Batch;
 typedef struct Job Job;
 typedef struct Result Result;
 typedef struct Settings Settings;
 typedef struct Session Session;
 
 /*
- * `jobs_at_once` is the most that the caller will have waiting; a local session builds no more
- * slots than that. A local session starts the launcher, so open it before starting any thread.
+ * `jobs_at_once` is the most that the caller will have waiting; for 1, no jails are built ahead.
+ * A local session forks, so open it before starting any thread.
  */
 int session_open(Session **out, const Settings *settings, bool local, size_t jobs_at_once,
                  Error *error);
@@ -34,8 +35,16 @@ int session_receive(Session *session, int timeout_ms, Result **out, Error *error
 /* Asks that a job be cancelled, or with no `id` its batch. Their results still arrive. */
 int session_cancel(Session *session, const char *batch, const char *id, Error *error);
 
+/* Before a batch's first job. Returns 1 if a batch of that name may have been sent before. */
+int session_begin_batch(Session *session, const Batch *batch, Error *error);
+/* After its last job. Once this returns, a fleet has them all. */
+int session_end_batch(Session *session, const Batch *batch, Error *error);
+
+/* Names the job if it has no name, validates it, and moves its large inputs to the blob store. */
+int session_prepare(const Settings *settings, Job *job, Error *error);
+
 /*
- * Runs one job to its result: names it if it has no name, moves its large inputs to the blob
- * store, sends it and waits. Takes the job. After interrupt_catch(), Ctrl-C cancels it.
+ * Prepares one job, sends it and waits for its result. Takes the job. After interrupt_catch(),
+ * Ctrl-C cancels it. So does half a minute in which a fleet has no worker.
  */
 int session_run(Session *session, Job *job, Result **out, Error *error);

@@ -1,0 +1,29 @@
+/* A command's connections to Kafka and Redis. */
+#pragma once
+
+#include "common/kafka/reader.h"
+#include "common/kafka/wire.h"
+#include "common/redis/redis.h"
+
+typedef struct Cluster {
+    const Settings *settings;
+    const Topics *topics;
+    Wire *wire;
+    Producer *producer;
+    rd_kafka_t *client; /* The producer's, for metadata and admin requests. */
+    Reader *reader;
+    Redis *redis; /* Connects when it is first used. */
+} Cluster;
+
+/* Makes the clients, and waits for nothing. */
+int cluster_new(Cluster **out, const Settings *settings, Error *error);
+/* The same, and checks that Kafka answers and has the topics. */
+int cluster_open(Cluster **out, const Settings *settings, Error *error);
+void cluster_free(Cluster *cluster);
+DEFINE_AUTO(Cluster, cluster_free)
+
+/* Cancels what has been sent so far of one job, or with no `id` of the batch. */
+int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Error *error);
+
+/* How many workers are in the consumer group, by Kafka's account. */
+int cluster_count_workers(Cluster *cluster, Error *error);

@@ -1,0 +1,157 @@
+#include <fcntl.h>
+#include <string.h>
+
+#include "common/base/io.h"
+#include "common/base/text.h"
+#include "producer-cli/batch/batch.h"
+#include "producer-cli/frame/interrupt.h"
+#include "producer-cli/frame/job_options.h"
+#include "producer-cli/output/as_program.h"
+#include "producer-cli/output/collect.h"
+#include "producer-cli/output/print.h"
+#include "producer-cli/records/repeat.h"
+#include "producer-cli/session/session.h"
+#include "worker/run/language.h"
+
+#define OUTPUT_DIR "mayfly-output"
+#define STDIN_MAX_BYTES GIB
+
+static const Option options[] = {
+    {"local", NULL, "Use this machine's jail, with no Kafka or Redis (needs root)"},
+    {"json", NULL, "Print the result as JSON, in place of the program's output"},
+    {"language", "NAME", "The script's language, if its ending or #! line does not say"},
+    {"interactive", NULL, "Read stdin to its end and give it to the job", 'i'},
+    {"collect", "GLOB", "Bring back the files that match; may be repeated"},
+    {"output-dir", "FOLDER", "Where they go (default " OUTPUT_DIR ")", 'o'},
+    {"warm", NULL, "Start Python from a pre-loaded interpreter"},
+    {"lane", "NAME", "interactive (the default) or batch"},
+    {"id", "ID", "The job's id, for show, replay and cancel"},
+    {"batch", "NAME", "The job's batch; with --id, a repeat is not run again"},
+    {0},
+};
+
+static int read_whole(const char *path, int64_t max_bytes, Job *job, Bytes *out, Error *error) {
+    bool is_stdin = text_equal(path, "-");
+    AUTO(buffer_clear) Buffer data = {0};
+    int r = is_stdin ? fd_read_all(STDIN_FILENO, (size_t)max_bytes, &data)
+                     : file_read(AT_FDCWD, path, (size_t)max_bytes, &data);
+    if (r == -EFBIG)
+        return error_set(error, r, "%s is over the limit of %s; give large data with --file",
+                         is_stdin ? "stdin" : path, size_text(max_bytes).text);
+    if (r < 0)
+        return error_set(error, r, "%s: %s%s", is_stdin ? "stdin" : path, strerror(-r),
+                         r == -ENOENT ? "; to run a command of the image, put -- before it" : "");
+    *out = arena_bytes(&job->arena, buffer_bytes(&data));
+    return 0;
+}
+
+static int set_script(Call *call, Job *job, Error *error) {
+    const char *path = call->operands.items[0];
+    if (text_equal(path, "-") && call_has(call, "interactive"))
+        return error_set(error, -EINVAL, "stdin cannot be both the script and, with -i, its input");
+    int r = read_whole(path, JOB_MAX_BYTES, job, &job->code, error);
+    if (r < 0)
+        return r;
+    job->args = (Strings){call->operands.items + 1, call->operands.count - 1};
+    job->language = call_value(call, "language");
+    if (job->language)
+        return 0;
+
+    AUTO(languages_clear) Languages languages = {0};
+    if ((r = languages_load(&languages, call->settings->languages, error)) < 0)
+        return r;
+    const Language *language = language_of_script(&languages, path, job->code);
+    if (!language)
+        return error_set(
+            error, -EINVAL,
+            "neither the ending nor a #! line gives the language of %s; use --language", path);
+    job->language = arena_text(&job->arena, language->name);
+    return 0;
+}
+
+static int make_job(Call *call, Job **out, Error *error) {
+    AUTO(json_decref) json_t *fields = json_pack("{ss}", "lane", "interactive");
+    AUTO(job_free) Job *job = NULL;
+    int r = job_options_apply(call, fields, error);
+    if (r < 0 || (r = job_from_json(fields, &job, error)) < 0)
+        return r;
+    job->id = call_value(call, "id");
+    job->batch = call_value(call, "batch");
+    if (call->after_dashes && !call_has(call, "language"))
+        job->argv = call->operands;
+    else if ((r = set_script(call, job, error)) < 0)
+        return r;
+    if (call_has(call, "interactive") &&
+        (r = read_whole("-", STDIN_MAX_BYTES, job, &job->input.bytes, error)) < 0)
+        return r;
+    if ((r = session_prepare(call->settings, job, error)) < 0)
+        return r;
+    *out = TAKE(job);
+    return 0;
+}
+
+/* A named batch gets a manifest, so that jobs submitted to it later do not hide this one. */
+static int join_batch(Session *session, const char *name, Error *error) {
+    AUTO(batch_clear) Batch batch = {.name = xstrdup(name)};
+    int r = session_begin_batch(session, &batch, error);
+    return r < 0 ? r : session_end_batch(session, &batch, error);
+}
+
+static int deliver(Call *call, const Result *result, Error *error) {
+    if (call_has(call, "json"))
+        print_json(result_to_json(result));
+    else
+        as_program_print(result);
+
+    const char *folder = call_value(call, "output-dir");
+    if (folder || !call_has(call, "json")) {
+        AUTO(large_data_clear) LargeData large = {.settings = call->settings};
+        int r = collect_write(result, folder ? folder : OUTPUT_DIR, &large, error);
+        if (r < 0)
+            return r;
+        if (!folder && result->files.count)
+            say("collected files are in %s/", OUTPUT_DIR);
+        if (call_has(call, "collect") && !result->files.count && result->run.status == STATUS_OK)
+            say("--collect found no file");
+    }
+    return interrupt_signal() ? EXIT_SIGNAL_BASE + interrupt_signal()
+                              : as_program_exit_code(result);
+}
+
+static int run(Call *call, Error *error) {
+    bool local = call_has(call, "local");
+    const char *batch = call_value(call, "batch");
+    AUTO(job_free) Job *job = NULL;
+    AUTO(result_free) Result *result = NULL;
+    AUTO(session_close) Session *session = NULL;
+    int r = make_job(call, &job, error);
+    if (r == 0 && local && batch && call_has(call, "id"))
+        r = repeat_find_local(call->settings, job, &result, error);
+    if (r == 0 && !result) {
+        r = session_open(&session, call->settings, local, 1, error);
+        interrupt_catch();
+        if (r == 0 && batch)
+            r = join_batch(session, batch, error);
+        if (r == 0)
+            r = session_run(session, TAKE(job), &result, error);
+    }
+    return r < 0 ? r : deliver(call, result, error);
+}
+
+const Command command_run = {
+    .name = "run",
+    .operands = "SCRIPT [ARG...] | -- COMMAND...",
+    .summary = "Run one script or command in a fresh jail",
+    .details =
+        "It behaves like the program itself: the same stdout, stderr and exit code. Options\n"
+        "go before the script. Ctrl-C cancels the job.\n\n"
+        "Other exit codes: 124 for a time limit, 125 for Mayfly's own failure or refusal,\n"
+        "126 and 127 as in a shell, 128+N for signal N, and 137 for the memory limit.",
+    .example = "mayfly run --memory 256m --file data.csv --collect '*.png' plot.py\n"
+               "echo hello | sudo mayfly run --local -i -- tr a-z A-Z",
+    .options = {options, job_options},
+    .operands_min = 1,
+    .operands_max = OPERANDS_ANY,
+    .runs_program = true,
+    .run = run,
+};

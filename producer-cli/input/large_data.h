@@ -1,0 +1,30 @@
+/* Inputs and collected files that travel through the blob store instead of Kafka. */
+#pragma once
+
+#include "common/blob/store.h"
+#include "common/model/job.h"
+#include "common/settings.h"
+
+/* Set `settings` and zero the rest. The store is opened when it is first needed. */
+typedef struct LargeData {
+    const Settings *settings;
+    BlobStore *store;
+} LargeData;
+
+void large_data_clear(LargeData *large);
+
+static inline void large_data_clear_at_exit(LargeData *large) {
+    large_data_clear(large);
+}
+
+/* Whether an input of this size should move even though it would fit in its job. */
+bool large_data_prefers(const LargeData *large, size_t size);
+
+int large_data_put_file(LargeData *large, int fd, Blob *blob, Error *error);
+int large_data_get(LargeData *large, const char *digest, uint64_t size, int fd, Error *error);
+
+/*
+ * Moves the job's large files, stdin and expected output to the store, and leaves the job's Avro
+ * in `encoded`. Fails, stating the limit, if what cannot move is still too large.
+ */
+int large_data_pack(LargeData *large, Job *job, Buffer *encoded, Error *error);

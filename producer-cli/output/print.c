@@ -1,0 +1,52 @@
+#include "producer-cli/output/print.h"
+
+#include <string.h>
+
+#include "common/base/text.h"
+#include "producer-cli/output/progress.h"
+
+static int append(const char *data, size_t size, void *buffer) {
+    buffer_append(buffer, data, size);
+    return 0;
+}
+
+void print_json(json_t *value) {
+    static int on_terminal = -1;
+    if (on_terminal < 0)
+        on_terminal = isatty(STDOUT_FILENO);
+    if (on_terminal)
+        progress_erase();
+
+    /* JSON escapes only the ASCII controls, and a terminal obeys others too. */
+    AUTO(buffer_clear) Buffer line = {0};
+    json_dump_callback(value, append, &line,
+                       JSON_REAL_PRECISION(15) | (on_terminal ? JSON_ENSURE_ASCII : 0));
+    buffer_append(&line, "\n", 1);
+    fwrite(line.data, 1, line.size, stdout);
+    json_decref(value);
+}
+
+void print_escaped(Bytes text, const char *keep) {
+    AUTO(buffer_clear) Buffer escaped = {0};
+    text_append_escaped(&escaped, text, keep);
+    fputs(buffer_bytes(&escaped).data, stdout);
+}
+
+int print_flush(Error *error) {
+    if (fflush(stdout) != 0)
+        return error_errno(error, "cannot write to stdout");
+    return ferror(stdout) ? error_set(error, -EIO, "cannot write to stdout") : 0;
+}
+
+char *shell_quote(const char *word) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=%@:,./";
+    if (word[0] && !word[strspn(word, plain)])
+        return xstrdup(word);
+    Buffer quoted = {0};
+    buffer_printf(&quoted, "'");
+    for (; *word; word++)
+        buffer_printf(&quoted, *word == '\'' ? "'\\'%c" : "%c", *word);
+    buffer_printf(&quoted, "'");
+    return quoted.data;
+}

@@ -1,0 +1,33 @@
+/* A batch's counts, and the line that shows them on a terminal while it runs. */
+#pragma once
+
+#include "common/model/result.h"
+
+typedef struct Tally {
+    size_t by_status[STATUS_COUNT];
+    size_t done;
+} Tally;
+
+void tally_add(Tally *tally, Status status);
+/* How many were rejected, cancelled or ended in error. */
+size_t tally_without_verdict(const Tally *tally);
+/* Appends "160 ok, 4 failed". */
+void tally_describe(const Tally *tally, Buffer *out);
+json_t *tally_to_json(const Tally *tally);
+
+typedef struct Progress {
+    Tally tally;
+    size_t total;
+    size_t done_at_start; /* Results from before say nothing of the rate. */
+    int64_t started_ms;
+    int64_t drawn_ms;
+    bool on_terminal;
+} Progress;
+
+void progress_start(Progress *progress, size_t total);
+/* Redraws the line, if stderr is a terminal and the last drawing is old enough. */
+void progress_draw(Progress *progress);
+/* Takes the line away, before anything else is written to the terminal. */
+void progress_erase(void);
+/* Prints the counts by status, terminal or not. */
+void progress_finish(const Progress *progress, const char *batch);
