@@ -1,5 +1,6 @@
 #include "common/kafka/client.h"
 
+#include <ctype.h>
 #include <pthread.h>
 #include <string.h>
 #include <syslog.h>
@@ -112,7 +113,8 @@ static int refuse_unknown(const char *name, Error *error) {
     Nearest nearest = {.typed = name};
     for (char *rest = table; rest;) {
         char *line = strsep(&rest, "\n");
-        nearest_offer(&nearest, strsep(&line, " "));
+        if (islower((unsigned char)*line)) /* Headings are not. */
+            nearest_offer(&nearest, strsep(&line, " "));
     }
     if (nearest.best)
         return error_set(error, -EINVAL,

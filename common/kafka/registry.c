@@ -39,6 +39,8 @@ static int exchange(const Settings *settings, const char *path, const char *requ
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)REQUEST_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body);
+    if (settings->schema_registry_ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, settings->schema_registry_ca_file);
     if (request) {
         curl_easy_setopt(curl, CURLOPT_HTTPHEADER, &type);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request);

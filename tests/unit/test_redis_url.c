@@ -11,8 +11,8 @@ static RedisUrl parse(Arena *arena, const char *text) {
 
 static void addresses(UNUSED void **state) {
     static const Pair names[] = {
-        {"redis://cache", "cache:6379"},       {"REDIS://cache:7000/", "cache:7000"},
-        {"cache:7000", "cache:7000"},          {"redis://[::1]", "[::1]:6379"},
+        {"redis://cache", "cache:6379"},        {"REDIS://cache:7000/", "cache:7000"},
+        {"cache:7000", "cache:7000"},           {"redis://[::1]", "[::1]:6379"},
         {"redis://[::1]:7000/2", "[::1]:7000"}, {"unix://:pw@/run/r.sock?db=2", "/run/r.sock"},
     };
     AUTO(arena_clear) Arena arena = {0};
@@ -65,7 +65,8 @@ static void mistakes_are_named_without_the_password(UNUSED void **state) {
     AUTO(arena_clear) Arena arena = {0};
     for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
         Error error;
-        assert_int_equal(redis_url_parse(mistakes[i].name, &arena, &(RedisUrl){0}, &error), -EINVAL);
+        assert_int_equal(redis_url_parse(mistakes[i].name, &arena, &(RedisUrl){0}, &error),
+                         -EINVAL);
         assert_contains(error.text, mistakes[i].value);
         assert_null(strstr(error.text, "hunter2"));
     }
