@@ -1,0 +1,215 @@
+/* Kafka as the protocol relies on it: eager rebalances, fenced offsets and transactions. */
+#include <stdio.h>
+
+#include "tests/unit/delivery/world.h"
+
+Place place_of(int partition) {
+    return (Place){partition % 2 ? LANE_INTERACTIVE : LANE_BATCH, partition / 2};
+}
+
+static int partition_of(Place place) {
+    return place.partition * 2 + (place.lane == LANE_INTERACTIVE);
+}
+
+static void read_committed(const World *world, int partition, Ledger *ledger) {
+    const Committed *committed = &world->committed[partition];
+    if (ledger_decode(ledger, committed->offset, bytes_of(committed->metadata), NULL) < 0)
+        abort();
+}
+
+int64_t kafka_backlog(const World *world) {
+    int64_t backlog = 0;
+    for (int partition = 0; partition < PARTITIONS; partition++) {
+        Ledger ledger;
+        read_committed(world, partition, &ledger);
+        backlog += ledger_backlog(&ledger, 0, world->ends[partition]);
+    }
+    return backlog;
+}
+
+static bool is_stable(const World *world, int partition) {
+    for (const SimWorker *worker = world->workers; worker < world->workers + WORKERS; worker++)
+        if (worker->transaction.pending && worker->transaction.has[partition])
+            return world->flaw == FLAW_UNSTABLE_OFFSETS;
+    return true;
+}
+
+/* The group. */
+
+static void start_rebalance(World *world) {
+    world->rebalancing = true;
+}
+
+void kafka_leave(SimWorker *worker) {
+    worker->member = worker->rejoined = false;
+    start_rebalance(worker->world);
+}
+
+static void finish_rebalance(World *world) {
+    SimWorker *members[WORKERS];
+    int count = 0;
+    for (SimWorker *worker = world->workers; worker < world->workers + WORKERS; worker++) {
+        if (worker->member && !worker->rejoined)
+            return;
+        if (worker->member)
+            members[count++] = worker;
+    }
+    world->generation++;
+    world->rebalancing = false;
+    for (int partition = 0; partition < PARTITIONS; partition++)
+        world->owners[partition] = count ? members[world_random(world, count)] : NULL;
+    for (int i = 0; i < count; i++)
+        members[i]->rejoined = false;
+}
+
+void kafka_tick(World *world) {
+    for (SimWorker *worker = world->workers; worker < world->workers + WORKERS; worker++) {
+        if (worker->member && world->now_ms - worker->heard_ms > GROUP_TIMEOUT_MS)
+            kafka_leave(worker);
+        if (world->now_ms - worker->transaction.opened_ms > TRANSACTION_TIMEOUT_MS)
+            worker->transaction.pending = false;
+    }
+    if (world->rebalancing)
+        finish_rebalance(world);
+}
+
+static void heartbeat(SimWorker *worker) {
+    World *world = worker->world;
+    worker->heard_ms = world->now_ms;
+    if (!worker->member || world->rebalancing) {
+        if (worker->delivery.assigned)
+            delivery_revoke(&worker->delivery);
+        worker->member = worker->rejoined = true;
+        start_rebalance(world);
+    } else if (worker->generation != world->generation) {
+        Place places[PARTITIONS];
+        size_t count = 0;
+        for (int partition = 0; partition < PARTITIONS; partition++) {
+            worker->positions[partition] = -1;
+            if (world->owners[partition] == worker)
+                places[count++] = place_of(partition);
+        }
+        worker->generation = world->generation;
+        delivery_assign(&worker->delivery, places, count);
+    }
+}
+
+/* The consumer. */
+
+static JobRecord *record_from(World *world, int partition, int64_t offset) {
+    for (JobRecord *record = world->records; record < world->records + RECORDS; record++)
+        if (record->partition == partition && record->offset >= offset)
+            return record;
+    return NULL;
+}
+
+static void fetch(SimWorker *worker, int partition) {
+    World *world = worker->world;
+    Delivery *delivery = &worker->delivery;
+    Place place = place_of(partition);
+    int64_t *position = &worker->positions[partition];
+    if (!delivery_partition(delivery, place))
+        return;
+    if (*position < 0 && is_stable(world, partition))
+        *position = world->committed[partition].offset;
+
+    while (*position >= 0 && delivery_wants(delivery, place.lane) && world_random(world, 4)) {
+        JobRecord *record = record_from(world, partition, *position);
+        if (!record)
+            delivery_reached(delivery, place, world->ends[partition]);
+        if (!record || record->produced_ms > world->now_ms)
+            return;
+        Offer offer = delivery_offer(delivery, place, record->offset);
+        if (offer == OFFER_HOLD || (offer == OFFER_TAKE && !world_random(world, 10)))
+            return; /* As for a schema that has to be looked up. */
+        if (offer == OFFER_TAKE)
+            worker_accept(worker, record);
+        bool seek = world_random(world, 2);
+        *position = seek ? delivery_next_wanted(delivery, place) : record->offset + 1;
+    }
+}
+
+/* The committer. */
+
+static void load(SimWorker *worker) {
+    const Commit *commit = &worker->delivery.commit;
+    for (Mark *mark = commit->marks; mark < commit->marks + commit->mark_count; mark++) {
+        if (!is_stable(worker->world, partition_of(mark->place)))
+            return;
+        read_committed(worker->world, partition_of(mark->place), &mark->ledger);
+    }
+    worker->kafka_step = KAFKA_IDLE;
+    delivery_loaded(&worker->delivery, !world_strikes(worker->world, WEATHER_BAD_COMMITS, 8));
+}
+
+static Committed encode(const Ledger *ledger, Flaw flaw) {
+    AUTO(buffer_clear) Buffer metadata = {0};
+    Committed committed = {.offset = ledger_encode(ledger, &metadata)};
+    if (flaw == FLAW_COMMIT_PAST_OPEN)
+        committed.offset = ledger->next;
+    else if (flaw != FLAW_NO_METADATA)
+        (void)snprintf(committed.metadata, sizeof committed.metadata, "%s", metadata.data);
+    return committed;
+}
+
+static void send_offsets(SimWorker *worker) {
+    World *world = worker->world;
+    const Commit *commit = &worker->delivery.commit;
+    bool fenced = !worker->member || worker->commit_generation != world->generation;
+    worker->outcome = COMMIT_ABORTED;
+    worker->kafka_step = KAFKA_REPORT;
+    if ((fenced && world->flaw != FLAW_NO_FENCE) || world_strikes(world, WEATHER_BAD_COMMITS, 8))
+        return;
+
+    Transaction *transaction = &worker->transaction;
+    *transaction = (Transaction){true, world->now_ms, .count = commit->ticket_count};
+    for (const Mark *mark = commit->marks; mark < commit->marks + commit->mark_count; mark++) {
+        transaction->has[partition_of(mark->place)] = true;
+        transaction->offsets[partition_of(mark->place)] = encode(&mark->ledger, world->flaw);
+    }
+    for (size_t i = 0; i < commit->ticket_count; i++) {
+        transaction->records[i] = ((SimTicket *)commit->tickets[i])->record;
+        transaction->said[i] = ((SimTicket *)commit->tickets[i])->said;
+    }
+    worker->kafka_step = KAFKA_END;
+}
+
+static void end_transaction(SimWorker *worker) {
+    World *world = worker->world;
+    Transaction *transaction = &worker->transaction;
+    bool commits = transaction->pending && !world_strikes(world, WEATHER_BAD_COMMITS, 8);
+    transaction->pending = false;
+    for (int partition = 0; commits && partition < PARTITIONS; partition++)
+        if (transaction->has[partition])
+            world->committed[partition] = transaction->offsets[partition];
+    for (size_t i = 0; commits && i < transaction->count; i++) {
+        transaction->records[i]->said = transaction->said[i];
+        world_require(world, ++transaction->records[i]->results == 1, "no record has two results");
+    }
+    bool reply_lost = world_strikes(world, WEATHER_BAD_COMMITS, 8);
+    worker->outcome = commits && !reply_lost                      ? COMMIT_DONE
+                      : world->flaw == FLAW_UNKNOWN_MEANS_ABORTED ? COMMIT_ABORTED
+                                                                  : COMMIT_UNKNOWN;
+    worker->kafka_step = KAFKA_REPORT;
+}
+
+void kafka_serve(SimWorker *worker) {
+    World *world = worker->world;
+    if (world_random(world, 3) == 0)
+        heartbeat(worker);
+    for (int partition = 0; partition < PARTITIONS; partition++)
+        fetch(worker, partition);
+
+    if (worker->kafka_step == KAFKA_IDLE || world_random(world, 2))
+        return;
+    if (worker->kafka_step == KAFKA_LOAD) {
+        load(worker);
+    } else if (worker->kafka_step == KAFKA_SEND_OFFSETS) {
+        send_offsets(worker);
+    } else if (worker->kafka_step == KAFKA_END) {
+        end_transaction(worker);
+    } else {
+        worker->kafka_step = KAFKA_IDLE;
+        delivery_committed(&worker->delivery, worker->outcome);
+    }
+}

@@ -1,0 +1,133 @@
+#include "worker/fleet/repeat.h"
+
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/board/board.h"
+#include "common/kafka/reader.h"
+#include "worker/fleet/ending.h"
+#include "worker/fleet/errands.h"
+
+enum { HASH_BYTES = sizeof(Sha256) - 1, INLINE_MAX_BYTES = 2048, OUTAGE_PAUSE_US = 200000 };
+
+struct Repeats {
+    Fleet *fleet;
+    Errands *errands;
+    Reader *reader; /* The errands'. Made when first needed. */
+};
+
+typedef struct Lookup {
+    Repeats *repeats;
+    Work *work;
+    Result *first;
+    Error error;
+} Lookup;
+
+Repeats *repeats_new(Fleet *fleet) {
+    Repeats *repeats = xcalloc(1, sizeof *repeats);
+    *repeats = (Repeats){.fleet = fleet, .errands = errands_new(fleet->loop, "repeats")};
+    return repeats;
+}
+
+void repeats_free(Repeats *repeats) {
+    errands_free(repeats->errands);
+    if (repeats->reader)
+        reader_free(repeats->reader);
+    free(repeats);
+}
+
+Bytes repeat_verdict_of(const Work *work, Arena *arena) {
+    Bytes value = work->result.value;
+    Position at = work->result_position;
+    bool small = value.size <= INLINE_MAX_BYTES;
+    if (!status_is_verdict(work->status) || work->duplicate || (!small && at.offset < 0))
+        return bytes_of("");
+    if (!small)
+        value = bytes_of(
+            board_position_text(arena, (Source){work->result.topic, at.partition, at.offset}));
+    AUTO(buffer_clear) Buffer verdict = {0};
+    buffer_printf(&verdict, "%s%c", work->content.hex, small ? 'R' : '@');
+    buffer_append(&verdict, value.data, value.size);
+    return arena_bytes(arena, buffer_bytes(&verdict));
+}
+
+/* The record lives until the reader is next used. -EAGAIN while Kafka is away. */
+static int fetch(Repeats *repeats, Bytes position, Bytes *record, Error *error) {
+    AUTO(arena_clear) Arena arena = {0};
+    Source at;
+    if (!board_position_parse(position, &arena, &at))
+        return error_set(error, -EBADMSG, "its position is damaged");
+    int r = repeats->reader ? 0 : reader_new(repeats->fleet->settings, &repeats->reader, error);
+    if (r >= 0)
+        r = reader_start_partition(repeats->reader, at.topic, (int32_t)at.partition, at.offset,
+                                   error);
+    const rd_kafka_message_t *message = NULL;
+    if (r >= 0)
+        r = reader_next(repeats->reader, KAFKA_TIMEOUT_MS, &message, error);
+    if (r < 0)
+        return r;
+    if (r == 0) {
+        /* A transaction that is still open hides what follows it, so only the end is proof. */
+        int64_t low, high;
+        if (rd_kafka_get_watermark_offsets(reader_client(repeats->reader), at.topic,
+                                           (int32_t)at.partition, &low, &high) ||
+            high < 0 || (low <= at.offset && at.offset < high))
+            return -EAGAIN;
+    }
+    if (r == 0 || message->offset != at.offset)
+        return error_set(error, -ENOENT, "it is no longer in %s", at.topic);
+    *record = message_value(message);
+    return 0;
+}
+
+static int read_first(Lookup *lookup) {
+    Bytes verdict = buffer_bytes(&lookup->work->verdict);
+    Bytes record = {verdict.data + HASH_BYTES + 1, verdict.size - HASH_BYTES - 1};
+    int r = verdict.data[HASH_BYTES] == '@'
+                ? fetch(lookup->repeats, record, &record, &lookup->error)
+                : 0;
+    return r < 0 ? r
+                 : wire_decode_result(lookup->repeats->fleet->wire, record, WIRE_WAIT,
+                                      &lookup->first, &lookup->error);
+}
+
+static void look_up(void *context) {
+    Lookup *lookup = context;
+    while (read_first(lookup) == -EAGAIN && !errands_are_stopping(lookup->repeats->errands))
+        usleep(OUTAGE_PAUSE_US);
+}
+
+static void on_looked_up(void *context) {
+    Lookup *lookup = context;
+    Work *work = lookup->work;
+    Result *result = lookup->first;
+    if (result && !text_equal(result->id, work->id)) {
+        result_free(TAKE(result));
+        error_set(&lookup->error, 0, "another record has taken its place");
+    }
+    if (result) {
+        result->duplicate = true;
+        result->labels = work->job->labels;
+    } else {
+        result = result_new(work->job);
+        result_set(result, STATUS_ERROR, "first_result_lost",
+                   "This job has run before, but its result cannot be read (%s); give it a new id.",
+                   lookup->error.text);
+    }
+    ending_conclude_with(work, result);
+}
+
+void repeats_answer(Repeats *repeats, Work *work) {
+    if (work->verdict.size > HASH_BYTES &&
+        memcmp(work->verdict.data, work->content.hex, HASH_BYTES) == 0) {
+        Lookup *lookup = arena_alloc(&work->arena, 1, sizeof *lookup);
+        *lookup = (Lookup){.repeats = repeats, .work = work};
+        errands_send(repeats->errands, look_up, on_looked_up, lookup);
+        return;
+    }
+    Result *result = result_new(work->job);
+    result_set(result, STATUS_REJECTED, "id_conflict",
+               "A different job with this id and batch already has a result; give this one a new "
+               "id or batch.");
+    ending_conclude_with(work, result);
+}
