@@ -74,6 +74,7 @@ static void describe_jail(Running *running) {
         .image = task->image->is_host ? NULL : task->image->digest,
         .runtime = task->plan.runtime == RUNTIME_GVISOR ? JAIL_GVISOR : JAIL_NATIVE,
         .limits = {.timeout_ms = (uint64_t)timeout_ms,
+                   .grace_ms = (uint64_t)timeout_ms * STEP_GRACE_FACTOR,
                    .cpu_time_ms = (uint64_t)long_or(limits->cpu_time_ms, 0),
                    .memory_bytes = (uint64_t)limits->memory_bytes.value,
                    .scratch_bytes = (uint64_t)limits->scratch_bytes.value,
