@@ -1,0 +1,7 @@
+# The baseline must not pay for loading or forking Mayfly's libraries.
+add_executable(bench_spawn spawn.c)
+
+foreach(name latency roundtrip)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} ${parts})
+endforeach()
