@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "worker/run/packages.h"
 
 #define SECRET_PREFIX "MAYFLY_SECRET_"
 #define UNTRUSTED_TIMEOUT_MS 10000
@@ -27,6 +28,16 @@ static const Limits build_defaults = {
     .memory_bytes = {true, GIB},
     .processes = {true, 256},
     .scratch_bytes = {true, 512 * MIB},
+    .output_bytes = {true, 256 * KIB},
+};
+
+/* With a lockfile, build_limits are those of its install too. */
+static const Limits install_defaults = {
+    .timeout_ms = {true, 600000},
+    .cpus = {true, 1},
+    .memory_bytes = {true, 2 * GIB},
+    .processes = {true, 256},
+    .scratch_bytes = {true, 3 * GIB / 2},
     .output_bytes = {true, 256 * KIB},
 };
 
@@ -169,8 +180,11 @@ static bool plan_limits(const Policy *policy, const Job *job, Plan *plan, Result
         ceilings.timeout_ms.value = least(ceilings.timeout_ms.value, UNTRUSTED_TIMEOUT_MS);
     plan->limits = job->limits;
     fill_limits(&plan->limits, run_defaults, ceilings);
-    if (plan->builds) {
+    if (plan->builds || job->lockfile.text)
         plan->build_limits = job->build_limits;
+    if (job->lockfile.text)
+        fill_limits(&plan->build_limits, install_defaults, ceilings);
+    if (plan->builds) {
         fill_limits(&plan->build_limits, plan->language->build_limits, ceilings);
         fill_limits(&plan->build_limits, build_defaults, ceilings);
     }
@@ -269,13 +283,12 @@ static bool check_wishes(const Job *job, Result *result) {
                 result, "invalid_glob",
                 "collect: \"%s\" must be relative to the working directory, and stay in it.",
                 *glob);
-    if (job->lockfile.text)
-        return refuse(result, "unsupported", "This worker cannot install packages.");
     return true;
 }
 
 bool policy_plan(const Policy *policy, const Job *job, Plan *plan, Result *result) {
     return plan_language(policy, job, plan, result) && plan_isolation(policy, job, plan, result) &&
            plan_limits(policy, job, plan, result) && plan_secrets(policy, job, plan, result) &&
-           check_wishes(job, result);
+           check_wishes(job, result) &&
+           (!job->lockfile.text || packages_check(policy->settings, &job->lockfile, result));
 }

@@ -9,6 +9,7 @@
 #include "common/base/clock.h"
 #include "common/image/import.h"
 #include "common/store/state.h"
+#include "worker/run/packages.h"
 #include "worker/run/pool.h"
 #include "worker/run/task.h"
 
@@ -41,6 +42,8 @@ int runner_check_settings(const Settings *settings, Error *error) {
     policy_clear(&policy);
     if (code == 0)
         code = images_check_listed(settings, error);
+    if (code == 0)
+        code = packages_check_settings(settings, error);
     return code < 0 ? code : egress_check_settings(settings, error);
 }
 

@@ -9,6 +9,7 @@
 #include "worker/run/build.h"
 #include "worker/run/collect.h"
 #include "worker/run/inputs.h"
+#include "worker/run/packages.h"
 #include "worker/run/step.h"
 #include "worker/run/verdict.h"
 
@@ -200,7 +201,8 @@ static void release(Task *task) {
 
 void task_execute(Task *task) {
     skip_cases(task);
-    bool ready = find_image(task) && inputs_gather_files(task);
+    bool ready = find_image(task) && inputs_gather_files(task) &&
+                 (!task->job->lockfile.text || packages_provide(task));
     /* A shell is the place to find out why a build fails, so it opens all the same. */
     if (ready && task->plan.builds)
         ready = build_run(task) || (task->terminal && status_is_verdict(task->result->run.status));

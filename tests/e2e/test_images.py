@@ -1,0 +1,280 @@
+"""Importing images from every source, and running jobs in them."""
+
+import gzip
+import json
+import lzma
+import socket
+import stat
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from support import Mayfly, free_port, wait_until
+from support.archives import (
+    add_to_oci_layout,
+    busybox,
+    debian_python,
+    digest_of,
+    entry,
+    hard_link,
+    symlink,
+    tar,
+)
+from support.fleet import host_settings
+
+LOWER = tar(*busybox(), *(entry(f"app/{name}", b"old") for name in ("a", "gone", "d/x", "d/e/y")))
+UPPER = tar(
+    entry("app/a", b"new", mode=0o600),
+    entry("app/.wh.gone"),
+    entry("app/d/e/z", b"z"),
+    entry("app/d/.wh..wh..opq"),
+    entry("bin/café", b"#!/bin/sh\necho through a link", mode=0o4755),
+    entry("app/device", type=tarfile.CHRTYPE, devmajor=1, devminor=3),
+)
+ENV = ["PATH=/bin", "GREETING=a=b"]
+
+
+@pytest.fixture
+def host(folder):
+    """A machine without images."""
+    return Mayfly(host_settings(folder), local=True)
+
+
+@pytest.fixture
+def layout(folder):
+    return folder / "layout", add_to_oci_layout(folder / "layout", "v1", [LOWER, UPPER], ENV)
+
+
+def import_image(host, name, source, *flags, **options):
+    return host("image", "import", *flags, name, source, **options).stdout.strip()
+
+
+def listed(host):
+    images = map(json.loads, host("image", "ls", "--json").stdout.splitlines())
+    return {image["name"]: image["digest"] for image in images}
+
+
+def trees(host):
+    return sorted((host.settings["state_dir"] / "images").glob("sha256/*/rootfs"))
+
+
+def skopeo_copy(*args):
+    subprocess.run(["skopeo", "copy", "--quiet", *args], check=True)
+
+
+def test_layers_apply_in_order_and_the_environment_is_honoured(host, layout):
+    path, digest = layout
+    assert import_image(host, "team/app:1", path) == digest
+    script = "busybox find /app ! -type d | busybox sort; busybox cat /app/a; echo $GREETING; café"
+    job = {"image": "team/app:1", "argv": ["sh", "-c", script]}
+    plain, overridden, by_digest = host.submit(
+        [job, job | {"env": {"GREETING": "mine"}}, job | {"image": digest}]
+    )
+    assert plain["stdout"] == "/app/a\n/app/d/e/z\nnewa=b\nthrough a link\n", plain
+    assert plain["image_digest"] == digest
+    assert "newmine\n" in overridden["stdout"]
+    assert by_digest["stdout"] == plain["stdout"]
+    assert stat.S_IMODE((trees(host)[0] / "usr/bin/café").stat().st_mode) == 0o755
+
+
+def test_archives_of_an_image_give_one_digest(host, layout, folder):
+    path, digest = layout
+    skopeo_copy(f"oci:{path}:v1", f"oci-archive:{folder}/oci.tar")
+    assert import_image(host, "a", f"oci:{path}:v1") == digest
+    assert import_image(host, "b", folder / "oci.tar") == digest
+    assert len(trees(host)) == 1
+
+    skopeo_copy(f"oci:{path}:v1", f"docker-archive:{folder}/saved.tar:app:v1")
+    with tarfile.open(folder / "saved.tar") as saved:
+        config = json.load(saved.extractfile("manifest.json"))[0]["Config"]
+    piped = gzip.compress((folder / "saved.tar").read_bytes(), 1)
+    assert import_image(host, "c", f"{folder}/saved.tar:app:v1") == f"sha256:{config[:64]}"
+    assert import_image(host, "d", "-", input=piped) == f"sha256:{config[:64]}"
+    assert host.job(image="d", argv=["sh", "-c", "echo $GREETING"])["stdout"] == "a=b\n"
+
+
+def test_a_root_as_an_archive_or_a_folder(host, folder):
+    (folder / "root").mkdir()
+    subprocess.run(["tar", "-xC", folder / "root"], input=LOWER, check=True)
+    plain = import_image(host, "plain", "-", input=LOWER)
+    assert import_image(host, "xz", "-", input=lzma.compress(LOWER, preset=0)) == plain
+    assert import_image(host, "f", folder / "root") == import_image(host, "f", folder / "root")
+    assert import_image(host, "env", folder / "root", "-e", "A=1") not in (plain, listed(host)["f"])
+    command = ["sh", "-c", "busybox cat /app/a; echo $A"]
+    results = host.submit([{"image": name, "argv": command} for name in ("plain", "env")])
+    assert [result["stdout"] for result in results] == ["old\n", "old1\n"]
+
+
+@pytest.fixture
+def registry(folder):
+    port = free_port()
+    storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
+    config = {"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}}
+    (folder / "registry.yml").write_text(json.dumps(config))
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(["docker-registry", "serve", folder / "registry.yml"]) as process:
+        try:
+            wait_until(is_listening, "the registry")
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def test_a_worker_fetches_its_images_from_a_registry(registry, layout, new_fleet, host):
+    path, digest = layout
+    skopeo_copy("--dest-tls-verify=false", f"oci:{path}:v1", f"docker://{registry}/app:v1")
+    fleet = new_fleet(images=f"app={registry}/app:v1,copy={path}", default_image="app")
+    result = fleet.mayfly.job(argv=["sh", "-c", "echo $GREETING"])
+    assert (result["stdout"], result["image_digest"]) == ("a=b\n", digest)
+
+    refusal = host("image", "import", "x", f"{registry}/app:v2", expect=2).stderr
+    assert "manifest unknown" in refusal
+    # A restart needs no source that it has already imported.
+    fleet.workers[0].stop()
+    (path / "index.json").unlink()
+    fleet.start_worker()
+    broken = fleet.start_worker(images=f"app={registry}/app:v2", wait=False)
+    assert broken.process.wait(60) != 0
+    assert "manifest unknown" in broken.log
+    fleet.workers.remove(broken)
+
+
+def test_replacing_and_removing(host, layout):
+    import_image(host, "app", "-", input=LOWER)
+    assert import_image(host, "app", layout[0]) == layout[1]
+    assert len(trees(host)) == 1
+    assert listed(host).keys() == {"app", "host"}
+    assert layout[1][:19] in host("image", "ls").stdout
+
+    assert 'no image "nope"' in host("image", "rm", "nope", "app", expect=1).stderr
+    assert not trees(host)
+    result = host.job(image="app", argv=["true"])
+    assert result["status"] == "rejected"
+    assert 'no image "app"' in result["message"]
+
+
+def test_a_running_job_keeps_its_image(host):
+    import_image(host, "app", "-", input=LOWER)
+    script = "echo started; exec busybox sleep 100"
+    with host.popen("run", "--local", "--image", "app", "--", "sh", "-c", script) as running:
+        assert running.stdout.readline() == "started\n"
+        host("image", "rm", "app")
+        assert (trees(host)[0] / "app/a").exists()
+        running.terminate()
+    host("image", "rm", "app", expect=1)
+    assert not trees(host)
+
+
+def test_the_host_digest_is_that_of_its_package_list(host):
+    layout = "${db:Status-Status} ${Package} ${Version} ${Architecture}\n"
+    lines = subprocess.check_output(["dpkg-query", "-W", "-f", layout]).splitlines(keepends=True)
+    installed = sorted(line.split(b" ", 1)[1] for line in lines if line.startswith(b"installed "))
+    assert listed(host) == {"host": digest_of(b"".join(installed))}
+
+
+def test_links_in_an_image_lead_nowhere_on_the_host(host, folder):
+    outside = folder / "outside"
+    outside.mkdir(mode=0o777)
+    outside.chmod(0o777)
+    (outside / "kept").write_text("mine")
+    layer = tar(
+        entry(f"{outside}/inner"),
+        symlink("out", outside),
+        symlink("up", "../" * 20),
+        symlink("file", outside / "kept"),
+        entry("out/a"),
+        entry(f"up{outside}/b"),
+        entry("out/.wh.kept"),
+        entry("file", b"theirs"),
+    )
+    import_image(host, "x", "-", input=layer)
+    assert {path.name: path.read_text() for path in outside.iterdir()} == {"kept": "mine"}
+    inside = trees(host)[0] / outside.relative_to("/")
+    assert sorted(path.name for path in inside.iterdir()) == ["a", "b", "inner"]
+    assert inside.stat().st_uid != 0
+
+
+def test_bad_sources_are_refused_and_change_nothing(host, layout, folder):
+    path, digest = layout
+    import_image(host, "app", path)
+    add_to_oci_layout(path, "v2", [UPPER], architecture="s390x")
+    add_to_oci_layout(folder / "swapped", "v1", [LOWER])
+    largest = max((folder / "swapped/blobs/sha256").iterdir(), key=lambda blob: blob.stat().st_size)
+    largest.write_bytes(UPPER)
+    (folder / "secret").write_text("x")
+    cases = [
+        (tar(entry("a/../../x")), 'contains ".."'),
+        (tar(hard_link("a", folder / "secret")), "cannot unpack a"),
+        (tar(entry("a/.wh...")), "names no file"),
+        (tar(entry("d/" * 200 + "x")), "deeper than"),
+        (gzip.compress(tar(entry("zeros", bytes(11 << 20))), 1), "more than 10485760 bytes"),
+        (tar(entry("rootfs/bin/sh")), "tar -C rootfs"),
+        (LOWER[:100_000], "not a whole tar archive"),
+        (b"FROM debian\n", "not a whole tar archive"),
+        (b"", "not a whole tar archive"),
+        (tar(), "it is empty"),
+        (path, "several images (v1, v2)"),
+        (f"{path}:v3", "no image v3"),
+        (f"{path}:v2", "it is for linux/s390x"),
+        (folder / "swapped", "layer 1: it does not match its digest"),
+        (folder / "none.tar", "no such file"),
+    ]
+    for source, cause in cases:
+        place, data = ("-", source) if isinstance(source, bytes) else (source, "")
+        done = host("image", "import", "--max-size", "10m", "app", place, input=data, expect=2)
+        assert cause in done.stderr
+    assert "built in" in host("image", "import", "host", path, expect=2).stderr
+    assert listed(host)["app"] == digest
+    images = host.settings["state_dir"] / "images"
+    assert sorted(child.name for child in images.iterdir()) == ["names", "sha256"]
+
+
+def test_the_unpacker_is_confined_before_it_reads(host, enclosure):
+    with host.popen("image", "import", "x", "-") as importer:
+
+        def confined():
+            for pid, command in enclosure.processes().items():
+                with open(f"/proc/{pid}/status") as file:
+                    status = dict(line.rstrip("\n").split(":\t", 1) for line in file)
+                if "mayfly-unpack" in command and status["Seccomp"] == "2":
+                    return pid, status
+            return None
+
+        pid, status = wait_until(confined, "the unpacker to be confined")
+        assert int(status["CapPrm"], 16) == 0
+        assert "0" not in status["Uid"].split() + status["Gid"].split()
+        assert not subprocess.check_output(["ls", "-A", f"/proc/{pid}/root/"])
+        assert not subprocess.check_output(["cat", f"/proc/{pid}/environ"])
+        importer.kill()
+    assert listed(host).keys() == {"host"}
+    import_image(host, "x", "-", input=LOWER)
+
+
+@pytest.fixture(scope="module")
+def debian(local):
+    return import_image(local, "python", debian_python(), timeout=600)
+
+
+@pytest.mark.parametrize("runtime", ["native", "gvisor"])
+def test_the_debian_recipe_runs_python(local, debian, runtime):
+    code = (
+        "import getpass, multiprocessing, pip, shutil, sqlite3, ssl\n"
+        "print(multiprocessing.Pool(2).map(abs, [-1]), getpass.getuser(), shutil.which('gcc'))"
+    )
+    result = local.job(image="python", runtime=runtime, language="python", code=code)
+    assert (result["stdout"], result["image_digest"]) == ("[1] mayfly None\n", debian), result
+
+
+@pytest.mark.parametrize("runtime", ["native", "gvisor"])
+def test_humaneval_in_an_imported_image(local, debian, shared, runtime):
+    lines = subprocess.check_output([sys.executable, shared / "humaneval/make-jobs"]).splitlines()
+    jobs = [json.loads(line) | {"image": "python", "runtime": runtime} for line in lines]
+    results = local.submit(jobs, timeout=600)
+    seen = [(result["status"], result["runtime"], result["image_digest"]) for result in results]
+    assert seen == [("ok", runtime, debian)] * 164

@@ -1,0 +1,60 @@
+/* Image names, sources and the host's package list. */
+#include "common/image/catalog.h"
+#include "common/image/helpers.h"
+#include "common/image/host.h"
+#include "common/image/source.h"
+#include "tests/unit/unit.h"
+
+static void names_cannot_leave_their_folder(UNUSED void **state) {
+    assert_int_equal(image_check_name("team/python:3.11-slim", NULL), 0);
+    const char *bad[] = {"", ".", "../x", "/x", "-x", "a b", "a+b", "a\n", "sha256:ab"};
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_int_equal(image_check_name(bad[i], NULL), -EINVAL);
+}
+
+static void a_mistyped_path_is_not_a_reference(UNUSED void **state) {
+    AUTO(arena_clear) Arena arena = {0};
+    ImageSource source;
+    const char *references[] = {"python:3.11", "registry.example/a/b", "localhost:5000/a",
+                                "a@sha256:00", "docker://alpine"};
+    for (size_t i = 0; i < COUNT_OF(references); i++) {
+        assert_int_equal(image_source_parse(references[i], &arena, &source, NULL), 0);
+        assert_contains(references[i], source.reference);
+    }
+    const char *typos[] = {"rootfs", "out/rootfs", "app.tar", "app.tar:v1",
+                           "./a:b",  "oci:none",   ""};
+    for (size_t i = 0; i < COUNT_OF(typos); i++)
+        assert_int_equal(image_source_parse(typos[i], &arena, &source, NULL), -ENOENT);
+
+    assert_int_equal(image_source_parse("oci:" SOURCE_DIR ":app:v1", &arena, &source, NULL), 0);
+    assert_string_equal(source.path, SOURCE_DIR);
+    assert_string_equal(source.tag, "app:v1");
+}
+
+static void only_loopback_does_without_tls(UNUSED void **state) {
+    assert_true(reference_is_on_loopback("127.0.0.1:5000/a:b"));
+    assert_true(reference_is_on_loopback("localhost/a"));
+    assert_false(reference_is_on_loopback("localhost:latest"));
+    assert_false(reference_is_on_loopback("127.0.0.1.example/a"));
+    assert_false(reference_is_on_loopback("192.0.2.1:5000/a"));
+}
+
+static void the_list_has_installed_packages_in_order(UNUSED void **state) {
+    AUTO(buffer_clear) Buffer list = {0};
+    dpkg_list_installed("Package: zsh\nStatus: hold ok installed\nArchitecture: amd64\n"
+                        "Version: 5\nDescription: x\n Version: 9\n\n"
+                        "Package: gone\nStatus: purge ok not-installed\n\n"
+                        "Package: bc\nVersion: 1\nArchitecture: all\nStatus: install ok installed",
+                        &list);
+    assert_string_equal(list.data, "bc 1 all\nzsh 5 amd64\n");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(names_cannot_leave_their_folder),
+        cmocka_unit_test(a_mistyped_path_is_not_a_reference),
+        cmocka_unit_test(only_loopback_does_without_tls),
+        cmocka_unit_test(the_list_has_installed_packages_in_order),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
