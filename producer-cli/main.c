@@ -13,12 +13,13 @@
 extern const Command command_run;
 extern const Command command_submit;
 extern const Command command_init;
+extern const Command command_image_import;
+extern const Command command_image_ls;
+extern const Command command_image_rm;
 
 static const Command *const commands[] = {
-    &command_run,
-    &command_submit,
-    &command_init,
-    NULL,
+    &command_run,      &command_submit,   &command_init, &command_image_import,
+    &command_image_ls, &command_image_rm, NULL,
 };
 
 /* How many of `words` spell the command's name: 0, 1 or 2. */

@@ -47,9 +47,9 @@ static int fetch_blob(void *context, int dir_fd, const char *name, uint64_t *byt
     fetch->code = blob_store_get(hold->store, fetch->digest, hold->cache_bytes, fd, error);
     if (fetch->code < 0)
         return fetch->code;
-    /* A cached blob is trusted from now on, also after a power cut. */
+    /* Its mount decides whether it may be executed. It is trusted from now on, so it is synced. */
     struct stat status;
-    if (fchmod(fd, 0444) < 0 || fsync(fd) < 0 || fstat(fd, &status) < 0)
+    if (fchmod(fd, 0555) < 0 || fsync(fd) < 0 || fstat(fd, &status) < 0)
         return error_errno(error, "cannot write in the blob cache");
     *bytes = (uint64_t)status.st_size;
     return 0;

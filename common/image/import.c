@@ -155,8 +155,7 @@ static int add_env(Import *import) {
     json_t *section = json_object_get(config, "config");
     if (!json_is_array(json_object_get(section, "Env")))
         json_object_set_new(section, "Env", json_array());
-    Strings env = import->request->env;
-    FOR_EACH (setting, env)
+    FOR_EACH (setting, import->request->env)
         if (json_array_append_new(json_object_get(section, "Env"), json_string(*setting)) < 0)
             return error_set(import->error, -EINVAL, "a variable is not UTF-8");
     AUTO(free) char *text = json_dumps(config, JSON_COMPACT);

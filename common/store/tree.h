@@ -21,11 +21,18 @@ typedef struct TreeSize {
 /* Appends what is to be stored in place of `in`. */
 typedef void TreeFilter(const void *context, Bytes in, Buffer *out);
 
+/* A hard link to add after the tree's own entries. */
+typedef struct TreeReference {
+    const char *path;
+    const char *target;
+    mode_t mode;
+} TreeReference;
+
 typedef struct TreeRules {
     TreeSize limit;
     /* Packing. */
-    Strings left_out;     /* Paths to pass over, with all that is beneath them. */
-    Pairs references;     /* Paths to write as hard links to these targets, whatever is there. */
+    Strings left_out; /* Paths to pass over, with all that is beneath them. */
+    LIST(TreeReference) references;
     bool copy_hard_links; /* Write each name of a file with its content. */
     TreeFilter *filter;   /* Optional. Rewrites each name, link target and content. */
     const void *filter_context;

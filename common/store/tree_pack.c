@@ -154,20 +154,18 @@ static int pack_folder(Packer *packer, int dir_fd, const char *prefix, unsigned 
                          strerror(-code));
     for (size_t i = 0; code == 0 && i < names.count; i++) {
         AUTO(free) char *path = xasprintf("%s%s%s", prefix, depth ? "/" : "", names.items[i]);
-        if (!strings_contain(packer->rules->left_out, path) &&
-            !pairs_find(packer->rules->references, path))
+        if (!strings_contain(packer->rules->left_out, path))
             code = pack_entry(packer, dir_fd, names.items[i], path, depth);
     }
     return code;
 }
 
 static int pack_references(const Packer *packer) {
-    Pairs references = packer->rules->references;
-    FOR_EACH (reference, references) {
+    FOR_EACH (reference, packer->rules->references) {
         AUTO(archive_entry_free)
         struct archive_entry *entry =
-            describe(packer, reference->name, &(struct stat){.st_mode = S_IFREG | 0444});
-        archive_entry_copy_hardlink(entry, reference->value);
+            describe(packer, reference->path, &(struct stat){.st_mode = S_IFREG | reference->mode});
+        archive_entry_copy_hardlink(entry, reference->target);
         if (write_header(packer, entry) < 0)
             return -EIO;
     }

@@ -105,7 +105,8 @@ static int describe(Parser *parser, struct archive_entry *entry, JailFile *file)
     const char *target = archive_entry_symlink(entry);
     if (hard_link && digest_hex(hard_link)) {
         *file = (JailFile){file->path, JAIL_FILE_BLOB,
-                           arena_bytes(parser->arena, bytes_of(digest_hex(hard_link)))};
+                           arena_bytes(parser->arena, bytes_of(digest_hex(hard_link))),
+                           .executable = file->mode & 0100};
         return 0;
     }
     if (hard_link)
@@ -261,10 +262,14 @@ static int pack_scratch(void *context, int fd, Error *error) {
                        .filter_context = source->mask_context};
     if (source->left_out)
         *LIST_ADD(&arena, &rules.left_out) = source->left_out;
-    FOR_EACH (file, source->files)
-        if (file->kind == JAIL_FILE_BLOB && !file->writable && !file->executable)
-            *LIST_ADD(&arena, &rules.references) =
-                (Pair){file->path, arena_printf(&arena, DIGEST_PREFIX "%.64s", file->content.data)};
+    FOR_EACH (file, source->files) {
+        if (file->kind != JAIL_FILE_BLOB || file->writable)
+            continue;
+        *LIST_ADD(&arena, &rules.left_out) = file->path;
+        *LIST_ADD(&arena, &rules.references) = (TreeReference){
+            file->path, arena_printf(&arena, DIGEST_PREFIX "%.64s", file->content.data),
+            file->executable ? 0555 : 0444};
+    }
     int code = tree_pack(source->scratch_fd, fd, &rules, error);
     /* Only below JAIL_DEPTH_MAX can a job keep a file from the worker. */
     return code == -EACCES ? -EFBIG : code;
