@@ -28,6 +28,16 @@ as_root() {
     fi
 }
 
+# Like as_root, for a command that makes jails. Under systemd it gets a cgroup of its own, with
+# every controller. MAYFLY_* variables are passed on.
+as_jailer() {
+    local name scope=() keep=()
+    [[ ! -d /run/systemd/system ]] ||
+        scope=(systemd-run --quiet --scope --collect --property Delegate=yes)
+    ((EUID == 0)) || for name in "${!MAYFLY_@}"; do keep+=("--preserve-env=$name"); done
+    as_root "${keep[@]}" "${scope[@]}" "$@"
+}
+
 # install_packages GROUP... installs what is missing from those groups of deploy/packages.txt.
 install_packages() {
     local group package program missing=()

@@ -10,6 +10,8 @@ from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
 V1_CONTROLLERS = {"cpu", "cpuacct", "freezer", "memory", "pids"}
+# On v2 only a leaf can hold processes. The launcher makes its jails beside a leaf of this name.
+V2_LEAF = "mayfly-supervisor"
 
 
 def own_cgroups():
@@ -29,19 +31,40 @@ def _text(path):
     return ""
 
 
+def _enter(group, pid=0):
+    group.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(ProcessLookupError):
+        (group / "cgroup.procs").write_text(str(pid))
+
+
+def _delegate(group):
+    """Lets a v2 group's children be limited, and returns the leaf that its processes moved to."""
+    for pid in _text(group / "cgroup.procs").split():
+        _enter(group / V2_LEAF, pid)
+    (group / "cgroup.subtree_control").write_text("+cpu +memory +pids")
+    return group / V2_LEAF
+
+
 class Enclosure:
     """While it is open, this process and its descendants are in cgroups made for them."""
 
     def __enter__(self):
-        self.groups = [home / f"tests-{os.getpid()}" for home in own_cgroups()]
-        for group in self.groups:
-            group.mkdir(exist_ok=True)
-            (group / "cgroup.procs").write_text("0")
+        homes = own_cgroups()
+        if (homes[0] / "cgroup.controllers").exists():
+            parent = homes[0].parent if homes[0].name == V2_LEAF else homes[0]
+            self.homes = [_delegate(parent)]
+            self.groups = [parent / f"tests-{os.getpid()}"]
+            _enter(self.groups[0] / V2_LEAF)
+        else:
+            self.homes = homes
+            self.groups = [home / f"tests-{os.getpid()}" for home in homes]
+            for group in self.groups:
+                _enter(group)
         return self
 
     def __exit__(self, *_):
-        for group in self.groups:
-            (group.parent / "cgroup.procs").write_text("0")
+        for home in self.homes:
+            _enter(home)
         for group in [*self.cgroups(), *self.groups]:
             with contextlib.suppress(OSError):  # Whatever holds it has already failed a test.
                 group.rmdir()
