@@ -5,3 +5,6 @@ foreach(name latency roundtrip)
   add_executable(bench_${name} ${name}.c)
   target_link_libraries(bench_${name} ${parts})
 endforeach()
+
+# A runner looks for the launcher beside its own program.
+set_target_properties(bench_latency PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

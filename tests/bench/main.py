@@ -1,6 +1,7 @@
 """Measures Mayfly beside other sandboxes, checks every result, and prints Markdown tables."""
 
 import argparse
+import contextlib
 import json
 import platform
 import re
@@ -47,7 +48,8 @@ def main():
     bench = parse_arguments()
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{cpu_count()} x {model[1] if model else platform.machine()}, {platform.release()}")
-    with Stack.private() as bench.stack:
+    # A fleet prints its workers' logs when it closes.
+    with contextlib.redirect_stdout(None), Stack.private() as bench.stack:
         bench.stack.start()
         with Fleet.open(bench.stack) as fleet:
             # The broker's JVM has to compile its hot paths first.

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 import tempfile
 import time
 
@@ -36,9 +37,9 @@ def percentile(values, rank):
 
 
 def table(title, header, rows):
-    print(f"\n### {title}\n")
+    print(f"\n### {title}\n", file=sys.__stdout__)
     for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+        print("| " + " | ".join(map(str, row)) + " |", file=sys.__stdout__, flush=True)
 
 
 def rate_table(title, samples, baselines):
