@@ -4,3 +4,5 @@ target_link_libraries(mayfly-cli PUBLIC mayfly-run mayfly-common)
 
 add_executable(mayfly main.c)
 target_link_libraries(mayfly PRIVATE mayfly-cli)
+# --local starts these, from the folder that it is in.
+add_dependencies(mayfly mayfly-jail mayfly-egress-program)
