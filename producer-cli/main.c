@@ -12,14 +12,27 @@
 
 extern const Command command_run;
 extern const Command command_submit;
+extern const Command command_results;
+extern const Command command_status;
+extern const Command command_cancel;
+extern const Command command_show;
+extern const Command command_log;
+extern const Command command_replay;
 extern const Command command_init;
+extern const Command command_doctor;
 extern const Command command_image_import;
 extern const Command command_image_ls;
 extern const Command command_image_rm;
 
+/* In the order of --help. */
 static const Command *const commands[] = {
-    &command_run,      &command_submit,   &command_init, &command_image_import,
-    &command_image_ls, &command_image_rm, NULL,
+    &command_run,          &command_submit,
+    &command_results,      &command_status,
+    &command_cancel,       &command_show,
+    &command_log,          &command_replay,
+    &command_init,         &command_doctor,
+    &command_image_import, &command_image_ls,
+    &command_image_rm,     NULL,
 };
 
 /* How many of `words` spell the command's name: 0, 1 or 2. */

@@ -1,5 +1,6 @@
 #include "producer-cli/output/print.h"
 
+#include <stdarg.h>
 #include <string.h>
 
 #include "common/base/text.h"
@@ -30,6 +31,26 @@ void print_escaped(Bytes text, const char *keep) {
     AUTO(buffer_clear) Buffer escaped = {0};
     text_append_escaped(&escaped, text, keep);
     fputs(buffer_bytes(&escaped).data, stdout);
+}
+
+void print_line(const char *format, ...) {
+    AUTO(free) char *line = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&line, format, arguments) < 0)
+        abort();
+    va_end(arguments);
+    print_escaped(bytes_of(line), "");
+    putchar('\n');
+}
+
+long long json_number_at(const json_t *object, const char *name) {
+    return json_integer_value(json_object_get(object, name));
+}
+
+const char *json_text_at(const json_t *object, const char *name) {
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : "";
 }
 
 int print_flush(Error *error) {

@@ -120,8 +120,7 @@ static void advance(LocalWorker *worker) {
         if (task->started_ms)
             continue;
         if (!run_is_done(task->run) && long_or(task->job->deadline_ms, INT64_MAX) < now_ms)
-            run_cancel(task->run, "deadline_passed",
-                       "The job's deadline passed before it started.");
+            run_cancel(task->run, "deadline", "The job's deadline passed before it started.");
         if (run_is_done(task->run)) {
             settle(task);
         } else if (run_admit(task->run, refused)) {

@@ -57,22 +57,28 @@ int session_prepare(const Settings *settings, Job *job, Error *error) {
     return r < 0 ? r : large_data_pack(&large, job, &encoded, error);
 }
 
+int session_await(Session *session, const Job *job, int timeout_ms, Result **out, Error *error) {
+    AUTO(result_free) Result *result = NULL;
+    int r = session_receive(session, timeout_ms, &result, error);
+    if (r < 0)
+        return r;
+    if (result && text_equal(result->id, job->id) && text_equal(result->batch, job->batch)) {
+        *out = TAKE(result);
+        return 1;
+    }
+    if (session->unserved_ms <= UNSERVED_MAX_MS)
+        return 0;
+    bool cancelled = session_cancel(session, job->batch, job->id, NULL) == 0;
+    return error_set(error, -ETIMEDOUT, "no worker has been alive for %s; the job %s",
+                     duration_text(UNSERVED_MAX_MS).text,
+                     cancelled ? "is cancelled" : "may still run when one starts");
+}
+
 static int await_result(Session *session, const Job *job, Result **out, Error *error) {
     for (int64_t give_up_ms = 0; !give_up_ms || clock_steady_ms() < give_up_ms;) {
-        AUTO(result_free) Result *result = NULL;
-        int r = session_receive(session, INTERRUPT_CHECK_MS, &result, error);
-        if (r < 0)
-            return r;
-        if (result && text_equal(result->id, job->id) && text_equal(result->batch, job->batch)) {
-            *out = TAKE(result);
-            return 0;
-        }
-        if (session->unserved_ms > UNSERVED_MAX_MS) {
-            bool cancelled = session_cancel(session, job->batch, job->id, NULL) == 0;
-            return error_set(error, -ETIMEDOUT, "no worker has been alive for %s; the job %s",
-                             duration_text(UNSERVED_MAX_MS).text,
-                             cancelled ? "is cancelled" : "may still run when one starts");
-        }
+        int r = session_await(session, job, INTERRUPT_CHECK_MS, out, error);
+        if (r != 0)
+            return r < 0 ? r : 0;
         if (interrupt_signal() && !give_up_ms) {
             if ((r = session_cancel(session, job->batch, job->id, error)) < 0)
                 return error_wrap(error, r, "the job could not be cancelled");

@@ -32,6 +32,12 @@ int session_send(Session *session, Job *job, Error *error);
 /* Returns 1 and a result that the caller frees, or 0 when none came in time. */
 int session_receive(Session *session, int timeout_ms, Result **out, Error *error);
 
+/*
+ * The same for one job's result, dropping any other. After half a minute in which a fleet has no
+ * worker, it cancels the job and fails.
+ */
+int session_await(Session *session, const Job *job, int timeout_ms, Result **out, Error *error);
+
 /* Asks that a job be cancelled, or with no `id` its batch. Their results still arrive. */
 int session_cancel(Session *session, const char *batch, const char *id, Error *error);
 

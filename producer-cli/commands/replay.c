@@ -1,0 +1,92 @@
+#include "common/base/text.h"
+#include "producer-cli/frame/command.h"
+#include "producer-cli/frame/interrupt.h"
+#include "producer-cli/output/difference.h"
+#include "producer-cli/output/print.h"
+#include "producer-cli/records/history.h"
+#include "producer-cli/session/session.h"
+
+static const Option options[] = {
+    {"batch", "NAME", "The job's batch; without it, the latest run of that id"},
+    {"json", NULL, "Print the comparison and the new result as JSON"},
+    {"local", NULL, "Read this machine's audit file, and use its jail (needs root)"},
+    {0},
+};
+
+/* The session is left off, so that an agent's log holds only what the agent ran. */
+static Job *job_again(const Audit *audit) {
+    Job *job = job_copy(audit->job);
+    job->replay_of = arena_text(&job->arena, audit->result->id);
+    job->id = job->batch = job->session = NULL;
+    job->deadline_ms = (MaybeLong){0};
+    job->lane = LANE_INTERACTIVE;
+    return job;
+}
+
+static bool image_changed(const Result *before, const Result *after) {
+    return before->image_digest && after->image_digest &&
+           !text_equal(before->image_digest, after->image_digest);
+}
+
+static void print_as_json(const Result *before, const Result *after, Differences differences) {
+    json_t *list = json_array();
+    FOR_EACH (difference, differences)
+        json_array_append_new(list, json_pack("{ss,ss,ss}", "what", difference->what, "before",
+                                              difference->before, "after", difference->after));
+    print_json(json_pack("{sb,sb,so,so}", "match", differences.count == 0, "image_changed",
+                         image_changed(before, after), "differences", list, "result",
+                         result_to_json(after)));
+}
+
+static void print_as_text(const Result *before, const Result *after, Differences differences) {
+    print_line("Replayed %s as %s of batch %s.", after->replay_of, after->id, after->batch);
+    if (image_changed(before, after))
+        print_line("The image has changed, from %s to %s.", before->image_digest,
+                   after->image_digest);
+    if (!status_is_verdict(after->run.status))
+        print_line("The replay got no verdict: %s", after->run.message);
+    if (differences.count == 0)
+        printf("Status (%s) and output match.\n", status_name(after->run.status));
+    FOR_EACH (difference, differences) {
+        print_line("Differs: %s", difference->what);
+        print_line("  - %s", difference->before);
+        print_line("  + %s", difference->after);
+    }
+}
+
+static int replay(Call *call, Error *error) {
+    bool local = call_has(call, "local");
+    const char *id = call->operands.items[0];
+    AUTO(audit_free) Audit *audit = NULL;
+    int r = history_find_audit(call->settings, local, call_value(call, "batch"), id, &audit, error);
+    if (r < 0)
+        return r;
+    if (!audit->job || audit->shell)
+        return error_set(error, -EINVAL, "%s cannot be replayed: %s", id,
+                         audit->shell ? "it was an interactive shell"
+                                      : "its audit record does not hold the job");
+
+    AUTO(session_close) Session *session = NULL;
+    AUTO(result_free) Result *result = NULL;
+    if ((r = session_open(&session, call->settings, local, 1, error)) < 0)
+        return r;
+    interrupt_catch();
+    if ((r = session_run(session, job_again(audit), &result, error)) < 0)
+        return r;
+    Differences differences = differences_between(audit->result, result, &call->arena);
+    (call_has(call, "json") ? print_as_json : print_as_text)(audit->result, result, differences);
+    return differences.count ? EXIT_INCOMPLETE : 0;
+}
+
+const Command command_replay = {
+    .name = "replay",
+    .operands = "ID",
+    .summary = "Run an audited job again, and show what differs",
+    .details = "The job gets a new id and batch, and the same code, inputs, hosts and secrets.\n"
+               "Exits 0 if status and output match, and 1 if they do not.",
+    .example = "mayfly replay --batch nightly HumanEval/7",
+    .options = {options},
+    .operands_min = 1,
+    .operands_max = 1,
+    .run = replay,
+};

@@ -1,0 +1,119 @@
+#include <string.h>
+
+#include "producer-cli/frame/command.h"
+#include "producer-cli/output/collect.h"
+#include "producer-cli/output/print.h"
+#include "producer-cli/output/summary.h"
+#include "producer-cli/output/summary_view.h"
+#include "producer-cli/records/outcomes.h"
+
+#define DEFAULT_KS "1,5,10,100"
+
+static const Option options[] = {
+    {"wait", NULL, "Wait until every job has a result", 'w'},
+    {"summary", NULL, "Print counts, times and the slowest jobs instead"},
+    {"by", "LABEL", "Group the summary by a label, and give pass@k"},
+    {"pass-at", "K,...",
+     "The values of k (default " DEFAULT_KS ", where there are enough samples)"},
+    {"json", NULL, "Print the summary as JSON"},
+    {"output-dir", "FOLDER", "Write collected files into FOLDER/ID/", 'o'},
+    {"local", NULL, "Read this machine's audit file"},
+    {0},
+};
+
+typedef LIST(int64_t) Numbers;
+
+typedef struct Sink {
+    Summary *summary; /* NULL: print each result. */
+    const char *output_dir;
+    LargeData *large;
+    bool lost_files;
+} Sink;
+
+static int take(Result *result, void *context, Error *error) {
+    Sink *sink = context;
+    if (sink->output_dir && collect_write_by_id(result, sink->output_dir, sink->large, error) < 0) {
+        say("%s", error->text);
+        sink->lost_files = true;
+    }
+    if (sink->summary)
+        summary_add(sink->summary, result);
+    else
+        print_json(result_to_json(result));
+    return ferror(stdout) ? error_errno(error, "cannot write to stdout") : 0;
+}
+
+static int parse_ks(Call *call, Numbers *ks, Error *error) {
+    const char *given = call_value(call, "pass-at");
+    if (given && !call_has(call, "by"))
+        return error_set(error, -EINVAL, "--pass-at needs --by, to say which jobs are one problem");
+    AUTO(free) char *copy = xstrdup(given ? given : DEFAULT_KS);
+    for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
+        int64_t *k = LIST_ADD(&call->arena, ks);
+        if (integer_parse(word, k, NULL) < 0 || *k < 1)
+            return error_set(error, -EINVAL, "--pass-at: '%s' is not a whole number above 0", word);
+    }
+    return 0;
+}
+
+static int print_summary(Call *call, Summary *summary, const Progress *progress, Numbers ks,
+                         Error *error) {
+    if (summary->label && summary->unlabelled && summary->unlabelled == summary->tally.done)
+        return error_set(error, -ENOENT, "no job of this batch has the label '%s'", summary->label);
+    AUTO(json_decref)
+    json_t *json = json_pack("{ss,sI,sI}", "batch", call->operands.items[0], "total",
+                             (json_int_t)progress->total, "missing",
+                             (json_int_t)(progress->total - progress->tally.done));
+    json_object_update_new(json, summary_to_json(summary, ks.items, ks.count));
+    if (call_has(call, "pass-at") &&
+        json_object_size(json_object_get(json, "pass_at_k")) < ks.count)
+        say("pass@k is left out where a group has fewer than k verdicts");
+    progress_erase();
+    if (call_has(call, "json"))
+        print_json(json_incref(json));
+    else
+        summary_view_print(json);
+    return 0;
+}
+
+static int results(Call *call, Error *error) {
+    const char *batch = call->operands.items[0];
+    AUTO(summary_clear) Summary summary = {.label = call_value(call, "by")};
+    AUTO(large_data_clear) LargeData large = {.settings = call->settings};
+    Sink sink = {call_has(call, "summary") || summary.label ? &summary : NULL,
+                 call_value(call, "output-dir"), &large};
+    AUTO(history_close) History history = {0};
+    AUTO(outcomes_clear) Outcomes outcomes = {&history, call_has(call, "wait"), take, &sink};
+    Numbers ks = {0};
+    int r;
+    if ((r = parse_ks(call, &ks, error)) < 0 ||
+        (r = history_open(&history, call->settings, call_has(call, "local"), batch, error)) < 0 ||
+        (r = outcomes_read(&outcomes, error)) < 0 ||
+        (sink.summary && (r = print_summary(call, &summary, &outcomes.progress, ks, error)) < 0) ||
+        (r = print_flush(error)) < 0)
+        return r;
+
+    if (outcomes.wait && !sink.summary)
+        progress_finish(&outcomes.progress, batch);
+    if (outcomes_missing(&outcomes))
+        say("%zu of %zu jobs have no result yet; --wait waits for them",
+            outcomes_missing(&outcomes), outcomes.progress.total);
+    if (outcomes_unsent(&outcomes))
+        say("%zu of %zu jobs have not been sent; submit the file again with this --batch",
+            outcomes_unsent(&outcomes), outcomes.progress.total);
+    return sink.lost_files || (outcomes.wait && outcomes_unsent(&outcomes)) ? EXIT_INCOMPLETE : 0;
+}
+
+const Command command_results = {
+    .name = "results",
+    .operands = "BATCH",
+    .summary = "Print a batch's results, or a summary of them",
+    .details = "Each job appears once: with its first verdict, or else with its latest result.\n"
+               "A summary never counts a rejected, cancelled or errored job as a wrong answer.",
+    .example = "mayfly results nightly --wait > results.jsonl\n"
+               "mayfly results nightly --summary --by task",
+    .options = {options},
+    .operands_min = 1,
+    .operands_max = 1,
+    .run = results,
+};

@@ -1,0 +1,133 @@
+#include "common/base/clock.h"
+#include "common/board/board.h"
+#include "producer-cli/cluster/backlog.h"
+#include "producer-cli/frame/command.h"
+#include "producer-cli/output/print.h"
+#include "producer-cli/records/outcomes.h"
+
+enum { MISSING_SHOWN_MAX = 50 };
+
+static const Option options[] = {
+    {"json", NULL, "Print JSON, with every missing id"},
+    {0},
+};
+
+static UnitText age_text(const json_t *object) {
+    int64_t age_s = (clock_epoch_ms() - json_number_at(object, "started_ms")) / 1000;
+    return duration_text(age_s > 0 ? age_s * 1000 : 0);
+}
+
+static void print_worker(const json_t *worker) {
+    const json_t *running = json_object_get(worker, "running");
+    print_line("  %s: %zu of %lld slots busy, up %s, version %s%s", json_text_at(worker, "name"),
+               json_array_size(running), json_number_at(worker, "slots"), age_text(worker).text,
+               json_text_at(worker, "version"),
+               json_is_true(json_object_get(worker, "draining")) ? ", draining" : "");
+    size_t i;
+    const json_t *job;
+    json_array_foreach (running, i, job)
+        print_line("    running %s of batch %s, attempt %lld, for %s", json_text_at(job, "id"),
+                   json_text_at(job, "batch"), json_number_at(job, "attempt"), age_text(job).text);
+}
+
+static int fleet_status(Call *call, Error *error) {
+    AUTO(cluster_free) Cluster *cluster = NULL;
+    AUTO(json_decref) json_t *workers = NULL;
+    Backlog backlog;
+    int r;
+    if ((r = cluster_open(&cluster, call->settings, error)) < 0 ||
+        (r = board_list_workers(cluster->redis, call->settings->topic_prefix, &workers, error)) <
+            0 ||
+        (r = backlog_read(cluster, &backlog, error)) < 0)
+        return r;
+
+    size_t i;
+    const json_t *worker;
+    json_int_t running = 0;
+    json_int_t total = backlog.batch + backlog.interactive;
+    json_array_foreach (workers, i, worker)
+        running += (json_int_t)json_array_size(json_object_get(worker, "running"));
+    if (call_has(call, "json")) {
+        print_json(json_pack("{sO,sI,sI,s{sI,sI}}", "workers", workers, "running", running,
+                             "backlog", total, "backlog_by_lane", "batch",
+                             (json_int_t)backlog.batch, "interactive",
+                             (json_int_t)backlog.interactive));
+        return 0;
+    }
+    printf("Workers: %zu alive, running %lld jobs\n", json_array_size(workers), running);
+    json_array_foreach (workers, i, worker)
+        print_worker(worker);
+    printf("Backlog: %lld jobs without a result (%lld batch, %lld interactive)\n", total,
+           (long long)backlog.batch, (long long)backlog.interactive);
+    return 0;
+}
+
+/* The ids are written as they are read, since there may be millions. */
+static int print_batch_json(Outcomes *outcomes, Error *error) {
+    const Progress *progress = &outcomes->progress;
+    AUTO(json_decref)
+    json_t *head =
+        json_pack("{ss,sI,sI,so,sI,sI}", "batch", outcomes->history->batch, "total",
+                  (json_int_t)progress->total, "done", (json_int_t)progress->tally.done, "counts",
+                  tally_to_json(&progress->tally), "unsent", (json_int_t)outcomes_unsent(outcomes),
+                  "missing", (json_int_t)outcomes_missing(outcomes));
+    putchar('{');
+    json_dumpf(head, stdout, JSON_EMBED | JSON_ENSURE_ASCII);
+    fputs(", \"missing_ids\": [", stdout);
+    uint64_t place = 0;
+    const char *id;
+    int r;
+    for (size_t n = 0; (r = outcomes_next_missing(outcomes, &place, &id, error)) > 0; n++) {
+        AUTO(json_decref) json_t *text = json_string(id);
+        fputs(n ? ", " : "", stdout);
+        json_dumpf(text ? text : json_null(), stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    }
+    puts("]}");
+    return r;
+}
+
+static int print_batch(Outcomes *outcomes, Error *error) {
+    const Progress *progress = &outcomes->progress;
+    AUTO(buffer_clear) Buffer counts = {0};
+    tally_describe(&progress->tally, &counts);
+    print_line("Batch %s: %zu of %zu done: %s", outcomes->history->batch, progress->tally.done,
+               progress->total, counts.data);
+    if (outcomes_unsent(outcomes))
+        printf("Not sent: %zu; if no submit is running, repeat it with this --batch\n",
+               outcomes_unsent(outcomes));
+    size_t missing = outcomes_missing(outcomes);
+    if (missing)
+        printf("Missing: %zu\n", missing);
+    uint64_t place = 0;
+    const char *id;
+    int r = 0;
+    for (size_t n = 0;
+         n < MISSING_SHOWN_MAX && (r = outcomes_next_missing(outcomes, &place, &id, error)) > 0;
+         n++)
+        print_line("  %s", id);
+    if (missing > MISSING_SHOWN_MAX)
+        printf("  and %zu more; --json lists them all\n", missing - MISSING_SHOWN_MAX);
+    return r < 0 ? r : 0;
+}
+
+static int status(Call *call, Error *error) {
+    if (call->operands.count == 0)
+        return fleet_status(call, error);
+    AUTO(history_close) History history = {0};
+    AUTO(outcomes_clear) Outcomes outcomes = {&history};
+    int r = history_open(&history, call->settings, false, call->operands.items[0], error);
+    if (r < 0 || (r = outcomes_read(&outcomes, error)) < 0)
+        return r;
+    return call_has(call, "json") ? print_batch_json(&outcomes, error)
+                                  : print_batch(&outcomes, error);
+}
+
+const Command command_status = {
+    .name = "status",
+    .operands = "[BATCH]",
+    .summary = "Show the workers and the backlog, or what a batch still lacks",
+    .example = "mayfly status\nmayfly status nightly",
+    .options = {options},
+    .operands_max = 1,
+    .run = status,
+};

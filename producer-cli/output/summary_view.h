@@ -1,0 +1,7 @@
+/* A summary for a person. It is made from the JSON form, so that the two cannot disagree. */
+#pragma once
+
+#include <jansson.h>
+
+/* `summary` is from summary_to_json, with "batch", "total" and "missing" added. */
+void summary_view_print(json_t *summary);
