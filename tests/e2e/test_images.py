@@ -159,11 +159,11 @@ def test_replacing_and_removing(host, layout):
     assert 'no image "app"' in result["message"]
 
 
-def test_a_running_job_keeps_its_image(host):
+def test_a_running_job_keeps_its_image(host, enclosure):
     import_image(host, "app", "-", input=LOWER)
-    script = "echo started; exec busybox sleep 100"
+    script = "exec busybox sleep 100"
     with host.popen("run", "--local", "--image", "app", "--", "sh", "-c", script) as running:
-        assert running.stdout.readline() == "started\n"
+        wait_until(lambda: "busybox sleep 100 " in enclosure.processes().values(), "the job")
         host("image", "rm", "app")
         assert (trees(host)[0] / "app/a").exists()
         running.terminate()

@@ -1,0 +1,116 @@
+"""A pip index and an npm registry on loopback, holding packages that are built here."""
+
+import base64
+import contextlib
+import gzip
+import hashlib
+import http.server
+import io
+import json
+import threading
+import zipfile
+
+from support.archives import entry, tar
+
+
+class Index:
+    """Serves `files`. `requests` lists the paths asked for; `status`, if set, answers them all."""
+
+    def __init__(self, port):
+        self.url = f"http://127.0.0.1:{port}"
+        self.settings = {"pip_index": f"{self.url}/simple", "npm_registry": f"{self.url}/npm"}
+        self.files = {}
+        self.requests = []
+        self.status = None
+
+    def downloads(self, name):
+        return sum(path.startswith(f"/files/{name}-") for path in self.requests)
+
+    def _add_to_pip(self, name, file, data):
+        self.files[f"/files/{file}"] = data
+        self.files[f"/simple/{name}/"] = f'<a href="/files/{file}">{file}</a>'.encode()
+        return hashlib.sha256(data).hexdigest()
+
+    def add_wheel(self, name, files, **details):
+        """Adds version 1.0, and returns its hash."""
+        return self._add_to_pip(name, *wheel(name, files, **details))
+
+    def add_sdist(self, name, backend):
+        """Adds version 1.0 as source, whose build runs `backend` and then offers the wheel of a
+        module that holds `backend`'s variable `found`."""
+        file, data = wheel(name, {})
+        backend += (
+            "\nimport shutil, zipfile\n"
+            "def build_wheel(folder, *args, **options):\n"
+            f"    with zipfile.ZipFile(shutil.copy({file!r}, folder), 'a') as archive:\n"
+            f"        archive.writestr('{name}.py', 'found = ' + repr(found))\n"
+            f"    return {file!r}\n"
+        )
+        project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+        content = {file: data, "backend.py": backend.encode(), "pyproject.toml": project.encode()}
+        archive = tar(*(entry(f"{name}-1.0/{path}", data) for path, data in content.items()))
+        self._add_to_pip(name, f"{name}-1.0.tar.gz", gzip.compress(archive))
+
+    def add_npm(self, name, files, **fields):
+        """Adds version 1.0.0, and returns its entry for a lockfile."""
+        manifest = {"name": name, "version": "1.0.0", **fields}
+        files = files | {"package.json": json.dumps(manifest)}
+        data = gzip.compress(tar(*(entry(f"package/{p}", t.encode()) for p, t in files.items())))
+        integrity = "sha512-" + base64.b64encode(hashlib.sha512(data).digest()).decode()
+        path = f"/files/{name}-1.0.0.tgz"
+        version = manifest | {"dist": {"tarball": self.url + path, "integrity": integrity}}
+        self.files[path] = data
+        self.files[f"/npm/{name}"] = json.dumps(
+            {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+        ).encode()
+        return {
+            "version": "1.0.0",
+            "resolved": f"{self.url}/elsewhere/{name}/-/{name}-1.0.0.tgz",
+            "integrity": integrity,
+            "hasInstallScript": "scripts" in fields,
+            **{key: fields[key] for key in ("bin", "dependencies") if key in fields},
+        }
+
+
+def wheel(name, files, requires=(), scripts=""):
+    """A wheel's file name and bytes."""
+    info = f"{name}-1.0.dist-info"
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"]
+    metadata += [f"Requires-Dist: {other}\n" for other in requires]
+    files = files | {
+        f"{info}/METADATA": "".join(metadata),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{scripts}\n",
+        f"{info}/RECORD": "",
+    }
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
+        for path, content in files.items():
+            archive.writestr(path, content)
+    return f"{name}-1.0-py3-none-any.whl", out.getvalue()
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        index = self.server.index
+        index.requests.append(self.path)
+        body = None if index.status else index.files.get(self.path)
+        self.send_response(index.status or (404 if body is None else 200))
+        self.send_header("Content-Type", "text/html" if "/simple/" in self.path else "text/plain")
+        self.send_header("Content-Length", str(len(body or b"")))
+        self.end_headers()
+        self.wfile.write(body or b"")
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def package_index():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.index = Index(server.server_port)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.index
+        finally:
+            server.shutdown()
