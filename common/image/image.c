@@ -38,8 +38,10 @@ static int hold_files(Image *image, const char *state_dir, Error *error) {
     char *path = xasprintf("%s/" STATE_IMAGES "/sha256/%s", state_dir, digest_hex(image->digest));
     AUTO(close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct stat held, named;
-    if (fd < 0 || flock(fd, LOCK_SH) < 0 || fstat(fd, &held) < 0 || stat(path, &named) < 0)
-        return error_errno(error, "cannot open %s", path);
+    /* Only a sweep takes the lock for itself. */
+    if (fd < 0 || flock(fd, LOCK_SH | LOCK_NB) < 0 || fstat(fd, &held) < 0 ||
+        stat(path, &named) < 0)
+        return errno == EWOULDBLOCK ? -ENOENT : error_errno(error, "cannot open %s", path);
     if (held.st_ino != named.st_ino) /* It was swept before the lock took hold. */
         return -ENOENT;
     image->hold_fd = fd_take(&fd);

@@ -221,7 +221,7 @@ int image_import(const Settings *settings, const ImageRequest *request, Arena *a
     if (is_kept(settings, request, arena, out)) /* Another worker got there first. */
         return 0;
     Import import = {
-        settings, request, arena, {(uint64_t)request->max_bytes, MAX_FILES}, .error = error};
+        settings, request, arena, {(uint64_t)settings->max_image_bytes, MAX_FILES}, .error = error};
     tree_remove(images_fd, STAGING); /* What an interrupted import left. */
     code = install(&import, images_fd, out);
     tree_remove(images_fd, STAGING);
@@ -233,7 +233,7 @@ static int parse_listed(const char *item, Arena *arena, ImageRequest *out, Error
     size_t length = strcspn(item, "=");
     *out = (ImageRequest){.name = arena_bytes(arena, (Bytes){item, length}).data,
                           .source = item + length + (item[length] == '='),
-                          .max_bytes = IMAGE_DEFAULT_MAX_BYTES,
+
                           .keep_existing = true};
     if (!out->source[0])
         return error_set(error, -EINVAL, "images: write NAME=SOURCE, not \"%s\"", item);

@@ -4,17 +4,13 @@
  */
 #pragma once
 
-#include "common/base/units.h"
 #include "common/image/catalog.h"
 #include "common/settings.h"
-
-#define IMAGE_DEFAULT_MAX_BYTES (32 * GIB)
 
 typedef struct ImageRequest {
     const char *name;
     const char *source;
     Strings env;        /* NAME=VALUE, added to the image's own variables. */
-    int64_t max_bytes;  /* Unpacked. */
     bool keep_existing; /* Do nothing if the name was already imported from this source. */
 } ImageRequest;
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/image/image.h"
 #include "common/image/import.h"
 #include "producer-cli/frame/command.h"
@@ -12,13 +13,7 @@ enum { SHORT_DIGEST_LENGTH = sizeof DIGEST_PREFIX - 1 + 12 };
 static int run_import(Call *call, Error *error) {
     ImageRequest request = {.name = call->operands.items[0],
                             .source = call->operands.items[1],
-                            .env = call_values(call, "env"),
-                            .max_bytes = IMAGE_DEFAULT_MAX_BYTES};
-    const char *size = call_value(call, "max-size");
-    if (size && size_parse(size, &request.max_bytes, error) < 0)
-        return error_wrap(error, -EINVAL, "--max-size");
-    if (request.max_bytes <= 0)
-        return error_set(error, -EINVAL, "--max-size must be above zero");
+                            .env = call_values(call, "env")};
     FOR_EACH (setting, request.env)
         if (**setting == '=' || !strchr(*setting, '='))
             return error_set(error, -EINVAL, "--env takes NAME=VALUE, not \"%s\"", *setting);
@@ -107,7 +102,7 @@ const Command command_image_import = {
                "docker save my-tools | sudo mayfly image import tools -",
     .options = {(const Option[]){
         {"env", "NAME=VALUE", "Add a variable to the image's environment", 'e'},
-        {"max-size", "SIZE", "Refuse an image that unpacks to more (default: 32g)"},
+
         {0},
     }},
     .operands_min = 2,

@@ -32,14 +32,13 @@ static const Limits build_defaults = {
 };
 
 /* With a lockfile, build_limits are those of its install too. */
-static const Limits install_defaults = {
-    .timeout_ms = {true, 600000},
-    .cpus = {true, 1},
-    .memory_bytes = {true, 2 * GIB},
-    .processes = {true, 256},
-    .scratch_bytes = {true, 3 * GIB / 2},
-    .output_bytes = {true, 256 * KIB},
-};
+static Limits install_defaults(const Settings *settings) {
+    Limits limits = build_defaults;
+    limits.timeout_ms.value = settings->install_timeout_ms;
+    limits.memory_bytes.value = settings->install_memory_bytes;
+    limits.scratch_bytes.value = settings->install_memory_bytes / 4 * 3;
+    return limits;
+}
 
 static UnitText count_text(int64_t count) {
     UnitText text;
@@ -183,7 +182,7 @@ static bool plan_limits(const Policy *policy, const Job *job, Plan *plan, Result
     if (plan->builds || job->lockfile.text)
         plan->build_limits = job->build_limits;
     if (job->lockfile.text)
-        fill_limits(&plan->build_limits, install_defaults, ceilings);
+        fill_limits(&plan->build_limits, install_defaults(policy->settings), ceilings);
     if (plan->builds) {
         fill_limits(&plan->build_limits, plan->language->build_limits, ceilings);
         fill_limits(&plan->build_limits, build_defaults, ceilings);
