@@ -11,3 +11,25 @@ target_link_libraries(mayfly-jail-core PUBLIC mayfly-jail-protocol PkgConfig::ja
 add_executable(mayfly-jail main.c)
 target_link_libraries(mayfly-jail mayfly-jail-core)
 install(TARGETS mayfly-jail)
+
+# The kit, which kit.c compiles in. It runs in a job's image, where no sanitizer's runtime is.
+set(confinement command.c kernel.c must.c plan.c protocol.c)
+add_executable(mayfly-guest kit/guest.c ${confinement})
+target_compile_definitions(mayfly-guest PRIVATE IN_GVISOR)
+target_link_options(mayfly-guest PRIVATE -static)
+set_target_properties(mayfly-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+add_library(mayfly-warm MODULE kit/warm.c ${confinement})
+add_library(mayfly-statx MODULE kit/statx.c)
+target_link_options(mayfly-statx PRIVATE -nostdlib) # So that it suits any glibc.
+
+set(hook ${CMAKE_CURRENT_SOURCE_DIR}/kit/sitecustomize.py)
+set_source_files_properties(kit.c PROPERTIES OBJECT_DEPENDS ${hook} COMPILE_DEFINITIONS
+  "KIT_BUILT=\"${CMAKE_CURRENT_BINARY_DIR}/kit\";KIT_HOOK=\"${hook}\"")
+foreach(part mayfly-guest mayfly-warm mayfly-statx)
+  target_compile_options(${part} PRIVATE -fno-sanitize=all -fvisibility=hidden)
+  target_link_options(${part} PRIVATE -fno-sanitize=all -s)
+  set_target_properties(${part} PROPERTIES PREFIX "" SUFFIX "" RUNTIME_OUTPUT_DIRECTORY kit
+                                           LIBRARY_OUTPUT_DIRECTORY kit)
+  add_dependencies(mayfly-jail-core ${part})
+  set_property(SOURCE kit.c APPEND PROPERTY OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/kit/${part})
+endforeach()

@@ -9,9 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/personality.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 #include "worker/jail/must.h"
 
@@ -159,9 +157,4 @@ struct sock_fprog filter_compile(void) {
             instructions[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program.len - i - 1);
     append(&program, SCMP_ACT_ERRNO(ENOSYS), list_calls);
     return program;
-}
-
-void filter_load(const struct sock_fprog *program) {
-    must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
-    must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, program), "load the system-call filter");
 }

@@ -7,5 +7,3 @@
 #include <linux/filter.h>
 
 struct sock_fprog filter_compile(void);
-/* Sets no_new_privs first. */
-void filter_load(const struct sock_fprog *program);

@@ -11,9 +11,9 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "worker/jail/command.h"
+#include "worker/jail/gvisor.h"
 #include "worker/jail/inputs.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
@@ -21,10 +21,11 @@
 #include "worker/jail/space.h"
 
 typedef struct Init {
-    int keeper; /* Sockets. */
-    int command;
-    pid_t command_pid;
+    const Launcher *launcher;
+    bool has_guest; /* The job runs under gVisor. */
+    int keeper;     /* A socket. */
     int space;
+    Command command;
 } Init;
 
 /* Files that tell of the host or of other jails, and that any user may read. */
@@ -33,6 +34,17 @@ static const char *const masked[] = {
     "/proc/kcore",   "/proc/key-users",   "/proc/keys",       "/proc/latency_stats",
     "/proc/modules", "/proc/sched_debug", "/proc/timer_list",
 };
+
+static void close_keepers_descriptors(const Init *init, const Keeper *keeper) {
+    int keep[2 + CONTROLLERS] = {init->keeper};
+    if (init->has_guest)
+        keep[1] = init->launcher->runsc;
+    if (keeper->template) {
+        keep[1] = keeper->template->socket;
+        memcpy(keep + 2, keeper->cgroup.doors, sizeof keeper->cgroup.doors);
+    }
+    must(kernel_close_others(keep, COUNT_OF(keep)), "close the keeper's descriptors");
+}
 
 static void become_init(int keeper) {
     must_receive(keeper, JAIL_MESSAGE_READY); /* Our ids have been mapped. */
@@ -63,22 +75,11 @@ static void mount_terminals(void) {
          "mount /dev/pts");
 }
 
-static void fork_command(Init *init, const struct sock_fprog *filter) {
-    int sockets[2];
-    must_pair(sockets);
-    init->command_pid = must(fork(), "start the job's process");
-    if (init->command_pid == 0)
-        command_run(sockets[1], filter);
-    close(sockets[1]);
-    init->command = sockets[0];
-    must_receive(init->command, JAIL_MESSAGE_READY);
-}
-
 /* All that can be done before the job is known. We start with new user, mount and PID namespaces.
  */
 static void build(Init *init, const Keeper *keeper) {
     cgroup_join(&keeper->cgroup);
-    must(kernel_close_others(&init->keeper, 1), "close the keeper's descriptors");
+    close_keepers_descriptors(init, keeper);
     must(unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP), "make namespaces");
     become_init(init->keeper);
     must(sethostname(JAIL_HOSTNAME, strlen(JAIL_HOSTNAME)), "name the jail");
@@ -87,7 +88,10 @@ static void build(Init *init, const Keeper *keeper) {
     mount_proc();
     mount_terminals();
     init->space = space_create();
-    fork_command(init, &keeper->launcher->filter);
+    if (keeper->template && template_fork(keeper->template, &keeper->cgroup, &init->command))
+        return;
+    if (!init->has_guest)
+        init->command = command_fork(&init->launcher->filter);
 }
 
 static int listen_on_loopback(uint16_t port) {
@@ -130,7 +134,7 @@ static _Noreturn void report(const Init *init, JailOutcome outcome) {
 }
 
 /* Fits the jail to its job and lets the command go. Returns the time at which it did. */
-static uint64_t start(const Init *init) {
+static uint64_t start(Init *init) {
     AUTO(jail_message_close) JailMessage request = must_receive(init->keeper, JAIL_MESSAGE_START);
     AUTO(jail_message_close) JailMessage started = jail_message(JAIL_MESSAGE_STARTED);
     int result = inputs_place(init->space, &request, init->keeper);
@@ -144,42 +148,23 @@ static uint64_t start(const Init *init) {
         started.fds[JAIL_SLOT_TERMINAL] = open_terminal(&request);
     if (request.start.keep_scratch)
         started.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep scratch");
+    if (init->has_guest)
+        init->command = gvisor_boot(init->launcher, &request);
     must(kernel_keep_capability(CAP_KILL), "drop init's capabilities");
 
     started.started_us = kernel_now_us();
-    must_send(init->command, &request);
+    must_send(init->command.socket, &request);
     must_send(init->keeper, &started);
     return started.started_us;
 }
 
-/* Reaps orphans until the command ends, and then whatever it left running. */
-static JailOutcome wait_for_command(const Init *init, uint64_t started_us) {
-    JailOutcome outcome = {.end = JAIL_EXITED};
-    while (must(waitpid(-1, &outcome.wait_status, __WALL), "wait") != init->command_pid) {
-    }
-    outcome.wall_us = kernel_now_us() - started_us;
-    /* The kill walks every process of the host, so it is worth knowing that nobody is left. */
-    if (waitpid(-1, NULL, __WALL | WNOHANG) >= 0)
-        kill(-1, SIGKILL);
-    while (waitpid(-1, NULL, __WALL) > 0) {
-    }
-
-    /* The socket closes on exec, so a message on it means that the job's code never ran. */
-    JailMessage last;
-    if (jail_message_receive(init->command, &last, MSG_DONTWAIT) < 0)
-        return outcome;
-    if (last.type == JAIL_MESSAGE_FAILED)
-        must_fail(last.failure.code, "%s", last.failure.text);
-    return last.outcome;
-}
-
 void init_run(const Keeper *keeper, int socket) {
-    Init init = {.keeper = socket};
+    Init init = {keeper->launcher, keeper->runtime == JAIL_GVISOR, socket};
     must_report_to(socket);
     build(&init, keeper);
     JailMessage ready = jail_message(JAIL_MESSAGE_READY);
     ready.fds[JAIL_SLOT_OBJECT] = init.space;
     must_send(socket, &ready);
     uint64_t started_us = start(&init);
-    report(&init, wait_for_command(&init, started_us));
+    report(&init, (init.has_guest ? gvisor_wait : command_wait)(&init.command, started_us));
 }

@@ -8,6 +8,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "worker/jail/gvisor.h"
+#include "worker/jail/identity.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
 #include "worker/jail/space.h"
@@ -81,7 +83,9 @@ static void tell_worker(Keeper *keeper, JailMessage *message) {
 }
 
 static void build(Keeper *keeper, int root) {
-    keeper->uid = spawn_claim_uids(keeper->launcher);
+    must(unshare(CLONE_NEWUTS), "make a namespace");
+    keeper->uid =
+        identity_of(must(openat(keeper->launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
     cgroup_create(&keeper->cgroup, &keeper->launcher->hierarchy, keeper->uid);
     spawn_init(keeper, root);
     JailMessage ready = must_receive(keeper->init_socket, JAIL_MESSAGE_READY);
@@ -96,7 +100,10 @@ static bool start(Keeper *keeper) {
     if (request.type != JAIL_MESSAGE_START || request.fds[JAIL_SLOT_LAYER] >= 0)
         tear_down(keeper);
     keeper->start = request.start;
-    if (!cgroup_limit(&keeper->cgroup, &request.start.limits))
+    JailLimits limits = request.start.limits;
+    if (keeper->runtime == JAIL_GVISOR)
+        gvisor_add_overhead(&limits);
+    if (!cgroup_limit(&keeper->cgroup, &limits))
         return false;
     if (request.start.layer[0])
         request.fds[JAIL_SLOT_LAYER] =
@@ -108,6 +115,8 @@ static bool start(Keeper *keeper) {
 
 static void note_started(Keeper *keeper, JailMessage *started) {
     keeper->started_us = started->started_us;
+    if (keeper->runtime == JAIL_GVISOR)
+        keeper->idle_cpu_us = cgroup_cpu_us(&keeper->cgroup);
     keeper->mounts = fd_take(&started->fds[JAIL_SLOT_OBJECT]);
     if (jail_start_returns_fds(&keeper->start))
         tell_worker(keeper, started);
@@ -255,10 +264,11 @@ static void share_scratch(Keeper *keeper) {
     tell_worker(keeper, &shared);
 }
 
-void keeper_run(const Launcher *launcher, const JailKind *kind, int root, int channel) {
-    if (kind->runtime != JAIL_NATIVE)
-        must_fail(ENOTSUP, "this worker has no gVisor");
-    Keeper keeper = {.launcher = launcher, .worker = channel, .space = -1, .mounts = -1};
+void keeper_run(const Launcher *launcher, JailRuntime runtime, int root, const Template *template,
+                int channel) {
+    if (runtime == JAIL_GVISOR && !launcher->host.has_gvisor)
+        must_fail(ENOTSUP, "this worker has no runsc");
+    Keeper keeper = {launcher, runtime, template, .worker = channel, .space = -1, .mounts = -1};
     build(&keeper, root);
     run(&keeper);
     for (;;) {

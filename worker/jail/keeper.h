@@ -6,11 +6,14 @@
 
 #include "worker/jail/cgroup.h"
 #include "worker/jail/launcher.h"
+#include "worker/jail/template.h"
 
 typedef struct Keeper {
     const Launcher *launcher;
-    int worker; /* The channel. */
-    uid_t uid;  /* On the host, of the jail's init. The job has the next one. */
+    JailRuntime runtime;
+    const Template *template; /* If the jail is warm. */
+    int worker;               /* The channel. */
+    uid_t uid;                /* On the host, of the jail's init. The job has the next one. */
     Cgroup cgroup;
     pid_t init; /* 0 once it has been reaped. */
     int init_socket;
@@ -21,5 +24,6 @@ typedef struct Keeper {
     uint64_t started_us;
 } Keeper;
 
-/* `root` is the namespace from root_build. */
-_Noreturn void keeper_run(const Launcher *launcher, const JailKind *kind, int root, int channel);
+/* `root` is the namespace from root_build. `template` may be NULL. */
+_Noreturn void keeper_run(const Launcher *launcher, JailRuntime runtime, int root,
+                          const Template *template, int channel);

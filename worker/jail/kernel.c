@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <limits.h>
 #include <linux/openat2.h>
 #include <linux/sched.h>
 #include <signal.h>
@@ -73,13 +74,13 @@ int kernel_read(int folder, const char *path, char *text, size_t size) {
 
 int kernel_close_others(const int *keep, size_t count) {
     for (unsigned first = STDERR_FILENO + 1;;) {
-        unsigned kept = ~0U;
+        unsigned kept = INT_MAX; /* gVisor refuses anything higher. */
         for (size_t i = 0; i < count; i++)
             if (keep[i] >= (int)first && (unsigned)keep[i] < kept)
                 kept = (unsigned)keep[i];
         if (kept > first && close_range(first, kept - 1, 0) < 0)
             return -1;
-        if (kept == ~0U)
+        if (kept == INT_MAX)
             return 0;
         first = kept + 1;
     }
@@ -95,6 +96,12 @@ int kernel_keep_capability(int capability) {
 
 int kernel_become(uid_t id) {
     return setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ? -1 : setresuid(id, id, id);
+}
+
+void kernel_unblock_signals(void) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 uint64_t kernel_now_us(void) {

@@ -30,4 +30,5 @@ int kernel_keep_capability(int capability);
 /* Leaves all groups, and makes `id` every uid and gid. */
 int kernel_become(uid_t id);
 
+void kernel_unblock_signals(void);
 uint64_t kernel_now_us(void);

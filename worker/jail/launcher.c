@@ -28,6 +28,7 @@ typedef struct Server {
     int socket, children, lifeline;
     Root roots[ROOTS_MAX];
     uint64_t uses;
+    Templates templates;
 } Server;
 
 /* An image may be removed and imported again, and installing a package changes the host's /etc. */
@@ -62,8 +63,10 @@ static int root_get(Server *server, const char *image, int channel) {
     struct stat source = source_of(server->launcher, image);
     if (!root->last_use || strcmp(root->image, image) != 0 ||
         !is_unchanged(&root->source, &source)) {
-        if (root->last_use)
+        if (root->last_use) {
             close(root->mounts);
+            templates_drop(&server->templates, root->image);
+        }
         *root = (Root){.source = source};
         FORMAT(root->image, "%s", image);
         root->mounts = root_build(server->launcher->state_dir, image, channel);
@@ -76,6 +79,8 @@ static void prepare(Server *server, const JailKind *kind, int channel) {
     int root = root_get(server, kind->image, channel);
     if (root < 0)
         return;
+    const Template *template =
+        kind->warm[0] ? templates_get(&server->templates, server->launcher, kind, root) : NULL;
     pid_t keeper = fork();
     if (keeper < 0)
         failure_send(channel, errno, "cannot start a process: %s", strerror(errno));
@@ -85,17 +90,20 @@ static void prepare(Server *server, const JailKind *kind, int channel) {
     close(server->socket);
     close(server->children);
     close(server->lifeline);
-    keeper_run(server->launcher, kind, root, channel);
+    keeper_run(server->launcher, kind->runtime, root, template, channel);
 }
 
 /* A keeper that failed or was killed leaves a cgroup, which empties once its init comes to us. */
-static void reap(const Server *server, int flags) {
+static void reap(Server *server, int flags) {
     struct signalfd_siginfo info;
     while (read(server->children, &info, sizeof info) > 0) {
     }
     bool untidy = false;
-    for (int status; waitpid(-1, &status, flags) > 0;)
+    int status = 0;
+    for (pid_t pid; (pid = waitpid(-1, &status, flags)) > 0;) {
+        templates_note_exit(&server->templates, pid);
         untidy |= status != 0;
+    }
     if (untidy)
         hierarchy_sweep(&server->launcher->hierarchy);
 }
@@ -137,5 +145,6 @@ void launcher_serve(Launcher *launcher, int socket) {
     }
     close(server.socket);
     close(server.lifeline);
+    templates_drop(&server.templates, NULL);
     reap(&server, 0);
 }

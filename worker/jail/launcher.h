@@ -15,11 +15,11 @@
 /* What every keeper inherits. */
 typedef struct Launcher {
     const char *state_dir;
-    const char *runsc; /* Or NULL. */
     const char *warm_modules;
     JailHost host;
     Hierarchy hierarchy;
     struct sock_fprog filter;
+    int runsc;      /* The program, or -1. */
     int own_mounts; /* The namespace from which the state folder can be reached. */
     int proc;       /* The host's /proc. */
     int lifeline;   /* Hangs up when the launcher stops or dies. */

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "worker/jail/gvisor.h"
 #include "worker/jail/launcher.h"
 #include "worker/jail/must.h"
 
@@ -70,7 +71,8 @@ int main(int argc, char **argv) {
 
     static Launcher launcher;
     launcher.state_dir = take_argument(argv[2]);
-    launcher.runsc = take_argument(argv[3]);
+    launcher.runsc = gvisor_find(take_argument(argv[3]));
+    launcher.host.has_gvisor = launcher.runsc >= 0;
     launcher.warm_modules = take_argument(argv[4]);
     launcher.filter = filter_compile();
     launcher.proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");

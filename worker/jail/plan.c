@@ -66,12 +66,20 @@ int jail_plan_parse(JailPlan *plan, const char *data, size_t size) {
     return 0;
 }
 
-int jail_plan_map(JailPlan *plan, int fd) {
-    /* Without the seals, the sender could change what has been checked. */
+/* Without the seals, the sender could change what has been checked. */
+static bool is_sealed(UNUSED int fd) {
+#ifdef IN_GVISOR /* It does not show the host's seals. The jail's init has seen them. */
+    return true;
+#else
     const int needed = F_SEAL_WRITE | F_SEAL_SHRINK;
     int seals = fcntl(fd, F_GET_SEALS);
+    return seals >= 0 && (seals & needed) == needed;
+#endif
+}
+
+int jail_plan_map(JailPlan *plan, int fd) {
     struct stat status;
-    if (seals < 0 || (seals & needed) != needed || fstat(fd, &status) < 0)
+    if (!is_sealed(fd) || fstat(fd, &status) < 0)
         return -EBADMSG;
     const char *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     return data == MAP_FAILED ? -errno : jail_plan_parse(plan, data, (size_t)status.st_size);

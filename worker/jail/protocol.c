@@ -6,6 +6,7 @@
 #include "common/base/scope.h"
 
 #define SLOT(name) (1U << JAIL_SLOT_##name)
+#define SLOT_RANGE(name) (((1U << JAIL_##name) - 1) << JAIL_SLOT_##name)
 #define STDIO (SLOT(STDIN) | SLOT(STDOUT) | SLOT(STDERR))
 #define PACKET_OFFSET offsetof(JailMessage, type)
 #define HEADER_SIZE (offsetof(JailMessage, failure) - PACKET_OFFSET)
@@ -38,7 +39,8 @@ bool jail_start_returns_fds(const JailStart *start) {
 
 static bool prepare_is_valid(const JailMessage *message) {
     const JailKind *kind = &message->kind;
-    return (!kind->image[0] || jail_digest_is_valid(kind->image)) && kind->runtime <= JAIL_GVISOR;
+    return (!kind->image[0] || jail_digest_is_valid(kind->image)) && kind->runtime <= JAIL_GVISOR &&
+           !kind->warm[JAIL_WARM_SIZE - 1] && (!kind->warm[0] || kind->runtime == JAIL_NATIVE);
 }
 
 static bool start_is_valid(const JailMessage *message) {
@@ -64,7 +66,7 @@ static const struct Shape {
 } shapes[JAIL_MESSAGE_TYPES] = {
     [JAIL_MESSAGE_HELLO] = {sizeof(JailHost)},
     [JAIL_MESSAGE_PREPARE] = {sizeof(JailKind), SLOT(OBJECT), 0, prepare_is_valid},
-    [JAIL_MESSAGE_READY] = {0, 0, SLOT(OBJECT)},
+    [JAIL_MESSAGE_READY] = {sizeof(int32_t), 0, SLOT(OBJECT)},
     [JAIL_MESSAGE_START] = {sizeof(JailStart), SLOT(PLAN), STDIO | SLOT(BUILD) | SLOT(LAYER),
                             start_is_valid},
     [JAIL_MESSAGE_STARTED] = {sizeof(uint64_t), 0, SLOT(LISTENER) | SLOT(TERMINAL) | SLOT(OBJECT)},
@@ -74,6 +76,7 @@ static const struct Shape {
     [JAIL_MESSAGE_SHARED] = {0, SLOT(OBJECT)},
     [JAIL_MESSAGE_FAILED] = {sizeof(JailFailure), 0, 0, failure_is_valid},
     [JAIL_MESSAGE_BLOB] = {JAIL_DIGEST_SIZE, 0, 0, blob_is_valid},
+    [JAIL_MESSAGE_FORK] = {0, SLOT(OBJECT) | SLOT_RANGE(NAMESPACES), SLOT_RANGE(DOORS)},
 };
 
 bool jail_message_is_valid(const JailMessage *message, size_t size, size_t fd_count) {

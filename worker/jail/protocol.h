@@ -13,7 +13,13 @@
 
 #include "worker/jail/terms.h"
 
-enum { JAIL_DIGEST_SIZE = 65, JAIL_LAUNCHER_FD = 3 };
+enum {
+    JAIL_DIGEST_SIZE = 65,
+    JAIL_LAUNCHER_FD = 3,
+    JAIL_WARM_SIZE = 2048,
+    JAIL_DOORS = 4,
+    JAIL_NAMESPACES = 7,
+};
 
 typedef enum JailMessageType {
     JAIL_MESSAGE_HELLO,
@@ -27,6 +33,7 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_SHARED,
     JAIL_MESSAGE_FAILED,
     JAIL_MESSAGE_BLOB, /* From init to its keeper, which answers SHARED. */
+    JAIL_MESSAGE_FORK, /* From init to a warm template. */
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 
@@ -40,13 +47,17 @@ typedef enum JailSlot {
     JAIL_SLOT_LISTENER,
     JAIL_SLOT_TERMINAL,
     JAIL_SLOT_OBJECT, /* What the message is about: a channel, a folder, a mount, a namespace. */
-    JAIL_SLOTS
+    JAIL_SLOT_DOORS,  /* Into the jail's cgroups. */
+    JAIL_SLOT_NAMESPACES = JAIL_SLOT_DOORS + JAIL_DOORS,
+    JAIL_SLOTS = JAIL_SLOT_NAMESPACES + JAIL_NAMESPACES
 } JailSlot;
 
 /* What must be known to build a jail ahead of its job. */
 typedef struct JailKind {
     char image[JAIL_DIGEST_SIZE]; /* Empty for the host image. */
     uint8_t runtime;
+    /* The interpreter, the script and the variables, as C strings, then zeros. Empty for cold. */
+    char warm[JAIL_WARM_SIZE];
 } JailKind;
 
 typedef struct JailStart {
@@ -69,6 +80,7 @@ typedef struct JailMessage {
         JailHost host;
         JailKind kind;
         JailStart start;
+        int32_t pid; /* In READY from the job's process: its own. */
         uint64_t started_us;
         JailOutcome outcome;
         JailFailure failure;

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "worker/jail/kernel.h"
+#include "worker/jail/kit.h"
 #include "worker/jail/must.h"
 #include "worker/jail/store.h"
 
@@ -43,7 +44,11 @@ static const Entry own_files[] = {
     {"etc/resolv.conf", ""},
 };
 
-static const Entry own_links[] = {{"etc/mtab", "/proc/self/mounts"}, {"var/tmp", "/tmp"}};
+static const Entry own_links[] = {
+    {"etc/mtab", "/proc/self/mounts"},
+    {"etc/ld.so.preload", KIT_PRELOAD},
+    {"var/tmp", "/tmp"},
+};
 
 static const Entry dev_links[] = {
     {"dev/fd", "/proc/self/fd"},       {"dev/stdin", "/proc/self/fd/0"},

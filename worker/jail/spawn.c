@@ -2,29 +2,12 @@
 
 #include <fcntl.h>
 #include <sched.h>
-#include <sys/stat.h>
 
 #include "worker/jail/init.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
 
-#define JAIL_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID)
-
-enum {
-    FIRST_UID = 0x70000000, /* Above the ranges that distributions and systemd hand out. */
-    UID_PAIRS = 1 << 24,
-};
-
-/*
- * The kernel numbers live namespaces densely and uniquely, across all containers. So holding one
- * is a claim on a number that needs no lock file, and that ends with its holder.
- */
-uid_t spawn_claim_uids(const Launcher *launcher) {
-    struct stat claim;
-    must(unshare(CLONE_NEWUTS), "make a namespace");
-    must(fstatat(launcher->proc, "self/ns/uts", &claim, 0), "identify a namespace");
-    return FIRST_UID + 2 * (uid_t)(claim.st_ino % UID_PAIRS);
-}
+#define FIRST_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID)
 
 static void describe_init(const Keeper *keeper) {
     char name[16], map[64];
@@ -41,9 +24,13 @@ void spawn_init(Keeper *keeper, int root) {
     int sockets[2];
     must_pair(sockets);
     must(setns(root, CLONE_NEWNS), "enter the image's root");
-    /* What a user namespace uses up, such as inotify watches, counts against its creator's uid. */
-    must(seteuid(keeper->uid), "take the jail's uid (is Mayfly the host's root?)");
-    keeper->init = must(kernel_clone(JAIL_NAMESPACES, NULL, cgroup_clone_target(&keeper->cgroup)),
+    /*
+     * What a user namespace uses up, such as inotify watches, counts against its creator's uid.
+     * That uid may also enter it, which is all the privilege that a warm template has.
+     */
+    must(seteuid(keeper->template ? keeper->template->uid : keeper->uid),
+         "take the jail's uid (is Mayfly the host's root?)");
+    keeper->init = must(kernel_clone(FIRST_NAMESPACES, NULL, cgroup_clone_target(&keeper->cgroup)),
                         "make the jail's namespaces (is user.max_user_namespaces above 0?)");
     if (keeper->init == 0)
         init_run(keeper, sockets[1]);

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "worker/run/jail_launcher.h"
 #include "worker/run/jail_plan.h"
+#include "worker/run/jail_warm.h"
 
 struct Jail {
     JailLauncher *launcher;
@@ -29,6 +30,7 @@ static int describe(const JailSpec *spec, JailKind *kind, JailStart *start, Erro
     if (!jail_limits_are_valid(&spec->limits))
         return error_set(error, -EINVAL, "a limit is zero, or beyond what a jail can enforce");
     kind->runtime = spec->runtime;
+    jail_warm_describe(spec, kind);
     start->limits = spec->limits;
     start->proxy_port = spec->proxy_port;
     start->terminal = spec->terminal;
@@ -78,6 +80,8 @@ static int send_start(Jail *jail, const JailMessage *request, Error *error) {
 int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *error) {
     if (spec->runtime == JAIL_GVISOR && !jail_launcher_host(launcher)->has_gvisor)
         return error_set(error, -ENOTSUP, "this worker has no runsc: install gVisor on it");
+    if (spec->runtime == JAIL_GVISOR && spec->terminal)
+        return error_set(error, -ENOTSUP, "a terminal needs the native runtime");
     AUTO(jail_free) Jail *started = xcalloc(1, sizeof *started);
     *started = (Jail){launcher, .channel = -1, .listener = -1, .terminal = -1, .scratch = -1};
     JailMessage request = jail_message(JAIL_MESSAGE_START);

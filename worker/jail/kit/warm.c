@@ -1,0 +1,100 @@
+/*
+ * The library that a warm template loads (see sitecustomize.py). It forks the interpreter into each
+ * jail that asks, and confines the copy with the very code that confines a cold job.
+ */
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "worker/jail/command.h"
+#include "worker/jail/kit/filter_file.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* Returns only in a child, which is confined in a jail of its own. */
+EXPORTED void warm_serve(void);
+/* Waits for the job, and returns its command. Runs it cold if its streams are unusual. */
+EXPORTED const JailPlan *warm_await_job(void);
+/* The two ways on from there. */
+EXPORTED void warm_accept(void);
+EXPORTED _Noreturn void warm_decline(void);
+
+static int init_socket = -1;
+static JailPlan plan;
+
+static bool enter(const int *namespaces) {
+    for (size_t i = 0; i < JAIL_NAMESPACES; i++)
+        if (setns(namespaces[i], 0) < 0)
+            return false;
+    return true;
+}
+
+/*
+ * Only the children of a process enter its new PID namespace, and only an orphan from within is
+ * adopted by the jail's init. Hence two go-betweens, which borrow our memory instead of copying it.
+ * Returns true in the job's process.
+ */
+// NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+static bool fork_into(const int *namespaces) {
+    pid_t outer = vfork();
+    if (outer != 0) {
+        if (outer > 0)
+            waitpid(outer, NULL, 0);
+        return false;
+    }
+    pid_t inner = enter(namespaces) ? vfork() : -1;
+    if (inner == 0 && fork() == 0)
+        return true;
+    if (inner > 0)
+        waitpid(inner, NULL, 0);
+    _exit(EXIT_SUCCESS);
+}
+// NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+
+static void confine(const JailMessage *request, const struct sock_fprog *filter) {
+    init_socket = request->fds[JAIL_SLOT_OBJECT];
+    must_report_to(init_socket);
+    for (size_t i = 0; i < JAIL_DOORS && request->fds[JAIL_SLOT_DOORS + i] >= 0; i++)
+        must(write(request->fds[JAIL_SLOT_DOORS + i], "0", 1), "join the jail's cgroup");
+    command_confine(init_socket, filter);
+    /* As an exec would have it. Otherwise /proc/self would not be the job's own. */
+    must(prctl(PR_SET_DUMPABLE, 1), "become an ordinary process");
+}
+
+void warm_serve(void) {
+    struct sock_fprog filter = filter_file_read();
+    for (;;) {
+        JailMessage request = must_receive(JAIL_LAUNCHER_FD, JAIL_MESSAGE_FORK);
+        if (fork_into(&request.fds[JAIL_SLOT_NAMESPACES])) {
+            confine(&request, &filter);
+            return;
+        }
+        jail_message_close(&request);
+    }
+}
+
+static bool is_of_type(int fd, mode_t type) {
+    struct stat status;
+    return fstat(fd, &status) == 0 && (status.st_mode & S_IFMT) == type;
+}
+
+const JailPlan *warm_await_job(void) {
+    plan = command_await_job(init_socket);
+    if (!is_of_type(STDIN_FILENO, S_IFREG) || !is_of_type(STDOUT_FILENO, S_IFIFO) ||
+        !is_of_type(STDERR_FILENO, S_IFIFO))
+        warm_decline();
+    return &plan;
+}
+
+void warm_accept(void) {
+    JailMessage note = jail_message(JAIL_MESSAGE_OUTCOME);
+    note.outcome.warm = true;
+    must_send(init_socket, &note);
+    close(init_socket);
+    jail_plan_unmap(&plan);
+}
+
+void warm_decline(void) {
+    command_exec(init_socket, &plan);
+}
