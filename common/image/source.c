@@ -5,8 +5,9 @@
 
 #include "common/base/text.h"
 
+/* `text` without the prefix, if it has it. */
 static const char *after(const char *text, const char *prefix) {
-    return text_starts_with(text, prefix) ? text + strlen(prefix) : NULL;
+    return text_starts_with(text, prefix) ? text + strlen(prefix) : text;
 }
 
 static bool exists(const char *path) {
@@ -40,18 +41,17 @@ static bool looks_like_reference(const char *text) {
 }
 
 int image_source_parse(const char *text, Arena *arena, ImageSource *out, Error *error) {
-    const char *path = after(text, "oci:") ?: after(text, "oci-archive:") ?: after(text, "docker-archive:");
+    const char *path = after(after(after(text, "oci:"), "oci-archive:"), "docker-archive:");
     const char *reference = after(text, "docker://");
     /* "python:3.11" is a reference, even beside a folder called python. */
-    if (!path && !reference && !exists(text) && looks_like_reference(text))
-        reference = text;
-    if (reference) {
+    if (reference != text || (path == text && !exists(text) && looks_like_reference(text))) {
         *out = (ImageSource){.reference = reference};
         return 0;
     }
-    if (find_path(path ?: text, arena, out))
+    if (find_path(path, arena, out))
         return 0;
-    return error_set(
-        error, -ENOENT, "there is no such file or folder%s",
-        path || looks_like_path(text) ? "" : "; for a registry, write NAME:TAG or docker://NAME");
+    return error_set(error, -ENOENT, "there is no such file or folder%s",
+                     path != text || looks_like_path(text)
+                         ? ""
+                         : "; for a registry, write NAME:TAG or docker://NAME");
 }
