@@ -6,3 +6,4 @@ add_executable(mayfly main.c)
 target_link_libraries(mayfly PRIVATE mayfly-cli)
 # --local starts these, from the folder that it is in.
 add_dependencies(mayfly mayfly-jail mayfly-egress-program)
+mayfly_embed(mayfly-cli mcp_plots_backend mcp/_mayfly_plots.py)

@@ -24,15 +24,12 @@ extern const Command command_image_import;
 extern const Command command_image_ls;
 extern const Command command_image_rm;
 
-/* In the order of --help. */
+/* In the order of --help. */ extern const Command command_mcp;
+
 static const Command *const commands[] = {
-    &command_run,          &command_submit,
-    &command_results,      &command_status,
-    &command_cancel,       &command_show,
-    &command_log,          &command_replay,
-    &command_init,         &command_doctor,
-    &command_image_import, &command_image_ls,
-    &command_image_rm,     NULL,
+    &command_run,          &command_submit,   &command_results,  &command_status, &command_cancel,
+    &command_show,         &command_log,      &command_replay,   &command_init,   &command_doctor,
+    &command_image_import, &command_image_ls, &command_image_rm, &command_mcp,    NULL,
 };
 
 /* How many of `words` spell the command's name: 0, 1 or 2. */

@@ -1,0 +1,38 @@
+/* mayfly mcp: a code tool for agents. */
+#include "producer-cli/frame/command.h"
+#include "producer-cli/frame/interrupt.h"
+#include "producer-cli/frame/job_options.h"
+#include "producer-cli/mcp/server.h"
+
+static const Option options[] = {
+    {"local", NULL, "Run the code in this machine's jail, without Kafka or Redis"},
+    {0},
+};
+
+static int serve(Call *call, Error *error) {
+    json_auto_t *template = json_object();
+    AUTO(tool_free) Tool *tool = NULL;
+    AUTO(session_close) Session *session = NULL;
+    int r;
+    if ((r = job_options_apply(call, template, error)) < 0 ||
+        (r = tool_new(&tool, template, call->settings, error)) < 0 ||
+        (r = session_open(&session, call->settings, call_has(call, "local"), 1, error)) < 0)
+        return r;
+
+    interrupt_catch();
+    say("serving MCP on stdin and stdout, as session %s", tool_session(tool));
+    mcp_serve(tool, session);
+    return 0;
+}
+
+const Command command_mcp = {
+    .name = "mcp",
+    .operands = "",
+    .summary = "Give an agent a code tool, as an MCP server on stdin and stdout",
+    .details = "Each call runs in a fresh jail that starts with the files of the call before it.\n"
+               "New images come back as images. The options apply to every call, and the model\n"
+               "cannot change them.",
+    .example = "mayfly mcp --timeout 20s --memory 1g --file sales.csv --session ticket-4711",
+    .options = {options, job_options},
+    .run = serve,
+};

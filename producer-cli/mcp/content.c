@@ -1,0 +1,138 @@
+#include "producer-cli/mcp/content.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "common/base/io.h"
+#include "common/base/text.h"
+
+/* In base64 this is 4 MiB, which leaves room under the 5 MB at which model providers refuse one. */
+enum { IMAGE_MAX_BYTES = 3 << 20, IMAGES_MAX = 8, SKIPPED_LISTED_MAX = 8 };
+
+static const struct ImageType {
+    const char *mime_type;
+    size_t offset;
+    const char *signature;
+} image_types[] = {
+    {"image/png", 0, "\x89PNG\r\n\x1a\n"},
+    {"image/jpeg", 0, "\xff\xd8\xff"},
+    {"image/gif", 0, "GIF8"},
+    {"image/webp", 8, "WEBP"},
+};
+
+json_t *content_image_globs(void) {
+    return json_pack("[sssss]", "**/*.png", "**/*.jpg", "**/*.jpeg", "**/*.gif", "**/*.webp");
+}
+
+json_t *content_text(Bytes bytes) {
+    AUTO(buffer_clear) Buffer text = {0};
+    utf8_append_lossy(&text, bytes);
+    return json_pack("{ss ss%}", "type", "text", "text", buffer_bytes(&text).data, text.size);
+}
+
+/* By content, since a provider refuses the whole conversation over one mislabelled image. */
+static const char *mime_type_of(Bytes image) {
+    for (size_t i = 0; i < COUNT_OF(image_types); i++) {
+        const struct ImageType *type = &image_types[i];
+        size_t size = strlen(type->signature);
+        if (image.size >= type->offset + size &&
+            memcmp(image.data + type->offset, type->signature, size) == 0)
+            return type->mime_type;
+    }
+    return NULL;
+}
+
+static int read_blob(LargeData *large, const char *digest, Buffer *out, Error *error) {
+    AUTO(close) int fd = memfd_create("image", MFD_CLOEXEC);
+    if (fd < 0)
+        return error_errno(error, "cannot hold it");
+    int r = large_data_get(large, digest, IMAGE_MAX_BYTES, fd, error);
+    if (r < 0)
+        return r;
+    if (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, IMAGE_MAX_BYTES, out) < 0)
+        return error_errno(error, "cannot read it");
+    return 0;
+}
+
+static int add_image(json_t *images, const ResultFile *file, LargeData *large, Error *error) {
+    if (file->size > IMAGE_MAX_BYTES)
+        return error_set(error, -EFBIG, "it is larger than %s", size_text(IMAGE_MAX_BYTES).text);
+    AUTO(buffer_clear) Buffer fetched = {0};
+    int r = file->blob ? read_blob(large, file->blob, &fetched, error) : 0;
+    if (r < 0)
+        return r;
+    Bytes image = file->blob ? buffer_bytes(&fetched) : file->data;
+    const char *mime_type = mime_type_of(image);
+    if (!mime_type)
+        return error_set(error, -EINVAL, "its content is not an image");
+
+    AUTO(buffer_clear) Buffer encoded = {0};
+    base64_append(&encoded, image);
+    json_array_append_new(images, json_pack("{ss ss ss%}", "type", "image", "mimeType", mime_type,
+                                            "data", encoded.data, encoded.size));
+    return 0;
+}
+
+static json_t *new_images(const Result *result, const json_t *seen, LargeData *large,
+                          Buffer *text) {
+    json_t *images = json_array();
+    json_auto_t *tried = json_object(); /* A figure that is both saved and shown comes once. */
+    FOR_EACH (file, result->files) {
+        if (text_equal(json_string_value(json_object_get(seen, file->path)), file->sha256) ||
+            json_object_get(tried, file->sha256))
+            continue;
+        if (json_object_size(tried) == IMAGES_MAX) {
+            buffer_printf(text, "[more images were saved; one call shows %d]\n", IMAGES_MAX);
+            break;
+        }
+        json_object_set_new(tried, file->sha256, json_true());
+        Error error;
+        if (add_image(images, file, large, &error) < 0)
+            buffer_printf(text, "[%s is not shown: %s]\n", file->path, error.text);
+        else
+            buffer_printf(text, "[image: %s]\n", file->path);
+    }
+    return images;
+}
+
+static void append_stream(Buffer *text, const char *heading, const Stream *stream) {
+    if (stream->kept.size == 0)
+        return;
+    buffer_printf(text, "%s", heading);
+    buffer_append(text, stream->kept.data, stream->kept.size);
+    if (stream->kept.data[stream->kept.size - 1] != '\n')
+        buffer_append(text, "\n", 1);
+    if (stream->truncated)
+        buffer_printf(text, "[that is the start and the end of %jd bytes]\n",
+                      (intmax_t)stream->total_bytes);
+}
+
+static void append_outcome(Buffer *text, const Result *result) {
+    const RunResult *run = &result->run;
+    if (result->build && run->status == STATUS_BUILD_FAILED && run->err.kept.size == 0) {
+        append_stream(text, "[compiler]\n", &result->build->out);
+        append_stream(text, "[compiler]\n", &result->build->err);
+    }
+    append_stream(text, "", &run->out);
+    append_stream(text, "[stderr]\n", &run->err);
+    if (run->status != STATUS_OK)
+        buffer_printf(text, "[%s] %s\n", status_name(run->status),
+                      run->message ? run->message : "");
+    if (run->fault == FAULT_PLATFORM)
+        buffer_printf(text, "[the sandbox failed, not the program; the same call may work]\n");
+    if (!result->snapshot)
+        buffer_printf(text, "[this call's changes to files were not kept]\n");
+    for (size_t i = 0; i < result->skipped_files.count && i < SKIPPED_LISTED_MAX; i++)
+        buffer_printf(text, "[%s was skipped: %s]\n", result->skipped_files.items[i].path,
+                      result->skipped_files.items[i].reason);
+}
+
+json_t *content_of_result(const Result *result, const json_t *seen, LargeData *large) {
+    AUTO(buffer_clear) Buffer text = {0};
+    append_outcome(&text, result);
+    json_t *content = new_images(result, seen, large, &text);
+    if (text.size == 0)
+        buffer_printf(&text, "[ok, and it printed nothing]\n");
+    json_array_insert_new(content, 0, content_text(buffer_bytes(&text)));
+    return content;
+}

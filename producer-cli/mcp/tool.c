@@ -1,0 +1,225 @@
+#include "producer-cli/mcp/tool.h"
+
+#include <string.h>
+
+#include "common/base/text.h"
+#include "producer-cli/mcp/content.h"
+#include "producer-cli/session/session.h"
+
+#define PLOTS_MODULE "_mayfly_plots"
+/* All that a run prints lands in the model's context. */
+#define DEFAULT_OUTPUT_LIMIT "16k"
+
+extern const char mcp_plots_backend[];
+
+struct Tool {
+    json_t *template;
+    LargeData large;
+    unsigned long calls;
+    char *snapshot;
+    json_t *images; /* From path to SHA-256, for those in the snapshot. */
+};
+
+static const struct Argument {
+    const char *name;
+    const char *type;
+    const char *description;
+} tool_arguments[] = {
+    {"code", "string", "The whole program."},
+    {"language", "string", "python (the default), bash, sh, javascript, c, cpp, java, go or rust."},
+    {"stdin", "string", "The program's standard input."},
+    {"files", "object", "Text files to write first, from relative path to content."},
+    {"reset", "boolean", "Discard the files of earlier calls first."},
+};
+
+/* The object at `key`, which is added if it is absent. */
+static json_t *section(json_t *job, const char *key) {
+    if (!json_object_get(job, key))
+        json_object_set_new(job, key, json_object());
+    return json_object_get(job, key);
+}
+
+static void set_default(json_t *object, const char *key, const char *text) {
+    if (!json_object_get(object, key))
+        json_object_set_new(object, key, json_string(text));
+}
+
+int tool_new(Tool **out, const json_t *template, const Settings *settings, Error *error) {
+    AUTO(tool_free) Tool *tool = xcalloc(1, sizeof *tool);
+    tool->template = json_deep_copy(template);
+    tool->large.settings = settings;
+    tool->images = json_object();
+
+    AUTO(free) char *name = xasprintf("mcp-%.16s", random_id().hex);
+    set_default(tool->template, "session", name);
+    set_default(tool->template, "batch", name);
+    set_default(tool->template, "lane", "interactive");
+    set_default(section(tool->template, "limits"), "output", DEFAULT_OUTPUT_LIMIT);
+    json_object_set_new(tool->template, "collect", content_image_globs());
+
+    /* The operator should hear of a bad option now, and not the model later. */
+    json_auto_t *arguments = json_pack("{ss}", "code", "pass");
+    AUTO(job_free) Job *trial = NULL;
+    int r = tool_make_job(tool, arguments, &trial, error);
+    if (r < 0)
+        return r;
+    tool->calls = 0;
+    *out = TAKE(tool);
+    return 0;
+}
+
+void tool_free(Tool *tool) {
+    json_decref(tool->template);
+    json_decref(tool->images);
+    large_data_clear(&tool->large);
+    free(tool->snapshot);
+    free(tool);
+}
+
+const char *tool_session(const Tool *tool) {
+    return json_string_value(json_object_get(tool->template, "session"));
+}
+
+static void describe_value(Buffer *text, const char *label, const json_t *value) {
+    if (json_array_size(value) == 0 && json_object_size(value) == 0)
+        return;
+    AUTO(free) char *listed = json_dumps(value, 0);
+    buffer_printf(text, " %s: %s.", label, listed);
+}
+
+static json_t *describe_sandbox(const json_t *template) {
+    AUTO(buffer_clear) Buffer text = {0};
+    buffer_printf(&text,
+                  "Runs a program in a fresh Linux sandbox and returns what it prints. Files in "
+                  "the working directory are kept from call to call; variables and processes are "
+                  "not. A new PNG, JPEG, GIF or WebP file there comes back as an image, and so "
+                  "does a figure passed to matplotlib's show().");
+    json_t *hosts = json_object_get(template, "allow_hosts");
+    if (json_array_size(hosts) == 0)
+        buffer_printf(&text, " There is no network, so packages cannot be installed.");
+    describe_value(&text, "The only hosts that it can reach, by the HTTP proxy variables", hosts);
+    describe_value(&text, "Secrets in its environment", json_object_get(template, "secrets"));
+    describe_value(&text, "Limits, in seconds and bytes", json_object_get(template, "limits"));
+
+    json_auto_t *inputs = json_array();
+    const char *path;
+    json_t *file;
+    json_object_foreach (json_object_get(template, "files"), path, file)
+        if (json_array_size(inputs) < 50)
+            json_array_append_new(inputs, json_string(path));
+    describe_value(&text, "Read-only input files include", inputs);
+    return json_string(text.data);
+}
+
+json_t *tool_describe(const Tool *tool) {
+    json_t *properties = json_object();
+    for (size_t i = 0; i < COUNT_OF(tool_arguments); i++) {
+        const struct Argument *argument = &tool_arguments[i];
+        json_object_set_new(
+            properties, argument->name,
+            json_pack("{ss ss}", "type", argument->type, "description", argument->description));
+    }
+    json_object_set_new(json_object_get(properties, "files"), "additionalProperties",
+                        json_pack("{ss}", "type", "string"));
+    bool online = json_array_size(json_object_get(tool->template, "allow_hosts")) > 0;
+    return json_pack("{ss ss so s{ss so s[s] sb} s{sb}}", "name", TOOL_NAME, "title", "Run code",
+                     "description", describe_sandbox(tool->template), "inputSchema", "type",
+                     "object", "properties", properties, "required", "code", "additionalProperties",
+                     false, "annotations", "openWorldHint", online);
+}
+
+static const char *type_name(const json_t *value) {
+    if (json_is_string(value))
+        return "string";
+    if (json_is_object(value))
+        return "object";
+    return json_is_boolean(value) ? "boolean" : "other";
+}
+
+static int check_argument(const char *name, const json_t *value, Error *error) {
+    for (size_t i = 0; i < COUNT_OF(tool_arguments); i++) {
+        const struct Argument *argument = &tool_arguments[i];
+        if (!text_equal(name, argument->name))
+            continue;
+        if (json_is_null(value) || text_equal(type_name(value), argument->type))
+            return 0;
+        return error_set(error, -EINVAL, "%s: must be a JSON %s", name, argument->type);
+    }
+    return error_set(error, -EINVAL,
+                     "%.100s: not an argument of this tool, which takes code, language, stdin, "
+                     "files and reset; all else is fixed by the operator",
+                     name);
+}
+
+/* Text only: a blob's digest would let the model read data that it was not given. */
+static int add_files(json_t *job, json_t *files, Error *error) {
+    const char *path;
+    json_t *text;
+    json_object_foreach (files, path, text) {
+        if (!json_is_string(text))
+            return error_set(error, -EINVAL, "files: the content of %s must be a string", path);
+        if (json_object_get(section(job, "files"), path))
+            return error_set(error, -EINVAL, "files: %s is a read-only input", path);
+        json_object_set_new(section(job, "files"), path,
+                            json_pack("{sO sb}", "text", text, "writable", true));
+    }
+    return 0;
+}
+
+static void add_program(json_t *job, const json_t *arguments) {
+    static const char *const copied[] = {"code", "language", "stdin"};
+    for (size_t i = 0; i < COUNT_OF(copied); i++)
+        if (json_is_string(json_object_get(arguments, copied[i])))
+            json_object_set(job, copied[i], json_object_get(arguments, copied[i]));
+    set_default(job, "language", "python");
+
+    if (strncasecmp(json_string_value(json_object_get(job, "language")), "py", 2) == 0) {
+        set_default(section(job, "files"), PLOTS_MODULE ".py", mcp_plots_backend);
+        set_default(section(job, "env"), "MPLBACKEND", "module://" PLOTS_MODULE);
+    }
+}
+
+int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error) {
+    const char *name;
+    json_t *value;
+    json_object_foreach (arguments, name, value)
+        if (check_argument(name, value, error) < 0)
+            return -EINVAL;
+    if (!json_is_string(json_object_get(arguments, "code")))
+        return error_set(error, -EINVAL, "code: is required");
+
+    bool reset = json_is_true(json_object_get(arguments, "reset"));
+    json_auto_t *json = json_deep_copy(tool->template);
+    add_program(json, arguments);
+    json_object_set_new(json, "id", json_sprintf("%lu", ++tool->calls));
+    json_object_set_new(json, "snapshot",
+                        json_pack("{ss* sb}", "from", reset ? NULL : tool->snapshot, "save", true));
+
+    AUTO(job_free) Job *made = NULL;
+    int r = add_files(json, json_object_get(arguments, "files"), error);
+    if (r < 0 || (r = job_from_json(json, &made, error)) < 0 ||
+        (r = session_prepare(tool->large.settings, made, error)) < 0)
+        return r;
+    if (reset) {
+        free(TAKE(tool->snapshot));
+        json_object_clear(tool->images);
+    }
+    *job = TAKE(made);
+    return 0;
+}
+
+json_t *tool_answer(Tool *tool, const Result *result) {
+    json_t *content = content_of_result(result, tool->images, &tool->large);
+    if (result->snapshot) {
+        free(tool->snapshot);
+        tool->snapshot = xstrdup(result->snapshot);
+        json_object_clear(tool->images);
+        FOR_EACH (file, result->files)
+            json_object_set_new(tool->images, file->path, json_string(file->sha256));
+    }
+    return json_pack("{so sb}", "content", content, "isError", result->run.status != STATUS_OK);
+}
+
+json_t *tool_failure(const char *cause) {
+    return json_pack("{s[o] sb}", "content", content_text(bytes_of(cause)), "isError", true);
+}

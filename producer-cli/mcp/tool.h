@@ -1,0 +1,32 @@
+/*
+ * The run_code tool of one conversation. A call's job is the operator's template plus the few
+ * fields that the model may give, none of which can loosen the jail. A snapshot carries the working
+ * directory from each job to the next.
+ */
+#pragma once
+
+#include "common/model/result.h"
+#include "common/settings.h"
+
+#define TOOL_NAME "run_code"
+
+typedef struct Tool Tool;
+
+/* `template` is a job's JSON without a program. `settings` must outlive the tool. */
+int tool_new(Tool **out, const json_t *template, const Settings *settings, Error *error);
+void tool_free(Tool *tool);
+DEFINE_AUTO(Tool, tool_free)
+
+/* The session that every job is tagged with. */
+const char *tool_session(const Tool *tool);
+
+/* The entry for tools/list. */
+json_t *tool_describe(const Tool *tool);
+
+/* The job for one call, ready to send. The error is worded for the model. */
+int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error);
+
+/* The answer to the latest call. Its files become the conversation's. */
+json_t *tool_answer(Tool *tool, const Result *result);
+/* The answer to a call that could not run. */
+json_t *tool_failure(const char *cause);

@@ -1,0 +1,179 @@
+"""`mayfly mcp`, with the official SDK as its client, and with raw lines for what no SDK sends."""
+
+import asyncio
+import base64
+import json
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from support import Programs, wait_until
+from support.examples import run_examples
+
+PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def converse(mayfly, calls, *options):
+    """Makes the calls in one conversation. Returns the tool's description and the replies."""
+    server = StdioServerParameters(
+        command=str(Programs.path("mayfly")),
+        args=["mcp", *mayfly.where, *map(str, options)],
+        env=mayfly.env,
+    )
+
+    async def talk():
+        async with Client(server) as client:
+            (tool,) = (await client.list_tools()).tools
+            return tool, [await client.call_tool(tool.name, call) for call in calls]
+
+    return asyncio.run(talk())
+
+
+def shell(code, **more):
+    return {"language": "sh", "code": code, **more}
+
+
+def text(reply):
+    return reply.content[0].text
+
+
+def images(reply):
+    return [base64.b64decode(block.data) for block in reply.content[1:]]
+
+
+def test_files_last_for_the_conversation_and_its_runs_are_tagged(mayfly):
+    calls = [
+        {"code": "open('notes', 'w').write(input())", "stdin": "one", "files": {"a/b": "two"}},
+        shell("cat notes a/b; echo three > a/b; echo oops >&2; exit 3"),
+        shell("cat a/b"),
+        shell("ls notes a 2>/dev/null | wc -l", reset=True),
+    ]
+    _, replies = converse(mayfly, calls, "--session", "chat-1")
+    assert [reply.is_error for reply in replies] == [False, True, False, False]
+    assert text(replies[1]).startswith("onetwo\n[stderr]\noops\n[failed] ")
+    assert [text(reply) for reply in replies[2:]] == ["three\n", "0\n"]
+
+    log = mayfly("log", *mayfly.where, "--session", "chat-1", "--json").stdout.splitlines()
+    assert [json.loads(line)["job"]["code"] for line in log] == [call["code"] for call in calls]
+    _, (other,) = converse(mayfly, [shell("test -e notes || echo none")])
+    assert text(other) == "none\n"
+
+
+def test_new_and_changed_images_come_back_once(local):
+    write = "import os; open({!r}, 'wb').write({!r} + os.urandom({}))".format
+    calls = [
+        {"code": "import matplotlib.pyplot as p; p.plot([1, 2]); p.savefig('a.png'); p.show()"},
+        shell("ls *.png"),
+        {"code": write("a.png", PNG, 2_500_000)},
+        {"code": write("huge.png", PNG, 4_000_000) + "\n" + write("text.png", b"hello", 0)},
+    ]
+    _, (plot, listing, changed, bad) = converse(local, calls, "--timeout", "2m")
+    assert [image[:8] for image in images(plot)] == [PNG], text(plot)
+    assert (text(listing), images(listing)) == ("a.png\nplot-1.png\n", [])
+    assert [len(image) for image in images(changed)] == [2_500_008]
+    assert images(bad) == []
+    assert "huge.png is not shown: it is larger" in text(bad)
+    assert "text.png is not shown: its content" in text(bad)
+
+
+def test_the_model_cannot_widen_what_the_operator_set(local, folder):
+    (folder / "data").write_text("given")
+    refused = [
+        shell("true", limits={"memory": "4g"}),
+        shell("true", allow_hosts=["localhost:1"]),
+        shell("true", secrets=["TOKEN"]),
+        shell("true", snapshot={"from": "sha256:" + "0" * 64}),
+        shell("true", files={"x": {"blob": "sha256:" + "0" * 64}}),
+        shell("true", files={"data": "mine"}),
+        shell("true", files={"../x": ""}),
+        shell(["true"]),
+        {},
+    ]
+    ran = [
+        shell("echo kept > f"),
+        {"code": "x = b'x' * (200 << 20)"},
+        shell("cat data f"),
+        shell("head -c 100000 /dev/zero | tr '\\0' '\\377'"),
+        {"language": "c", "code": "int main(void) { return missing; }"},
+    ]
+    tool, replies = converse(
+        local, refused + ran, "--memory", "64m", "--file", folder / "data:data"
+    )
+    assert str(64 << 20) in tool.description and "no network" in tool.description
+    fields = ["limits", "allow_hosts", "secrets", "snapshot", *["files"] * 3, "code", "code"]
+    for field, reply in zip(fields, replies, strict=False):
+        assert reply.is_error and text(reply).startswith(field), text(reply)
+    _, memory, files, flood, build = map(text, replies[len(refused) :])
+    assert "[memory_limit]" in memory
+    assert files == "givenkept\n"
+    assert len(flood) < 17_000 and "of 100000 bytes" in flood
+    assert "missing" in build and "[build_failed]" in build
+
+
+def test_a_large_input_reaches_a_fleet_by_the_blob_store(fleet, folder):
+    (folder / "big").write_bytes(b"x" * 9_000_000)
+    _, (reply,) = converse(fleet.mayfly, [shell("wc -c < big")], "--file", folder / "big:big")
+    assert text(reply) == "9000000\n"
+
+
+class Raw:
+    def __init__(self, process):
+        self.process = process
+
+    def send(self, line=None, **message):
+        print(json.dumps(message) if line is None else line, file=self.process.stdin, flush=True)
+
+    def call(self, number, code):
+        self.send(id=number, method="tools/call", params={"name": "run_code", "arguments": code})
+
+    def read(self):
+        return json.loads(self.process.stdout.readline())
+
+
+def test_bad_lines_are_answered_and_the_server_goes_on(local):
+    cases = [
+        ("{", None, -32700),
+        ("[]", None, -32600),
+        ('{"id": 1}', 1, -32600),
+        ('{"id": {}, "method": "ping"}', None, -32600),
+        ('"' + "x" * (17 << 20) + '"', None, -32600),
+        ('{"id": "a", "method": "resources/list"}', "a", -32601),
+        ('{"id": 2, "method": "tools/call", "params": {"name": "rm"}}', 2, -32602),
+    ]
+    with local.popen("mcp", "--local") as process:
+        raw = Raw(process)
+        for line, number, code in cases:
+            raw.send(line)
+            reply = raw.read()
+            assert (reply["id"], reply["error"]["code"]) == (number, code)
+        raw.send('\r\n{"method": "notifications/other"}\n{"id": 9, "result": {}}')
+        raw.send(id=3, method="initialize", params={"protocolVersion": "2024-11-05"})
+        assert raw.read()["result"]["protocolVersion"] == "2024-11-05"
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("ending", ["cancel", "leave"])
+def test_a_call_that_nobody_waits_for_is_stopped(mayfly, enclosure, ending):
+    def sleeping():
+        return "sleep 271 " in enclosure.processes().values()
+
+    with mayfly.popen("mcp", *mayfly.where, "--timeout", "5m") as process:
+        raw = Raw(process)
+        raw.call(1, shell("sleep 271"))
+        raw.call(2, shell("echo next"))
+        wait_until(sleeping, "the job to start")
+        raw.send(id=3, method="ping")
+        assert raw.read() == {"jsonrpc": "2.0", "id": 3, "result": {}}
+        if ending == "cancel":
+            raw.send(method="notifications/cancelled", params={"requestId": 1})
+            reply = raw.read()
+            assert (reply["id"], reply["result"]["content"][0]["text"]) == (2, "next\n")
+    wait_until(lambda: not sleeping(), "the job to end")
+
+
+def test_a_bad_option_is_reported_at_start(local):
+    assert "memory" in local("mcp", "--local", "--memory", "0", expect=2).stderr
+
+
+def test_the_guide(fleet, folder):
+    assert run_examples("docs/agents.md", fleet.mayfly, folder) == 2
