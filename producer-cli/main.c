@@ -23,9 +23,9 @@ extern const Command command_doctor;
 extern const Command command_image_import;
 extern const Command command_image_ls;
 extern const Command command_image_rm;
+extern const Command command_mcp;
 
-/* In the order of --help. */ extern const Command command_mcp;
-
+/* In the order of --help. */
 static const Command *const commands[] = {
     &command_run,          &command_submit,   &command_results,  &command_status, &command_cancel,
     &command_show,         &command_log,      &command_replay,   &command_init,   &command_doctor,
