@@ -145,6 +145,10 @@ static long stop_itself(UNUSED const char *argument, UNUSED FILE *out) {
     return raise(SIGSTOP);
 }
 
+static long crash(UNUSED const char *argument, UNUSED FILE *out) {
+    return raise(SIGSEGV);
+}
+
 static long sleep_ms(const char *ms, UNUSED FILE *out) {
     return usleep((useconds_t)number_of(ms) * 1000);
 }
@@ -162,7 +166,7 @@ const Verb exhaust_verbs[] = {
     {"deep", make_deep_tree},
     {"spin", spin},
     {"resist", resist},
-    {"stop", stop_itself},
+    {"stop", stop_itself}, {"crash", crash},
     {"sleep", sleep_ms},
     {0},
 };
