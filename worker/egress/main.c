@@ -1,5 +1,5 @@
 /* mayfly-egress: the proxy for one run. The worker starts it; journal.h has the arrangement. */
-#include <grp.h>
+#include <linux/capability.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,10 +8,11 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "worker/egress/server.h"
 
-enum { NOBODY = 65534, FINAL_PASSES = 256 };
+enum { FINAL_PASSES = 256 };
 
 static void say(const char *text) {
     send(PROXY_CONTROL_FD, text, strlen(text), MSG_NOSIGNAL);
@@ -91,10 +92,11 @@ static int confine(Error *error) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     prctl(PR_SET_NAME, "mayfly-egress");
-    if ((getuid() == 0 || geteuid() == 0) &&
-        (seteuid(0) < 0 || setgroups(0, NULL) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 ||
-         setresuid(NOBODY, NOBODY, NOBODY) < 0))
-        return error_errno(error, "cannot drop privilege");
+    /* The worker has no capability, but `mayfly --local` as root keeps its access to files. */
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    if (syscall(SYS_capset, &header, none) < 0)
+        return error_errno(error, "cannot drop capabilities");
     return prctl(PR_SET_DUMPABLE, 0) < 0 ? error_errno(error, "cannot become non-dumpable") : 0;
 }
 
