@@ -1,0 +1,47 @@
+"""Runs untrusted code on a Mayfly fleet, each job in a fresh jail.
+
+>>> from mayfly import Client
+>>> Client().run(code="print(6 * 7)").stdout
+'42\\n'
+"""
+
+from mayfly.aio import AsyncClient
+from mayfly.client import Client
+from mayfly.errors import (
+    Cancelled,
+    InvalidJob,
+    MayflyError,
+    NoVerdict,
+    PlatformError,
+    Rejected,
+    Unavailable,
+)
+from mayfly.job import Case, Content, File, Job, Limits
+from mayfly.result import Audit, CollectedFile, Connection, Result, Run, Source
+from mayfly.ticket import Ticket
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncClient",
+    "Audit",
+    "Cancelled",
+    "Case",
+    "Client",
+    "CollectedFile",
+    "Connection",
+    "Content",
+    "File",
+    "InvalidJob",
+    "Job",
+    "Limits",
+    "MayflyError",
+    "NoVerdict",
+    "PlatformError",
+    "Rejected",
+    "Result",
+    "Run",
+    "Source",
+    "Ticket",
+    "Unavailable",
+]

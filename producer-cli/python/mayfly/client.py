@@ -1,0 +1,193 @@
+"""The client."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from typing_extensions import Self, Unpack
+
+from mayfly import settings as mayfly_settings
+from mayfly.blobs import Blobs
+from mayfly.errors import InvalidJob, Unavailable
+from mayfly.fleet import Fleet
+from mayfly.job import Job, labels_of, to_record
+from mayfly.kafka import log
+from mayfly.local import Local
+from mayfly.result import Audit, CollectedFile, Result
+from mayfly.ticket import Backend, Ticket
+from mayfly.window import Progress, Window
+
+IN_FLIGHT = 1000
+
+
+def new_name() -> str:
+    return uuid.uuid4().hex[:20]
+
+
+def _close_in(pid: int, backend: Backend) -> None:
+    if os.getpid() == pid:
+        backend.close()
+
+
+class Client:
+    """Runs jobs. It connects when first used, and any number of threads may share it.
+
+    Settings, such as brokers="kafka:9092", go before MAYFLY_* variables and the configuration
+    file. `kafka` holds librdkafka properties. With `local`, jobs run on this machine through
+    `command`, which needs root, and a worker's settings are accepted too.
+    """
+
+    def __init__(
+        self,
+        *,
+        local: bool = False,
+        kafka: Mapping[str, object] | None = None,
+        command: Sequence[str] = ("mayfly",),
+        **settings: object,
+    ) -> None:
+        self._given = {k: mayfly_settings.as_text(v) for k, v in settings.items() if v is not None}
+        if not local:
+            mayfly_settings.refuse_unknown(self._given)
+        self._settings = mayfly_settings.load(self._given, kafka or {})
+        self._command = ([command] if isinstance(command, str) else command) if local else None
+        self._blobs = Blobs(self._settings)
+        self._open()
+
+    def _open(self) -> None:
+        backend = (
+            Local(self._settings, self._given, self._command)
+            if self._command
+            else Fleet(self._settings)
+        )
+        self._opened: tuple[int, Backend] = (os.getpid(), backend)
+        self._close = weakref.finalize(self, _close_in, *self._opened)
+
+    @property
+    def _backend(self) -> Backend:
+        if not self._close.alive:
+            raise Unavailable("the client is closed")
+        if self._opened[0] != os.getpid():  # Threads and connections do not survive a fork.
+            self._open()
+        return self._opened[1]
+
+    def _send(self, job: Mapping[str, object], **defaults: str) -> Ticket:
+        record = defaults | to_record(job)
+        self._blobs.offload(record)
+        ticket = Ticket(record["batch"], record["id"], self)
+        self._backend.send(record, ticket)
+        return ticket
+
+    def _send_or_reject(self, batch: str, number: int, job: Job) -> Ticket:
+        try:
+            return self._send(job, batch=batch, id=str(number), lane="batch")
+        except InvalidJob as error:
+            given = job if isinstance(job, Mapping) else Job()
+            id = number if given.get("id") is None else given["id"]
+            ticket = Ticket(str(given.get("batch") or batch), str(id))
+            ticket.set_result(
+                Result(
+                    "rejected",
+                    "request",
+                    "invalid_job",
+                    str(error),
+                    id=ticket.id,
+                    batch=ticket.batch,
+                    labels=labels_of(job),
+                )
+            )
+            return ticket
+
+    def _withdraw(self, tickets: list[Ticket]) -> None:
+        """Cancels jobs that nobody waits for. A failure must not hide the reason why not."""
+        try:
+            if tickets and self._close.alive:
+                self._backend.withdraw(tickets)
+        except Unavailable as error:
+            log.warning("abandoned jobs will still run: %s", error)
+
+    def submit(self, **job: Unpack[Job]) -> Ticket:
+        """Sends one job, and returns its future result."""
+        # An id that is given names the job only within a batch that is given too.
+        return self._send(job, batch=new_name(), id=new_name(), lane="interactive")
+
+    def run(self, *, wait: float | None = None, **job: Unpack[Job]) -> Result:
+        """Runs one job, and returns the verdict on its program, pass or fail.
+
+        With no verdict it raises PlatformError, Rejected or Cancelled. After `wait` seconds it
+        cancels the job and raises TimeoutError. An interrupt cancels the job too.
+        """
+        ticket = self.submit(**job)
+        try:
+            result = ticket.result(wait)
+        except concurrent.futures.TimeoutError:
+            raise TimeoutError(f"no result in {wait} s; see `mayfly status`") from None
+        finally:
+            self._withdraw([] if ticket.done() else [ticket])
+        result.check()
+        return result
+
+    def map(
+        self,
+        jobs: Iterable[Job],
+        *,
+        batch: str | None = None,
+        in_flight: int = IN_FLIGHT,
+        ordered: bool = False,
+        progress: bool | Progress = False,
+    ) -> Generator[Result, None, None]:
+        """Yields one result for each job, as each arrives or else `ordered`.
+
+        A job's id defaults to its position, from 1. Results without a verdict are yielded too,
+        and reading their `ok` raises. Leaving the loop early cancels the jobs in flight.
+        """
+        window = Window(jobs, in_flight, ordered, progress)
+        batch = batch or new_name()
+        arrival = threading.Event()
+
+        def next_results() -> Iterable[Result]:
+            arrival.wait()
+            arrival.clear()
+            return window.take()
+
+        try:
+            for number, job in enumerate(jobs, 1):
+                window.add(self._send_or_reject(batch, number, job), arrival.set)
+                yield from window.take()
+                while window.is_full:
+                    yield from next_results()
+            while window.open:
+                yield from next_results()
+        finally:
+            self._withdraw(window.close())
+
+    def cancel(self, batch: str, id: str | int | None = None) -> None:
+        """Cancels one job or a whole batch, queued or running, if it was sent before this call."""
+        self._backend.cancel(batch, None if id is None else str(id))
+
+    def audit(self, id: str | int, batch: str | None = None) -> Audit | None:
+        """The audit record of a job's latest run, in any batch unless one is named."""
+        return self._backend.audit(batch, str(id))
+
+    def upload(self, data: str | bytes | Path) -> dict[str, str]:
+        """Puts data in the blob store, and returns content for `files`, `stdin` or a case."""
+        return {"blob": self._blobs.put(data)}
+
+    def read(self, file: CollectedFile) -> bytes:
+        """The content of one of a result's `files`."""
+        return self._blobs.get(file.blob) if file.blob else file.data or b""
+
+    def close(self) -> None:
+        """Ends the calls that still wait. Jobs that a fleet already has will still run."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

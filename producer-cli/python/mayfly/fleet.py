@@ -1,0 +1,276 @@
+"""Jobs through Kafka: one producer, one consumer and two threads, however many calls wait.
+
+A result is matched to its job by the job record's place in Kafka. An id would not do, since two
+records may have the same one, and each gets a result of its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import threading
+import time
+from collections import Counter
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+
+from mayfly.board import Board
+from mayfly.errors import MayflyError, Unavailable
+from mayfly.job import Record
+from mayfly.kafka import Cluster, header, log
+from mayfly.result import Audit, Result, Source, audit_of, latest, result_of
+from mayfly.settings import Settings
+from mayfly.ticket import Ticket
+from mayfly.wire import Undecodable, Wire, encode_job, own_schema
+
+POLL_S = 0.1  # Only closing waits for this: a record ends a poll at once.
+QUEUE_FULL_PAUSE_S = 0.01
+SCHEMA_RETRY_S = 0.5
+GROWTH_CHECK_EVERY_S = 5
+GROWTH_CHECK_WAIT_S = 0.25
+LANE_TOPICS = {"batch": "jobs", "interactive": "jobs.interactive"}
+
+
+def _source_of(message: Message) -> Source:
+    return Source(message.topic() or "", message.partition() or 0, message.offset() or 0)
+
+
+class Fleet:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.cluster = Cluster(settings)
+        self.wire = Wire(self.cluster)
+        self.board = Board(settings)
+        self.closing = threading.Event()
+        self.connecting = threading.Lock()
+        self.connect_failure = (0.0, "")
+        self.threads: list[threading.Thread] = []
+
+        self.changed = threading.Condition()  # Guards the rest.
+        self.sending: set[Ticket] = set()
+        self.sent: dict[Source, Ticket] = {}
+        self.batches: Counter[str] = Counter()  # Of the tickets in both.
+        self.broken = ""  # Why no more jobs can be sent.
+
+    def _connect(self) -> None:
+        asked_at = time.monotonic()
+        with self.connecting:
+            failed_at, cause = self.connect_failure
+            if failed_at > asked_at:  # Calls that waited together fail together.
+                raise Unavailable(cause)
+            try:
+                if not self.threads:
+                    self._start()
+            except Unavailable as error:
+                self.connect_failure = (time.monotonic(), str(error))
+                raise
+
+    def _start(self) -> None:
+        self.producer = self.cluster.producer()
+        for name in (*LANE_TOPICS.values(), "results"):
+            self.cluster.partitions(self.producer, self.settings.topic(name))
+        self.frame = self.wire.job_frame()
+        if self.settings.output_framing == "single-object":
+            self._publish_schema()
+        self.consumer = self.cluster.consumer()
+        self.consumer.incremental_assign(
+            self.cluster.ends(self.consumer, self.settings.topic("results"))
+        )
+        for serve in (self._serve_deliveries, self._serve_results):
+            self.threads.append(threading.Thread(target=serve, name="mayfly", daemon=True))
+            self.threads[-1].start()
+
+    def _publish_schema(self) -> None:
+        topic, schema = self.settings.topic("schemas"), own_schema("job")
+        self.cluster.partitions(self.producer, topic)
+        outcomes: list[KafkaError | None] = []
+        self.producer.produce(
+            topic,
+            schema.text,
+            schema.fingerprint.hex(),
+            on_delivery=lambda error, _: outcomes.append(error),
+        )
+        self.producer.flush(self.settings.timeout_s)
+        if error := (outcomes or [KafkaError(KafkaError._TIMED_OUT)])[0]:
+            raise self.cluster.failure(topic, error)
+
+    def send(self, record: Record, ticket: Ticket) -> None:
+        body = encode_job(record)
+        self._connect()
+        topic = self.settings.topic(LANE_TOPICS[record["lane"]])
+        names = {"type": "job", "batch": ticket.batch, "session": record.get("session")}
+        produce = functools.partial(
+            self.producer.produce,
+            topic,
+            self.frame + body,
+            ticket.id,
+            headers={f"mayfly-{name}": value for name, value in names.items() if value is not None},
+            on_delivery=functools.partial(self._on_delivery, ticket),
+        )
+        with self.changed:
+            while not self.broken:
+                try:
+                    produce()
+                except BufferError:
+                    self.changed.wait(QUEUE_FULL_PAUSE_S)
+                    continue
+                except KafkaException as error:
+                    raise self.cluster.failure(topic, error.args[0]) from None
+                self.sending.add(ticket)
+                self.batches[ticket.batch] += 1
+                return
+            raise Unavailable(self.broken)
+
+    def _forget(self, ticket: Ticket) -> None:
+        self.batches[ticket.batch] -= 1
+        if not self.batches[ticket.batch]:
+            del self.batches[ticket.batch]
+
+    def _on_delivery(self, ticket: Ticket, error: KafkaError | None, message: Message) -> None:
+        with self.changed:
+            if ticket not in self.sending:
+                return
+            self.sending.remove(ticket)
+            self.changed.notify_all()
+            if error is None:
+                ticket.source = _source_of(message)
+                self.sent[ticket.source] = ticket
+                return
+            self._forget(ticket)
+        ticket.set_exception(self.cluster.failure(message.topic() or "", error))
+
+    def _await_delivery(self, tickets: set[Ticket]) -> None:
+        self.changed.wait_for(lambda: self.sending.isdisjoint(tickets))
+
+    def _fail_all(self, cause: str) -> None:
+        with self.changed:
+            self.broken = self.broken or cause
+            tickets = [*self.sending, *self.sent.values()]
+            self.sending, self.sent, self.batches = set(), {}, Counter()
+            self.changed.notify_all()
+        for ticket in tickets:
+            ticket.set_exception(Unavailable(cause))
+
+    def _serve_deliveries(self) -> None:
+        try:
+            while not self.closing.is_set():
+                self.producer.poll(POLL_S)
+        except Exception as error:  # Whatever it is, nobody may be left waiting.
+            self._fail_all(f"cannot send jobs: {error}")
+
+    def _serve_results(self) -> None:
+        growth_check_at = time.monotonic() + GROWTH_CHECK_EVERY_S
+        try:
+            while not self.closing.is_set():
+                if (message := self.consumer.poll(POLL_S)) is not None:
+                    self._on_message(message)
+                if time.monotonic() > growth_check_at:
+                    self._follow_growth()
+                    growth_check_at = time.monotonic() + GROWTH_CHECK_EVERY_S
+        except Exception as error:
+            self._fail_all(f"cannot read results: {error}")
+        finally:
+            self.consumer.close()
+
+    def _follow_growth(self) -> None:
+        topic = self.settings.topic("results")
+        with contextlib.suppress(Unavailable):
+            partitions = self.cluster.partitions(self.consumer, topic, GROWTH_CHECK_WAIT_S)
+            for new in partitions[len(self.consumer.assignment()) :]:
+                self.consumer.incremental_assign([TopicPartition(topic, new, OFFSET_BEGINNING)])
+
+    def _on_message(self, message: Message) -> None:
+        if error := message.error():
+            if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED or error.fatal():
+                raise self.cluster.failure(self.settings.topic("results"), error)
+            return
+        if header(message, "mayfly-type") != "result":
+            return
+        # A worker that could not decode a job knows no batch for it.
+        batch = header(message, "mayfly-batch")
+        with self.changed:
+            wanted = bool(self.batches) if batch is None else batch in self.batches
+        while wanted and not self.closing.is_set():
+            try:
+                self._deliver(result_of(self.wire.decode("result", message.value())))
+                return
+            except Unavailable as outage:
+                log.warning("a result is waiting for its schema: %s", outage)
+                self.closing.wait(SCHEMA_RETRY_S)
+            except Undecodable as cause:
+                self._give_up_on(message, cause)
+                return
+
+    def _deliver(self, result: Result) -> None:
+        with self.changed:
+            if result.source not in self.sent:
+                self._await_delivery(set(self.sending))  # A result can overtake the receipt.
+            ticket = self.sent.pop(result.source or Source(), None)
+            if ticket is None:
+                return
+            self._forget(ticket)
+        ticket.set_result(result)
+
+    def _give_up_on(self, message: Message, cause: Undecodable) -> None:
+        """The job's one result cannot be read, so waiting longer would be for ever."""
+        identity = (header(message, "mayfly-batch"), message.key())
+        with self.changed:
+            self._await_delivery(set(self.sending))
+            places = [at for at, t in self.sent.items() if (t.batch, t.id.encode()) == identity]
+            tickets = [self.sent.pop(place) for place in places]
+            for ticket in tickets:
+                self._forget(ticket)
+        for ticket in tickets:
+            ticket.set_exception(MayflyError(f"the job's result cannot be read: {cause}"))
+
+    def cancel(self, batch: str, id: str | None) -> None:
+        with self.changed:
+            self._await_delivery({ticket for ticket in self.sending if ticket.batch == batch})
+        with contextlib.closing(self.cluster.consumer()) as consumer:
+            topics = map(self.settings.topic, LANE_TOPICS.values())
+            ends = [end for topic in topics for end in self.cluster.ends(consumer, topic)]
+        self.board.cancel([(batch, id, [Source(e.topic, e.partition, e.offset) for e in ends])])
+
+    def withdraw(self, tickets: list[Ticket]) -> None:
+        with self.changed:
+            self._await_delivery(set(tickets))
+        self.board.cancel(
+            (ticket.batch, ticket.id, [Source(at.topic, at.partition, at.offset + 1)])
+            for ticket in tickets
+            if (at := ticket.source)
+        )
+
+    def _audit_in(self, message: Message, batch: str | None, id: str) -> Audit | None:
+        if message.key() != id.encode() or header(message, "mayfly-type") != "audit":
+            return None
+        if batch is not None and header(message, "mayfly-batch") != batch:
+            return None
+        try:
+            return audit_of(self.wire.decode("audit", message.value()))
+        except Undecodable as cause:
+            raise MayflyError(f"the audit record of {id} cannot be read: {cause}") from None
+
+    def audit(self, batch: str | None, id: str) -> Audit | None:
+        topic = self.settings.topic("audit")
+        try:
+            hint = self.board.find_audit(batch, id)
+        except Unavailable:
+            hint = None  # Kafka is the record.
+        if hint and hint.topic == topic:
+            for message in itertools.islice(
+                self.cluster.scan(topic, (hint.partition, hint.offset)), 1
+            ):
+                if _source_of(message) == hint and (found := self._audit_in(message, batch, id)):
+                    return found
+        audits = filter(None, (self._audit_in(m, batch, id) for m in self.cluster.scan(topic)))
+        return latest(audits)
+
+    def close(self) -> None:
+        self.closing.set()
+        if self.threads:
+            self.producer.flush(self.settings.timeout_s)
+        self._fail_all("the client was closed before the job's result came")
+        for thread in self.threads:
+            if thread is not threading.current_thread():
+                thread.join(self.settings.timeout_s)

@@ -1,0 +1,286 @@
+"""A job as users write it, and its translation to the record of schemas/job.avsc.
+
+Only the form is checked here. Whoever runs the job checks its meaning, so that there is one judge.
+"""
+
+from __future__ import annotations
+
+import base64
+import difflib
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from mayfly import units
+from mayfly.errors import InvalidJob
+
+# A Path is read on this machine. A mapping has one of the keys text, base64 and blob.
+Content = str | bytes | Path | Mapping[str, str]
+Duration = float | str | timedelta
+Record = dict[str, Any]
+
+
+class Limits(TypedDict, total=False):
+    timeout: Duration
+    cpu_time: Duration
+    cpus: float
+    memory: int | str
+    processes: int
+    scratch: int | str
+    output: int | str
+
+
+class File(TypedDict, total=False):
+    content: str | bytes | Path
+    text: str
+    base64: str
+    blob: str
+    executable: bool
+    writable: bool
+
+
+class Case(TypedDict, total=False):
+    stdin: Content
+    args: Sequence[str]
+    expected_stdout: Content
+
+
+class Job(TypedDict, total=False):
+    """The fields of a jobs file. None is the same as leaving a field out."""
+
+    id: str | int | None
+    batch: str | None
+    session: str | None
+    labels: Mapping[str, str | int | float | bool]
+    language: str
+    code: str
+    args: Sequence[str]
+    argv: Sequence[str]
+    files: Mapping[str, Content | File]
+    stdin: Content | None
+    env: Mapping[str, str]
+    secrets: Sequence[str]
+    image: str | None
+    runtime: Literal["native", "gvisor"]
+    untrusted: bool
+    limits: Limits
+    build_limits: Limits
+    total_timeout: Duration | None
+    scratch_exec: bool
+    allow_hosts: Sequence[str]
+    lockfile: Mapping[str, str] | None
+    collect: Sequence[str]
+    cases: Sequence[Case]
+    compare: Literal["exact", "tokens"] | Mapping[str, float]
+    stop_on_failure: bool
+    end_marker: str | None
+    snapshot: Mapping[str, str | bool | None] | None
+    lane: Literal["batch", "interactive"]
+    max_attempts: int | None
+    deadline: datetime | str | None
+    warm: bool
+    replay_of: str | None
+
+
+Convert = Callable[[Any], Any]
+SUFFIXES: dict[Convert, str] = {
+    units.milliseconds: "_ms",
+    units.epoch_milliseconds: "_ms",
+    units.byte_count: "_bytes",
+}
+
+
+def _expect(value: Any, kind: Any, words: str) -> Any:
+    if not isinstance(value, kind):
+        raise ValueError(f"expected {words}, not {type(value).__name__}")
+    return value
+
+
+def _inside(name: object, convert: Convert, value: object) -> Any:
+    """Converts one part of a job. Its errors start with the part's path."""
+    try:
+        return convert(value)
+    except InvalidJob as error:
+        raise InvalidJob(f"{name}.{error}") from None
+    except (ValueError, OverflowError) as error:
+        raise InvalidJob(f"{name}: {error}") from None
+
+
+def _source(value: object) -> str:
+    _expect(value, str, "text").encode()  # A lone surrogate is not UTF-8.
+    return str(value)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = _source(str(value) if isinstance(value, numbers.Real | os.PathLike) else value)
+    if "\0" in text:
+        raise ValueError("cannot hold a NUL character")
+    return text
+
+
+def _flag(value: object) -> bool:
+    return bool(_expect(value, bool, "True or False"))
+
+
+def _number(value: object) -> float:
+    return float(_expect(value, numbers.Real | str, "a number"))
+
+
+def _whole(value: object) -> int:
+    number = _number(value)
+    if not number.is_integer() or abs(number) > units.LARGEST:
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(number)
+
+
+def _choice(*symbols: str) -> Convert:
+    def convert(value: object) -> str:
+        if _text(value).lower() not in symbols:
+            raise ValueError(f"{value!r:.60} is not one of {', '.join(symbols)}")
+        return _text(value).lower()
+
+    return convert
+
+
+def _list(item: Convert) -> Convert:
+    return lambda value: [
+        _inside(n, item, each) for n, each in enumerate(_expect(value, list | tuple, "a list"))
+    ]
+
+
+def _names(value: object) -> Any:
+    return _list(_text)([value] if isinstance(value, str) else value)
+
+
+def _map(item: Convert) -> Convert:
+    return lambda value: {
+        _text(key): _inside(key, item, each)
+        for key, each in _expect(value, Mapping, "a dict").items()
+        if each is not None
+    }
+
+
+def _record(fields: Mapping[str, Convert]) -> Convert:
+    def convert(value: object) -> Record:
+        record = {}
+        for name, each in _expect(value, Mapping, "a dict").items():
+            if name not in fields:
+                near = difflib.get_close_matches(str(name), fields, n=1)
+                near = [f"limits={{{name!r}: ...}}"] if name in LIMITS else near
+                hint = f"; did you mean {near[0]}?" if near else ""
+                raise InvalidJob(f"{name}: unknown field{hint}")
+            if each is not None:
+                record[name + SUFFIXES.get(fields[name], "")] = _inside(name, fields[name], each)
+        return record
+
+    return convert
+
+
+def _base64(value: object) -> bytes:
+    digits = "".join(_source(value).split()).rstrip("=")
+    return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
+
+
+def _content(value: object) -> Any:
+    """Text, bytes, a blob's record, or a Path that has yet to be read."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, os.PathLike):
+        if not Path(value).is_file():
+            raise ValueError(f"{value} is not a file")
+        return Path(value)
+    if isinstance(value, Mapping):
+        forms = list(_record(CONTENT_FORMS)(value).values())
+        if len(forms) != 1:
+            raise ValueError("needs exactly one of content, text, base64 and blob")
+        return forms[0]
+    return str(value) if type(value) is int else _source(value)
+
+
+def _file(value: object) -> Record:
+    if not isinstance(value, Mapping):
+        return {"content": _content(value)}
+    flags = {name: value[name] for name in FILE_FLAGS if name in value}
+    content = _content({name: value[name] for name in value if name not in flags})
+    return {"content": content, **_record(FILE_FLAGS)(flags)}
+
+
+def _compare(value: object) -> Record:
+    if not isinstance(value, Mapping):
+        return {"compare": _choice("tokens", "exact")(value)}
+    if list(value) != ["float"]:
+        raise ValueError('expected "exact", "tokens" or {"float": TOLERANCE}')
+    return {"compare": "float", "tolerance": _number(value["float"])}
+
+
+CONTENT_FORMS: dict[str, Convert] = {
+    "content": _content,
+    "text": _source,
+    "base64": _base64,
+    "blob": lambda digest: {"blob": _text(digest)},
+}
+FILE_FLAGS: dict[str, Convert] = {"executable": _flag, "writable": _flag}
+LIMITS: dict[str, Convert] = {
+    "timeout": units.milliseconds,
+    "cpu_time": units.milliseconds,
+    "cpus": _number,
+    "memory": units.byte_count,
+    "processes": _whole,
+    "scratch": units.byte_count,
+    "output": units.byte_count,
+}
+FIELDS: dict[str, Convert] = {
+    **dict.fromkeys(("id", "batch", "session", "language", "image"), _text),
+    **dict.fromkeys(("end_marker", "replay_of"), _text),
+    **dict.fromkeys(("untrusted", "scratch_exec", "stop_on_failure", "warm"), _flag),
+    **dict.fromkeys(("labels", "env"), _map(_text)),
+    **dict.fromkeys(("args", "argv"), _list(_text)),
+    **dict.fromkeys(("secrets", "allow_hosts", "collect"), _names),
+    **dict.fromkeys(("limits", "build_limits"), _record(LIMITS)),
+    "code": _source,
+    "files": _map(_file),
+    "stdin": _content,
+    "runtime": _choice("native", "gvisor"),
+    "total_timeout": units.milliseconds,
+    "lockfile": _record({"kind": _choice("pip", "npm"), "text": _text}),
+    "cases": _list(_record({"stdin": _content, "args": _list(_text), "expected_stdout": _content})),
+    "compare": _compare,
+    "snapshot": _record({"from": _text, "save": _flag}),
+    "lane": _choice("batch", "interactive"),
+    "max_attempts": _whole,
+    "deadline": units.epoch_milliseconds,
+}
+
+
+def to_record(job: Mapping[str, object]) -> Record:
+    """Raises InvalidJob with the path of the field at fault."""
+    if not isinstance(job, Mapping):
+        raise InvalidJob(f"a job is a dict, not {type(job).__name__}")
+    record: Record = _record(FIELDS)(job)
+    record |= record.pop("compare", {})
+    if "code" in record and not record.get("argv"):
+        record.setdefault("language", "python")
+    return record
+
+
+def labels_of(job: object) -> dict[str, str]:
+    """What can be echoed from a job that to_record refused."""
+    try:
+        return dict(FIELDS["labels"](_expect(job, Mapping, "a dict").get("labels")))
+    except ValueError:
+        return {}
+
+
+def content_places(record: Record) -> list[tuple[Record, str]]:
+    """Where a record holds data in place of a blob's digest, as pairs of a dict and a key."""
+    places = [(record, "stdin")]
+    places += [(file, "content") for file in record.get("files", {}).values()]
+    places += [
+        (case, key) for case in record.get("cases", []) for key in ("stdin", "expected_stdout")
+    ]
+    return [(at, key) for at, key in places if isinstance(at.get(key), str | bytes | Path)]

@@ -1,0 +1,194 @@
+"""Results and audit records. Their fields are those of the schemas."""
+
+from __future__ import annotations
+
+import base64
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from mayfly.errors import Cancelled, PlatformError, Rejected
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a job as a whole, its build and each of its cases report alike."""
+
+    status: str = "error"
+    fault: str = "platform"
+    reason: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    raw_stdout: bytes = b""
+    raw_stderr: bytes = b""
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    stdout_truncated: bool = False
+    stderr_truncated: bool = False
+    limits_hit: list[str] = field(default_factory=list)
+    wall_ms: int = 0
+    cpu_ms: int = 0
+    peak_memory_bytes: int = 0
+
+    @property
+    def stdout(self) -> str:
+        """As text, with U+FFFD for what is not UTF-8. `raw_stdout` has it exactly."""
+        return self.raw_stdout.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.raw_stderr.decode(errors="replace")
+
+    @property
+    def has_verdict(self) -> bool:
+        """Whether this says anything about the program."""
+        return self.status == "ok" or self.fault == "program"
+
+    def check(self) -> None:
+        """Raises PlatformError, Rejected or Cancelled if there is no verdict."""
+        if self.has_verdict or self.status == "skipped":
+            return
+        raise {"request": Rejected, "none": Cancelled}.get(self.fault, PlatformError)(self)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the program passed. With no verdict it raises: False would be a wrong score."""
+        self.check()
+        return self.status == "ok"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a result is neither true nor false; use .ok, or compare it with None")
+
+
+@dataclass(frozen=True)
+class CollectedFile:
+    """Client.read gives its content, whether that is in `data` or in the blob store."""
+
+    path: str = ""
+    size: int = 0
+    sha256: str = ""
+    data: bytes | None = field(default=None, repr=False)
+    blob: str | None = None
+
+
+@dataclass(frozen=True)
+class Connection:
+    host: str = ""
+    port: int = 0
+    allowed: bool = False
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A record's place in Kafka."""
+
+    topic: str = ""
+    partition: int = 0
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Result(Run):
+    id: str = ""
+    batch: str = ""
+    session: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    queue_ms: int = 0
+    files: list[CollectedFile] = field(default_factory=list)
+    skipped_files: list[dict[str, str]] = field(default_factory=list)
+    connections: list[Connection] = field(default_factory=list)
+    build: Run | None = None
+    cases: list[Run] = field(default_factory=list)
+    snapshot: str | None = None
+    cut_to_fit: bool = False
+    attempt: int = 0
+    worker: str | None = None
+    warm: bool = False
+    cold_reason: str | None = None
+    runtime: str = "native"
+    image_digest: str | None = None
+    job_sha256: str | None = None
+    source: Source | None = None
+    duplicate: bool = False
+    replay_of: str | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`job`, the limits, `policy` and `attempts` are as in schemas/audit.avsc."""
+
+    result: Result
+    job: dict[str, Any] | None = None
+    code_sha256: str | None = None
+    input_sha256: str | None = None
+    output_sha256: str | None = None
+    image_digest: str | None = None
+    limits: dict[str, Any] | None = None
+    build_limits: dict[str, Any] | None = None
+    policy: dict[str, Any] | None = None
+    submitted_ms: int | None = None
+    started_ms: int | None = None
+    finished_ms: int | None = None
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+    shell: bool = False
+    version: str | None = None
+
+
+@functools.cache
+def _field_names(kind: Any) -> frozenset[str]:
+    return frozenset(each.name for each in fields(kind))
+
+
+def _make(kind: type[T], record: Mapping[str, Any], **more: Any) -> T:
+    """By name, so that another release's extra fields drop out and missing ones have defaults."""
+    names = _field_names(kind)  # type: ignore[arg-type]
+    return kind(**{k: v for k, v in {**record, **more}.items() if k in names and v is not None})
+
+
+def _streams(record: Mapping[str, Any]) -> dict[str, bytes]:
+    def raw(name: str) -> bytes:
+        if exact := record.get(f"{name}_base64"):
+            return base64.b64decode(exact)
+        value = record.get(name) or b""
+        return value.encode() if isinstance(value, str) else value
+
+    return {"raw_stdout": raw("stdout"), "raw_stderr": raw("stderr")}
+
+
+def _run(record: Mapping[str, Any]) -> Run:
+    return _make(Run, record, **_streams(record))
+
+
+def _file(record: Mapping[str, Any]) -> CollectedFile:
+    if record.get("base64") is None:
+        return _make(CollectedFile, record)
+    return _make(CollectedFile, record, data=base64.b64decode(record["base64"]))
+
+
+def result_of(record: Mapping[str, Any]) -> Result:
+    """From an Avro record, or from the command line's JSON."""
+    return _make(
+        Result,
+        record,
+        **_streams(record),
+        files=[_file(each) for each in record.get("files", [])],
+        connections=[_make(Connection, each) for each in record.get("connections", [])],
+        build=_run(record["build"]) if record.get("build") else None,
+        cases=[_run(each) for each in record.get("cases", [])],
+        source=_make(Source, record["source"]) if record.get("source") else None,
+    )
+
+
+def audit_of(record: Mapping[str, Any]) -> Audit:
+    return _make(Audit, record, result=result_of(record.get("result") or {}))
+
+
+def latest(audits: Iterable[Audit]) -> Audit | None:
+    return max(audits, key=lambda audit: audit.finished_ms or 0, default=None)

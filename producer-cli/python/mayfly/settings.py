@@ -1,0 +1,114 @@
+"""The client's settings, from arguments, MAYFLY_* variables and the configuration file."""
+
+from __future__ import annotations
+
+import configparser
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from mayfly import units
+
+KAFKA_VARIABLES = "MAYFLY_KAFKA_"
+TRUE_WORDS = ("true", "yes", "on", "1")
+FRAMINGS = ("single-object", "confluent", "bare")
+
+
+@dataclass(frozen=True, repr=False)  # Some values hold passwords.
+class Settings:
+    """The settings that the client itself uses, as text. Empty means unset."""
+
+    config: str = ""
+    brokers: str = "127.0.0.1:9092"
+    redis: str = "redis://127.0.0.1:6379"
+    topic_prefix: str = "mayfly"
+    audit_topic: str = ""
+    output_framing: str = "single-object"
+    accept_bare: str = "false"
+    schema_registry: str = ""
+    schema_registry_ca_file: str = ""
+    connect_timeout: str = "6s"
+    blob_store: str = ""
+    state_dir: str = "/var/lib/mayfly"
+    s3_endpoint: str = ""
+    s3_region: str = ""
+    slots: str = ""
+    kafka: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.output_framing not in FRAMINGS:
+            raise ValueError(f"output_framing: use one of {', '.join(FRAMINGS)}")
+        if self.output_framing == "confluent" and not self.schema_registry:
+            raise ValueError("output_framing: confluent needs schema_registry")
+
+    @property
+    def timeout_s(self) -> float:
+        return units.milliseconds(self.connect_timeout) / 1000
+
+    @property
+    def reads_bare(self) -> bool:
+        return self.accept_bare.lower() in TRUE_WORDS or self.output_framing == "bare"
+
+    def topic(self, name: str) -> str:
+        if name == "audit":
+            return self.audit_topic or self.topic("results")
+        return f"{self.topic_prefix}.{name}"
+
+
+NAMES = [setting.name for setting in fields(Settings) if setting.name != "kafka"]
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def variable_of(name: str) -> str:
+    return f"MAYFLY_{name.upper()}"
+
+
+def refuse_unknown(given: Mapping[str, str]) -> None:
+    for name in given.keys() - NAMES:
+        near = difflib.get_close_matches(name, NAMES, n=1)
+        hint = f"did you mean {near[0]}?" if near else "a worker's settings need local=True"
+        raise TypeError(f"{name} is not a setting of the client; {hint}")
+
+
+def read_file(path: str) -> tuple[dict[str, str], dict[str, str]]:
+    """A configuration file's settings and its Kafka properties."""
+    parser = configparser.ConfigParser(
+        interpolation=None, strict=False, inline_comment_prefixes=(";", "#")
+    )
+    lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+    # Indentation means nothing in this format, and the keys before any section are the settings.
+    lines = [re.sub(r"(?i)^\[kafka\]", "[kafka]", line.strip()) for line in lines]
+    try:
+        parser.read_string("\n".join(["[settings]", *lines, "[kafka]"]))
+    except configparser.ParsingError as error:
+        # The line is not quoted, since it may hold a password.
+        raise ValueError(f"{path}:{error.errors[0][0] - 1}: expected NAME = VALUE") from None
+    for name in parser.sections():
+        if name not in ("settings", "kafka"):
+            raise ValueError(f"{path}: [{name}] is not a section; the only one is [kafka]")
+
+    def section(name: str) -> dict[str, str]:
+        return {key: re.sub(r"""^(["'])(.*)\1$""", r"\2", v) for key, v in parser[name].items()}
+
+    return {key.replace("-", "_"): v for key, v in section("settings").items()}, section("kafka")
+
+
+def load(given: Mapping[str, str], kafka: Mapping[str, object]) -> Settings:
+    """Settings that only a worker uses are passed over, in all three places."""
+    variables = {name: text for name in NAMES if (text := os.environ.get(variable_of(name)))}
+    values = variables | dict(given)
+    from_file, properties = read_file(values["config"]) if values.get("config") else ({}, {})
+    values = from_file | values
+    for name, text in os.environ.items():
+        if name.startswith(KAFKA_VARIABLES):
+            properties[name.removeprefix(KAFKA_VARIABLES).lower().replace("_", ".")] = text
+    properties |= {name: as_text(value) for name, value in kafka.items()}
+    return Settings(**{name: values[name] for name in NAMES if values.get(name)}, kafka=properties)

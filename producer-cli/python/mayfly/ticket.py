@@ -1,0 +1,38 @@
+"""A job on its way, and what carries it."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from typing import Protocol
+
+from mayfly.job import Record
+from mayfly.result import Audit, Result, Source
+
+
+class Ticket(Future[Result]):
+    """The future result of a job. To stop the job, pass `batch` and `id` to Client.cancel."""
+
+    def __init__(self, batch: str, id: str, client: object = None) -> None:
+        super().__init__()
+        self.batch = batch
+        self.id = id
+        self.source: Source | None = None  # Set once Kafka has the job.
+        self._client = client  # A client closes when it is dropped, which must not be yet.
+        self.set_running_or_notify_cancel()
+
+
+class Backend(Protocol):
+    """A fleet, or this machine. Every method is safe from any thread."""
+
+    def send(self, record: Record, ticket: Ticket) -> None:
+        """Either raises, or completes the ticket exactly once."""
+
+    def cancel(self, batch: str, id: str | None) -> None: ...
+
+    def withdraw(self, tickets: list[Ticket]) -> None:
+        """Cancels these jobs, and no others of their batch."""
+
+    def audit(self, batch: str | None, id: str) -> Audit | None: ...
+
+    def close(self) -> None:
+        """Fails the tickets that are still open."""
