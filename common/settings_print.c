@@ -140,7 +140,7 @@ void settings_print_example(FILE *out) {
     }
     fputs("\n# librdkafka properties, as -X gives them. Keep passwords in the environment:\n"
           "# MAYFLY_KAFKA_SASL_PASSWORD sets sasl.password.\n"
-          "[kafka]\n"
+          "#[kafka]\n"
           "#security.protocol = SASL_SSL\n",
           out);
 }
