@@ -26,7 +26,7 @@ static const struct Limit {
     int resource;
     rlim_t soft, hard;
 } limits[] = {
-    {RLIMIT_CORE, 0, 0},
+    {RLIMIT_CORE, 1, 1}, /* 0 does not stop a dump to a pipe. 1 does, and no file fits it. */
     {RLIMIT_NOFILE, 4096, 16384},
     {RLIMIT_MEMLOCK, 8 << 20, 8 << 20},
     {RLIMIT_STACK, 8 << 20, RLIM_INFINITY},

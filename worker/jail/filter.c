@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/personality.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "worker/jail/must.h"
@@ -19,10 +20,20 @@
 /* The kernel reads these arguments as 32 bits, so the upper half must not hide a match. */
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, (value))
 
+enum { CALLS_MAX = 1024 };
+
+/* Call numbers from `first` up to the next range's share one fate. */
+typedef struct Range {
+    unsigned first;
+    unsigned fate;
+} Range;
+
+enum { FATE_ALLOW, FATE_REFUSE, FATE_UNKNOWN, FATES };
+
 /* By name, since each architecture has only some of them. */
 static const char allowed[] =
     /* Files */
-    "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
+    " access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
     "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl "
     "fdatasync flock fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 lchown "
     "link linkat lseek lstat mkdir mkdirat mknod mknodat newfstatat open openat openat2 pipe pipe2 "
@@ -41,7 +52,8 @@ static const char allowed[] =
     /* Processes and threads */
     "arch_prctl execve execveat exit exit_group fork futex futex_requeue futex_wait futex_waitv "
     "futex_wake get_robust_list getcpu getpgid getpgrp getpid getppid getpriority getrlimit "
-    "getrusage getsid gettid ioprio_get ioprio_set pidfd_open prctl prlimit64 restart_syscall "
+    "getrusage getsid gettid personality ioprio_get ioprio_set pidfd_open prctl prlimit64 "
+    "restart_syscall "
     "rseq sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr "
     "sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr "
     "sched_setparam sched_setscheduler sched_yield set_robust_list set_tid_address setpgid "
@@ -64,32 +76,11 @@ static const char allowed[] =
     "mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop "
     "semtimedop shmat shmctl shmdt shmget "
     /* Those whose arguments have been screened */
-    "clone ioctl socket socketpair";
-
-/* Everything else gets ENOSYS, so that libc falls back from clone3 and from calls newer than us. */
-static const char forbidden[] =
-    "acct add_key adjtimex bpf chroot clock_adjtime clock_settime delete_module fanotify_init "
-    "finit_module fsconfig fsmount fsopen fspick init_module io_uring_enter io_uring_register "
-    "io_uring_setup ioperm iopl kcmp kexec_file_load kexec_load keyctl mbind modify_ldt mount "
-    "mount_setattr move_mount move_pages name_to_handle_at open_by_handle_at open_tree "
-    "perf_event_open pidfd_getfd pivot_root process_madvise process_vm_readv process_vm_writev "
-    "ptrace quotactl reboot request_key set_mempolicy setdomainname sethostname setns "
-    "settimeofday swapoff swapon syslog umount2 unshare userfaultfd vhangup vmsplice";
+    "clone ioctl socket socketpair ";
 
 static void check(int result) {
     errno = -result;
     must(result, "compile the system-call filter");
-}
-
-static void add_names(scmp_filter_ctx filter, uint32_t action, const char *names) {
-    while (*names) {
-        char name[32];
-        size_t length = strcspn(names, " ");
-        int number = seccomp_syscall_resolve_name(FORMAT(name, "%.*s", (int)length, names));
-        if (number >= 0)
-            check(seccomp_rule_add(filter, action, number, 0));
-        names += length + (names[length] == ' ');
-    }
 }
 
 #define REFUSE(filter, code, call, ...)                                                            \
@@ -117,44 +108,91 @@ static void screen_arguments(scmp_filter_ctx filter) {
     REFUSE(filter, EPERM, ioctl, INT_IS(1, TIOCSTI));
     REFUSE(filter, EPERM, ioctl, INT_IS(1, TIOCLINUX));
     REFUSE(filter, EPERM, ioctl, INT_IS(1, TIOCSETD)); /* Line disciplines are modules too. */
+    /* Sanitizers need the persona without address randomisation. With the top bit, it only asks. */
+    const unsigned weak[] = {READ_IMPLIES_EXEC, MMAP_PAGE_ZERO};
+    for (size_t i = 0; i < COUNT_OF(weak); i++)
+        REFUSE(filter, EPERM, personality,
+               SCMP_A0(SCMP_CMP_MASKED_EQ, weak[i] | 1U << 31, weak[i]));
+    /* Lowering this limit to 0 would let the host's crash handler at the job. Feign success. */
+    REFUSE(filter, 0, setrlimit, INT_IS(0, RLIMIT_CORE));
+    REFUSE(filter, 0, prlimit64, INT_IS(1, RLIMIT_CORE), SCMP_A2(SCMP_CMP_NE, 0));
     screen_sockets(filter);
 }
 
-static void list_calls(scmp_filter_ctx filter) {
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2)); /* A tree loads much faster. */
-    add_names(filter, SCMP_ACT_ALLOW, allowed);
-    add_names(filter, SCMP_ACT_ERRNO(EPERM), forbidden);
-    /* Sanitizers and debuggers ask for the persona, and turn off address randomisation. */
-    static const unsigned personas[] = {PER_LINUX, ADDR_NO_RANDOMIZE, UINT32_MAX};
-    for (size_t i = 0; i < COUNT_OF(personas); i++)
-        check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(personality), 1,
-                               INT_IS(0, personas[i])));
+static void append(struct sock_fprog *program, struct sock_filter instruction) {
+    check(program->len < BPF_MAXINSNS ? 0 : -E2BIG);
+    program->filter[program->len++] = instruction;
 }
 
-static void append(struct sock_fprog *program, uint32_t otherwise, void (*add)(scmp_filter_ctx)) {
-    scmp_filter_ctx filter = seccomp_init(otherwise);
+/* Refuses other ABIs and bad arguments. All else goes on to the instructions that follow. */
+static void compile_screen(struct sock_fprog *program) {
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     check(filter ? 0 : -ENOMEM);
     check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
-    add(filter);
+    screen_arguments(filter);
     AUTO(close) int fd = must(memfd_create("filter", MFD_CLOEXEC), "make a memfd");
     check(seccomp_export_bpf(filter, fd));
     seccomp_release(filter);
-    size_t room = (BPF_MAXINSNS - program->len) * sizeof *program->filter;
-    int size = must(pread(fd, program->filter + program->len, room, 0), "read the filter");
-    program->len += (unsigned short)((size_t)size / sizeof *program->filter);
+    struct sock_filter *code = program->filter;
+    int size = must(pread(fd, code, BPF_MAXINSNS * sizeof *code, 0), "read the filter");
+    program->len = (unsigned short)((size_t)size / sizeof *code);
+    for (unsigned i = 0; i < program->len; i++)
+        if (code[i].code == (BPF_RET | BPF_K) && code[i].k == SECCOMP_RET_ALLOW)
+            code[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->len - i - 1);
+}
+
+/* A call that is newer than this list gets ENOSYS, so that libc falls back. So does clone3. */
+static unsigned fate_of(int number) {
+    AUTO(free) char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+    char word[64];
+    if (!name || strcmp(name, "clone3") == 0)
+        return FATE_UNKNOWN;
+    return strstr(allowed, FORMAT(word, " %s ", name)) ? FATE_ALLOW : FATE_REFUSE;
+}
+
+static size_t find_ranges(Range ranges[CALLS_MAX + 1]) {
+    size_t count = 0;
+    for (int number = 0; number <= CALLS_MAX; number++) {
+        unsigned fate = number < CALLS_MAX ? fate_of(number) : FATE_UNKNOWN;
+        if (!count || ranges[count - 1].fate != fate)
+            ranges[count++] = (Range){(unsigned)number, fate};
+    }
+    return count;
+}
+
+/* A binary search of two or more ranges, in count - 1 jumps. The returns start at `fates`. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static void compile_search(struct sock_fprog *program, const Range *ranges, size_t count,
+                           size_t fates) {
+    size_t below = count / 2, above = count - below, to_fates = fates - program->len - 1;
+    size_t if_below = below > 1 ? 0 : to_fates + ranges[0].fate;
+    size_t if_above = above > 1 ? below - 1 : to_fates + ranges[below].fate;
+    check(to_fates + FATES <= UINT8_MAX ? 0 : -E2BIG);
+    append(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, ranges[below].first,
+                                                 (uint8_t)if_above, (uint8_t)if_below));
+    if (below > 1)
+        compile_search(program, ranges, below, fates);
+    if (above > 1)
+        compile_search(program, ranges + below, above, fates);
 }
 
 /*
- * libseccomp cannot say "allowed, except with these arguments" in one allowlist. So the exceptions
- * are a program of their own, and where that would allow a call it jumps on to the allowlist.
+ * The kernel compiles the filter anew for every job, at a cost that grows with its length.
+ * libseccomp would test each allowed number; testing ranges takes a quarter of the instructions.
  */
 struct sock_fprog filter_compile(void) {
+    static const uint32_t actions[FATES] = {[FATE_ALLOW] = SECCOMP_RET_ALLOW,
+                                            [FATE_REFUSE] = SECCOMP_RET_ERRNO | EPERM,
+                                            [FATE_UNKNOWN] = SECCOMP_RET_ERRNO | ENOSYS};
     static struct sock_filter instructions[BPF_MAXINSNS];
     struct sock_fprog program = {.filter = instructions};
-    append(&program, SCMP_ACT_ALLOW, screen_arguments);
-    for (unsigned i = 0; i < program.len; i++)
-        if (instructions[i].code == (BPF_RET | BPF_K) && instructions[i].k == SECCOMP_RET_ALLOW)
-            instructions[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program.len - i - 1);
-    append(&program, SCMP_ACT_ERRNO(ENOSYS), list_calls);
+    Range ranges[CALLS_MAX + 1];
+    size_t count = find_ranges(ranges);
+    compile_screen(&program);
+    append(&program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                                                  offsetof(struct seccomp_data, nr)));
+    compile_search(&program, ranges, count, program.len + count - 1);
+    for (size_t i = 0; i < FATES; i++)
+        append(&program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, actions[i]));
     return program;
 }

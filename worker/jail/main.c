@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -46,6 +47,7 @@ static void settle(void) {
         syscall(SYS_rt_sigaction, number, default_action, NULL, NSIG / CHAR_BIT);
     must(chdir("/"), "leave the working directory");
     umask(0);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}); /* See command.c. It may be 0 for good. */
     /* A keeper changes its effective uid for a moment, and needs its capabilities meanwhile. */
     must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "set the securebits");
 }
