@@ -5,7 +5,6 @@
 
 #include "common/base/digest.h"
 #include "common/store/shelf.h"
-#include "common/store/state.h"
 
 struct BlobHold {
     BlobStore *store;
@@ -35,7 +34,7 @@ void blob_hold_free(BlobHold *hold) {
 static int open_shelf(BlobHold *hold, Error *error) {
     return hold->shelf
                ? 0
-               : shelf_open(hold->state_dir, STATE_BLOBS, hold->cache_bytes, &hold->shelf, error);
+               : shelf_open(hold->state_dir, "blobs", hold->cache_bytes, &hold->shelf, error);
 }
 
 static int fetch_blob(void *context, int dir_fd, const char *name, uint64_t *bytes, Error *error) {

@@ -1,5 +1,5 @@
 /*
- * A worker's checked copies of blobs, at blobs/HEX under the state folder, where the launcher
+ * A worker's checked copies of blobs, at blobs/HEX among its user's caches, where the launcher
  * mounts them from. Each is fetched once however many threads and processes ask, and the least
  * recently used go when the cache outgrows its size.
  */

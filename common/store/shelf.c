@@ -40,16 +40,8 @@ static Name name_of(const char *hex, const char *suffix) {
     return name;
 }
 
-/* Returns a descriptor, or -1. What root makes here must stay usable by the folder's owner. */
-static int open_shared(int dir_fd, const char *name) {
-    int flags = O_RDWR | O_NOFOLLOW | O_CLOEXEC;
-    int fd = openat(dir_fd, name, flags | O_CREAT | O_EXCL, 0600);
-    if (fd < 0)
-        return errno == EEXIST ? openat(dir_fd, name, flags) : -1;
-    uid_t owner = state_other_owner(dir_fd);
-    if (owner && fchown(fd, owner, (gid_t)-1) < 0)
-        fd_close(&fd);
-    return fd;
+static int open_or_create(int dir_fd, const char *name) {
+    return openat(dir_fd, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
 static bool try_lock(int lock_fd, const char *hex, Lock which, short type) {
@@ -98,7 +90,7 @@ static int compare_usage(const void *a, const void *b) {
 
 static void evict(const Shelf *shelf) {
     /* Through a descriptor of its own, so that this user's locks count as well. */
-    AUTO(close) int lock_fd = open_shared(shelf->dir_fd, "lock");
+    AUTO(close) int lock_fd = open_or_create(shelf->dir_fd, "lock");
     AUTO(arena_clear) Arena arena = {0};
     Strings names = {0};
     if (lock_fd < 0 || tree_list(shelf->dir_fd, SIZE_MAX, &arena, &names) < 0)
@@ -131,8 +123,8 @@ static void evict(const Shelf *shelf) {
 
 static int publish(const Shelf *shelf, const char *hex, uint64_t bytes, Error *error) {
     Name used = name_of(hex, ".used");
-    unlinkat(shelf->dir_fd, used.text, 0);
-    AUTO(close) int fd = open_shared(shelf->dir_fd, used.text);
+
+    AUTO(close) int fd = open_or_create(shelf->dir_fd, used.text);
     if (fd < 0 || ftruncate(fd, (off_t)bytes) < 0 ||
         renameat(shelf->dir_fd, name_of(hex, ".part").text, shelf->dir_fd, hex) < 0)
         return error_errno(error, "cannot add to the cache");
@@ -177,14 +169,12 @@ void shelf_discard(Shelf *shelf, const char *hex) {
 
 int shelf_open(const char *state_dir, const char *folder, uint64_t max_bytes, Shelf **out,
                Error *error) {
-    AUTO(close) int dir_fd = state_open(state_dir, folder, error);
+    AUTO(close) int dir_fd = state_open_cache(state_dir, folder, error);
     if (dir_fd < 0)
         return dir_fd;
-    int lock_fd = open_shared(dir_fd, "lock");
+    int lock_fd = open_or_create(dir_fd, "lock");
     if (lock_fd < 0)
-        return error_errno(error,
-                           "cannot write in %s/%s (each user needs a --state-dir of their own)",
-                           state_dir, folder);
+        return error_errno(error, "cannot write in the cache under %s", state_dir);
     *out = xcalloc(1, sizeof **out);
     **out = (Shelf){fd_take(&dir_fd), lock_fd, max_bytes};
     return 0;

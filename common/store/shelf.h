@@ -21,7 +21,7 @@ typedef struct ShelfMaker {
     void *context;
 } ShelfMaker;
 
-/* Opens `folder` under the state folder, making it if need be. */
+/* Opens `folder` among this user's caches, making it if need be. */
 int shelf_open(const char *state_dir, const char *folder, uint64_t max_bytes, Shelf **out,
                Error *error);
 /* Ends the use of every entry that was obtained through `shelf`. */

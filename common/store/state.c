@@ -1,67 +1,64 @@
 #include "common/store/state.h"
 
 #include <fcntl.h>
-#include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "common/base/io.h"
 #include "common/base/text.h"
-#include "common/store/tree.h"
 
-static int open_top(const char *state_dir, Error *error) {
-    int fd = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT) {
-        errno = -folder_make(state_dir, 0755);
-        if (errno == 0)
-            fd = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    }
-    return fd < 0 ? error_errno(error, "cannot use %s (see --state-dir)", state_dir) : fd;
+#define CACHES "caches"
+
+/* These return a descriptor, or -1 and errno. They pass on a `dir_fd` of -1 in the same way. */
+static int open_top(const char *state_dir) {
+    int fd = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 || errno != ENOENT)
+        return fd;
+    errno = -folder_make(state_dir, 0755);
+    return errno ? -1 : open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+static int open_folder(int dir_fd, const char *name, mode_t mode) {
+    bool is_new = dir_fd >= 0 && mkdirat(dir_fd, name, mode) == 0;
+    if (dir_fd < 0 || (!is_new && errno != EEXIST))
+        return -1;
+    int fd = openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0 && is_new && fchmod(fd, mode) < 0)
+        fd_close(&fd);
+    return fd;
+}
+
+static int open_caches_of(const char *state_dir, uid_t uid) {
+    AUTO(free) char *name = xasprintf("%u", uid);
+    AUTO(close) int top_fd = open_top(state_dir);
+    AUTO(close) int caches_fd = open_folder(top_fd, CACHES, 0755);
+    return open_folder(caches_fd, name, 0700);
+}
+
+static int unusable(const char *state_dir, const char *folder, Error *error) {
+    return error_errno(error, "cannot use %s/%s (see --state-dir)", state_dir, folder);
 }
 
 int state_open(const char *state_dir, const char *folder, Error *error) {
-    AUTO(close) int top_fd = open_top(state_dir, error);
-    if (top_fd < 0)
-        return top_fd;
-    bool is_new = mkdirat(top_fd, folder, 0700) == 0;
-    int fd = is_new || errno == EEXIST
-                 ? openat(top_fd, folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-                 : -1;
-    /* Other users cannot list what is named by its digest, and so cannot find it. */
-    mode_t mode = text_equal(folder, STATE_STORE)    ? 01733
-                  : text_equal(folder, STATE_IMAGES) ? 0755
-                                                     : 0711;
-    if (fd >= 0 && is_new && fchmod(fd, mode) < 0)
-        fd_close(&fd);
-    return fd < 0 ? error_errno(error, "cannot use %s/%s (see --state-dir)", state_dir, folder)
-                  : fd;
+    AUTO(close) int top_fd = open_top(state_dir);
+    /* Other users cannot list the store, and so can read only blobs whose digests they know. */
+    int fd = open_folder(top_fd, folder, text_equal(folder, STATE_STORE) ? 01733 : 0755);
+    return fd < 0 ? unusable(state_dir, folder, error) : fd;
 }
 
-static bool is_roots(int dir_fd, const char *name) {
-    struct stat status;
-    return fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && status.st_uid == 0;
+char *state_cache_dir(const char *state_dir, uid_t uid) {
+    return xasprintf("%s/" CACHES "/%u", state_dir, uid);
+}
+
+int state_open_cache(const char *state_dir, const char *name, Error *error) {
+    AUTO(close) int own_fd = open_caches_of(state_dir, geteuid());
+    int fd = open_folder(own_fd, name, 0755);
+    return fd < 0 ? unusable(state_dir, CACHES, error) : fd;
 }
 
 int state_prepare(const char *state_dir, uid_t uid, gid_t gid, Error *error) {
-    static const char *const folders[] = {STATE_BLOBS, STATE_LAYERS, STATE_STORE};
-    AUTO(close) int top_fd = open_top(state_dir, error);
-    if (top_fd < 0)
-        return top_fd;
-    flock(top_fd, LOCK_EX);
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        /* The user could never evict what root cached, so such a cache starts again. */
-        if (uid != 0 && !text_equal(folders[i], STATE_STORE) && is_roots(top_fd, folders[i]))
-            tree_remove(top_fd, folders[i]);
-        AUTO(close) int fd = state_open(state_dir, folders[i], error);
-        if (fd < 0)
-            return fd;
-        if (uid != 0 && is_roots(fd, ".") && fchown(fd, uid, gid) < 0)
-            return error_errno(error, "cannot hand over %s/%s", state_dir, folders[i]);
-    }
-    return 0;
-}
-
-uid_t state_other_owner(int dir_fd) {
-    struct stat status;
-    return geteuid() == 0 && fstat(dir_fd, &status) == 0 ? status.st_uid : 0;
+    AUTO(close) int own_fd = open_caches_of(state_dir, uid);
+    if (own_fd < 0 || fchown(own_fd, uid, gid) < 0)
+        return unusable(state_dir, CACHES, error);
+    AUTO(close) int store_fd = state_open(state_dir, STATE_STORE, error);
+    return store_fd < 0 ? store_fd : 0;
 }

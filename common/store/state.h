@@ -1,7 +1,9 @@
 /*
- * The state folder. Nothing in it is needed after a restart but `store`, the default blob store.
+ * The state folder.
  *
- *     images/   root's    blobs/, layers/   caches, the worker's    store/   a drop box for all
+ *     images/                       root's
+ *     caches/UID/{blobs,layers}/    a pair for each user that runs jobs; safe to delete when idle
+ *     store/                        the default blob store: a drop box for all users
  */
 #pragma once
 
@@ -10,15 +12,15 @@
 #include "common/base/error.h"
 
 #define STATE_IMAGES "images"
-#define STATE_BLOBS "blobs"
-#define STATE_LAYERS "layers"
 #define STATE_STORE "store"
 
 /* As root: makes the folders in which `uid` will write once privilege is gone. */
 int state_prepare(const char *state_dir, uid_t uid, gid_t gid, Error *error);
 
-/* Opens one of the folders above, making it if need be. A link is refused. */
+/* Opens STATE_IMAGES or STATE_STORE, making it if need be. A link is refused. */
 int state_open(const char *state_dir, const char *folder, Error *error);
 
-/* If root is working in another user's folder, that user. Otherwise 0. */
-uid_t state_other_owner(int dir_fd);
+/* The path of caches/UID, which the caller frees. */
+char *state_cache_dir(const char *state_dir, uid_t uid);
+/* Opens one of this user's caches, making it if need be. */
+int state_open_cache(const char *state_dir, const char *name, Error *error);

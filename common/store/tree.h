@@ -38,7 +38,6 @@ typedef struct TreeRules {
     const void *filter_context;
     /* Unpacking. */
     bool is_rootfs; /* Links resolve as if the tree were "/", and OCI whiteouts apply. */
-    uid_t owner;    /* Unless 0, the user to give the entries to. */
 } TreeRules;
 
 /* openat2 with O_CLOEXEC. Returns a descriptor, or -1 and errno. */

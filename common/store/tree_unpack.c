@@ -58,19 +58,12 @@ static int open_folder(const Unpacker *unpacker, const char *path) {
     return tree_open(unpacker->root_fd, path, O_PATH | O_DIRECTORY, resolve | RESOLVE_NO_XDEV);
 }
 
-/* This and the next three return -1 and errno, for failed() to word. */
-static int give_away(const Unpacker *unpacker, int dir_fd, const char *name) {
-    uid_t owner = unpacker->rules->owner;
-    return owner ? fchownat(dir_fd, name, owner, (gid_t)-1, AT_SYMLINK_NOFOLLOW) : 0;
-}
-
-static int make_folder(const Unpacker *unpacker, int dir_fd, const char *name) {
+/* This and the next two return -1 and errno, for failed() to word. */
+static int make_folder(int dir_fd, const char *name) {
     if (mkdirat(dir_fd, name, 0700) < 0 && errno != EEXIST)
         return -1;
     AUTO(close) int fd = openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 || fchmod(fd, 0755) < 0)
-        return -1;
-    return give_away(unpacker, dir_fd, name);
+    return fd < 0 ? -1 : fchmod(fd, 0755);
 }
 
 static int make_hard_link(const Unpacker *unpacker, int dir_fd, const char *name,
@@ -104,7 +97,7 @@ static int open_parent(Unpacker *unpacker, const char *path) {
         int code = tree_count(unpacker->rules, unpacker->used, 0, unpacker->error);
         if (code < 0)
             return code;
-        if (make_folder(unpacker, above_fd, last_name(parent)) == 0)
+        if (make_folder(above_fd, last_name(parent)) == 0)
             fd = open_folder(unpacker, parent);
     }
     return fd < 0 ? failed(unpacker, path) : fd;
@@ -141,8 +134,7 @@ static int unpack_file(const Unpacker *unpacker, int dir_fd, const char *path,
         return code;
     mode_t mode = archive_entry_perm(entry) & 0111 ? 0755 : 0644;
     struct timespec time = {.tv_sec = archive_entry_mtime(entry)};
-    if (fchmod(fd, mode) < 0 || futimens(fd, (struct timespec[]){time, time}) < 0 ||
-        give_away(unpacker, dir_fd, name) < 0)
+    if (fchmod(fd, mode) < 0 || futimens(fd, (struct timespec[]){time, time}) < 0)
         return failed(unpacker, path);
     return 0;
 }
@@ -164,11 +156,9 @@ static int make_entry(const Unpacker *unpacker, int dir_fd, const char *path,
     if (hard_link)
         code = make_hard_link(unpacker, dir_fd, name, target);
     else if (type == AE_IFDIR)
-        code = make_folder(unpacker, dir_fd, name);
+        code = make_folder(dir_fd, name);
     else if (type == AE_IFLNK && archive_entry_symlink(entry))
-        code = symlinkat(archive_entry_symlink(entry), dir_fd, name) < 0
-                   ? -1
-                   : give_away(unpacker, dir_fd, name);
+        code = symlinkat(archive_entry_symlink(entry), dir_fd, name);
     return code < 0 ? failed(unpacker, path) : 0;
 }
 

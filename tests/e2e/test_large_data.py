@@ -33,7 +33,9 @@ def store(mayfly, data):
 
 
 def cached(mayfly):
-    return {f"sha256:{p.name}" for p in (mayfly.settings["state_dir"] / "blobs").glob("?" * 64)}
+    """From digest to the cache's copy."""
+    copies = mayfly.settings["state_dir"].glob("caches/*/blobs/" + "?" * 64)
+    return {f"sha256:{copy.name}": copy for copy in copies}
 
 
 def round_trip(mayfly, folder, **options):
@@ -63,7 +65,7 @@ def test_a_200_mb_input_is_fetched_once_and_never_copied(fleet):
     job = {"argv": ["stat", "-c", "%s %i", "big"], "files": {"big": blob}, "limits": limits}
     first = fleet.mayfly.job(**job)
     stored(fleet.mayfly, blob["blob"]).unlink()
-    copy = fleet.settings["state_dir"] / "blobs" / blob["blob"][7:]
+    copy = cached(fleet.mayfly)[blob["blob"]]
     outputs = {result["stdout"] for result in [first, *fleet.mayfly.submit([job] * 1000)]}
     assert outputs == {f"{200 * MIB} {copy.stat().st_ino}\n"}
 
@@ -74,6 +76,12 @@ def test_the_default_store_is_in_the_state_folder(host, folder):
     assert (folder / "state/store" / digest.replace(":", "-")).exists()
 
 
+def test_users_share_a_state_folder(host):
+    job = {"argv": ["cat", "a"], "files": {"a": store(host, b"data")}}
+    for user in (None, "nobody", "daemon", None):
+        assert host.using(user=user).job(**job)["stdout"] == "data"
+
+
 def test_a_job_cannot_change_a_blob(host):
     script = store(host, b"#!/bin/sh\necho ran\n")
     files = {"a": script, "w": script | {"writable": True}, "x": script | {"executable": True}}
@@ -82,7 +90,7 @@ def test_a_job_cannot_change_a_blob(host):
     )
     result = host.job(argv=["sh", "-c", attack], files=files, stdin=script)
     assert result["stdout"] == "ran\n3\n", result
-    copy = host.settings["state_dir"] / "blobs" / script["blob"][7:]
+    copy = cached(host)[script["blob"]]
     assert digest_of(copy.read_bytes()) == script["blob"]
 
 
@@ -120,7 +128,7 @@ def test_the_cache_is_bounded_but_spares_what_is_in_use(host):
     assert together["stdout"] == f"{3 * MIB}\n"
     for blob in blobs[3:]:
         small.job(argv=["true"], stdin=blob)
-    assert cached(host) == {blob["blob"] for blob in blobs[3:]}
+    assert cached(host).keys() == {blob["blob"] for blob in blobs[3:]}
 
 
 @pytest.mark.conda

@@ -45,7 +45,7 @@ def npm_job(packages, code="", **job):
 
 
 def layers(host):
-    return [path for path in (host.settings["state_dir"] / "layers").iterdir() if path.is_dir()]
+    return [path for path in host.settings["state_dir"].glob("caches/*/layers/*") if path.is_dir()]
 
 
 def test_a_hundred_jobs_on_two_workers_share_one_install(index, new_fleet, folder):

@@ -112,7 +112,8 @@ static Shelf *hold(const char *key) {
 }
 
 static bool has(const char *key, const char *suffix) {
-    AUTO(free) char *path = xasprintf("cache/%s%s", sha256_of(bytes_of(key)).hex, suffix);
+    AUTO(free)
+    char *path = xasprintf("caches/%u/cache/%s%s", geteuid(), sha256_of(bytes_of(key)).hex, suffix);
     return exists(path);
 }
 
@@ -147,7 +148,9 @@ static void the_least_recently_used_goes_unless_it_is_held(UNUSED void **state) 
 
 static void failures_and_crashes_leave_nothing(UNUSED void **state) {
     AUTO(shelf_free) Shelf *shelf = open_shelf();
-    AUTO(free) char *leftover = xasprintf("cache/%s.part", sha256_of(bytes_of("crash")).hex);
+    AUTO(free)
+    char *leftover =
+        xasprintf("caches/%u/cache/%s.part", geteuid(), sha256_of(bytes_of("crash")).hex);
     make_deep_tree(leftover, 2);
     ShelfMaker failing = {make_file, .context = "fail"};
     assert_int_equal(shelf_obtain(shelf, sha256_of(bytes_of("a")).hex, &failing, NULL), -ENOMSG);

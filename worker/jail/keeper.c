@@ -107,7 +107,7 @@ static bool start(Keeper *keeper) {
         return false;
     if (request.start.layer[0])
         request.fds[JAIL_SLOT_LAYER] =
-            store_mount(keeper->launcher->state_dir, STORE_LAYER, request.start.layer);
+            store_mount(keeper->launcher->cache_dir, STORE_LAYER, request.start.layer);
     /* If init has just died, the next thing that we hear is why. */
     jail_message_send(keeper->init_socket, &request, MSG_DONTWAIT);
     return true;
@@ -137,7 +137,7 @@ static bool hear_init(Keeper *keeper, JailOutcome *outcome) {
     if (news.type == JAIL_MESSAGE_BLOB && !keeper->started_us) {
         AUTO(jail_message_close) JailMessage blob = jail_message(JAIL_MESSAGE_SHARED);
         blob.fds[JAIL_SLOT_OBJECT] =
-            store_mount(keeper->launcher->state_dir, STORE_BLOB, news.digest);
+            store_mount(keeper->launcher->cache_dir, STORE_BLOB, news.digest);
         jail_message_send(keeper->init_socket, &blob, MSG_DONTWAIT);
     } else if (news.type == JAIL_MESSAGE_STARTED && !keeper->started_us) {
         note_started(keeper, &news);

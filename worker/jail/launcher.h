@@ -15,6 +15,7 @@
 /* What every keeper inherits. */
 typedef struct Launcher {
     const char *state_dir;
+    const char *cache_dir; /* Holds layers and blobs. */
     const char *warm_modules;
     JailHost host;
     Hierarchy hierarchy;

@@ -1,4 +1,4 @@
-/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES, with the worker's socket as descriptor 3. */
+/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR. Descriptor 3 is the worker. */
 #include <fcntl.h>
 #include <linux/securebits.h>
 #include <signal.h>
@@ -14,7 +14,7 @@
 #include "worker/jail/launcher.h"
 #include "worker/jail/must.h"
 
-enum { ARGUMENT_COUNT = 5 };
+enum { ARGUMENT_COUNT = 6 };
 
 static void require_privilege(void) {
     static const cap_value_t needed[] = {CAP_SYS_ADMIN, CAP_SYS_CHROOT,   CAP_SETUID, CAP_SETGID,
@@ -76,6 +76,7 @@ int main(int argc, char **argv) {
     launcher.runsc = gvisor_find(take_argument(argv[3]));
     launcher.host.has_gvisor = launcher.runsc >= 0;
     launcher.warm_modules = take_argument(argv[4]);
+    launcher.cache_dir = take_argument(argv[5]);
     launcher.filter = filter_compile();
     launcher.proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");
     launcher.own_mounts = must(open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), "open /proc");

@@ -19,10 +19,11 @@ typedef struct Jail Jail;
 
 typedef struct JailLauncherOptions {
     /*
-     * Holds images/sha256/HEX/rootfs/, layers/HEX/ and blobs/HEX, and need not exist yet. Jails
-     * read as strangers: rootfs/, a layer, blobs/ and all below them must be open to "others".
+     * Neither folder need exist yet. Jails read as strangers: rootfs/, a layer, blobs/ and all
+     * below them must be open to "others".
      */
-    const char *state_dir;
+    const char *state_dir;    /* Holds images/sha256/HEX/rootfs/. */
+    const char *cache_dir;    /* Holds layers/HEX/ and blobs/HEX. */
     unsigned spares;          /* Jails to keep built ahead: about the slots, or 0 for one job. */
     const char *runsc;        /* NULL looks in /usr/local/bin and /usr/bin. */
     const char *warm_modules; /* Comma-separated: what a warm interpreter loads. May be NULL. */

@@ -127,6 +127,7 @@ static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int
                           absolute(&arena, options->state_dir),
                           absolute(&arena, options->runsc),
                           options->warm_modules ?: "",
+                          absolute(&arena, options->cache_dir),
                           NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);

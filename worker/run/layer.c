@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "common/store/shelf.h"
-#include "common/store/state.h"
 #include "common/store/tree.h"
 
 enum { MAX_LAYER_FILES = 1000000, BLOCK_BYTES = 4096 };
@@ -38,8 +37,7 @@ static int copy_tree(int from_fd, int dir_fd, const char *name, const TreeRules 
     lseek(tar_fd, 0, SEEK_SET);
     code = tree_unpack(tar_fd, to_fd, rules, size, error);
     fd_close(&tar_fd);
-    if (code == 0 && (fchmod(to_fd, 0755) < 0 || syncfs(to_fd) < 0 ||
-                      (rules->owner && fchown(to_fd, rules->owner, (gid_t)-1) < 0)))
+    if (code == 0 && (fchmod(to_fd, 0755) < 0 || syncfs(to_fd) < 0))
         return error_errno(error, "cannot write in the package cache");
     return code;
 }
@@ -56,8 +54,7 @@ static int make_layer(void *context, int dir_fd, const char *name, uint64_t *byt
                             RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
     if (from_fd < 0)
         return error_errno(error, "the build left no folder %s", recipe->folder);
-    TreeRules rules = {.limit = {making->max_bytes, MAX_LAYER_FILES},
-                       .owner = state_other_owner(dir_fd)};
+    TreeRules rules = {.limit = {making->max_bytes, MAX_LAYER_FILES}};
     TreeSize size = {0};
     int code = copy_tree(from_fd, dir_fd, name, &rules, &size, error);
     /* On average half a block goes unused for each file. */
@@ -75,7 +72,7 @@ int layer_obtain(const Settings *settings, const LayerRecipe *recipe, Layer **ou
     layer->is_single_use = recipe->is_single_use;
     layer->key = recipe->is_single_use ? sha256_of(bytes_of(random_id().hex)) : recipe->key;
     Making making = {recipe, (uint64_t)settings->package_cache_bytes};
-    if (shelf_open(settings->state_dir, STATE_LAYERS, making.max_bytes, &layer->shelf, error) < 0)
+    if (shelf_open(settings->state_dir, "layers", making.max_bytes, &layer->shelf, error) < 0)
         return -EIO;
     ShelfMaker maker = {make_layer, is_cancelled, &making};
     int code = shelf_obtain(layer->shelf, layer->key.hex, &maker, error);

@@ -54,12 +54,14 @@ static void allow_all_descriptors(void) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-static int start_launcher(Host *host, const Settings *settings, Error *error) {
+static int start_launcher(Host *host, const Settings *settings, JailUser user, Error *error) {
+    AUTO(free) char *cache_dir = state_cache_dir(settings->state_dir, user.uid);
     AUTO(buffer_clear) Buffer modules = {0};
     FOR_EACH (module, settings->warm_modules)
         buffer_printf(&modules, "%s%s", modules.size > 0 ? "," : "", *module);
     JailLauncherOptions options = {
         .state_dir = settings->state_dir,
+        .cache_dir = cache_dir,
         .spares = (unsigned)settings->spare_jails,
         .runsc = settings->runsc,
         .warm_modules = modules.data,
@@ -67,26 +69,25 @@ static int start_launcher(Host *host, const Settings *settings, Error *error) {
     return jail_launcher_start(&options, &host->launcher, error);
 }
 
-static int drop_privilege(const Settings *settings, Error *error) {
-    JailUser user = jail_user_of_caller();
-    int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
+static int drop_privilege(const Settings *settings, JailUser user, Error *error) {
     /* Most jobs use no cache. Those that do will report the folder's fault themselves. */
-    if (code == 0 && state_prepare(settings->state_dir, user.uid, user.gid, error) < 0)
+    if (state_prepare(settings->state_dir, user.uid, user.gid, error) < 0)
         log_info("%s", error->text);
-    if (code == 0)
-        code = images_import_listed(settings, error);
+    int code = images_import_listed(settings, error);
     return code < 0 ? code : jail_user_become(user, settings->state_dir, error);
 }
 
 int runner_new(Runner **out, const Settings *settings, Error *error) {
     AUTO(runner_free) Runner *runner = xcalloc(1, sizeof *runner);
     Host *host = &runner->host;
-    int code;
-    if ((code = policy_load(&host->policy, settings, error)) < 0 ||
+    JailUser user = jail_user_of_caller();
+    int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
+    if (code < 0 || (code = policy_load(&host->policy, settings, error)) < 0 ||
         (code = blob_store_open(settings, &host->blob_store, error)) < 0 ||
         (code = egress_new(&host->egress, settings, error)) < 0 ||
-        (code = start_launcher(host, settings, error)) < 0 ||
-        (code = drop_privilege(settings, error)) < 0 || (code = pool_new(&runner->pool, error)) < 0)
+        (code = start_launcher(host, settings, user, error)) < 0 ||
+        (code = drop_privilege(settings, user, error)) < 0 ||
+        (code = pool_new(&runner->pool, error)) < 0)
         return code;
     allow_all_descriptors();
     policy_fit_host(&host->policy, jail_launcher_host(host->launcher), host->egress);
