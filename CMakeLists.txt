@@ -24,3 +24,5 @@ if(MAYFLY_TESTS OR MAYFLY_FUZZ)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Package.cmake)
