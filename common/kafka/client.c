@@ -243,12 +243,21 @@ int kafka_connect_timeout_ms(rd_kafka_t *client) {
     return (int)strtol(value.text, NULL, 10);
 }
 
+static bool is_refused_login(const char *cause) {
+    return strstr(cause, "SASL authentication") || strstr(cause, "mechanism handshake");
+}
+
+bool kafka_is_refusing(void) {
+    Error cause = failure_recall();
+    return is_refused_login(cause.text) || strstr(cause.text, "certificate verify failed");
+}
+
 static int unreachable_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *action,
                              Error *error) {
     Error cause = failure_recall();
     const char *fix = "check --brokers or MAYFLY_BROKERS, or start Kafka with `deploy/local up`";
     int r = -EHOSTUNREACH;
-    if (strstr(cause.text, "SASL authentication") || strstr(cause.text, "mechanism handshake")) {
+    if (is_refused_login(cause.text)) {
         fix = has_old_scram(rd_kafka_conf(client))
                   ? "SCRAM against Kafka 4 needs librdkafka 2.6.1 or later"
                   : "check sasl.mechanism, sasl.username and MAYFLY_KAFKA_SASL_PASSWORD";

@@ -42,3 +42,6 @@ int kafka_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *action
 
 /* The connect-timeout setting that the client was made with. */
 int kafka_connect_timeout_ms(rd_kafka_t *client);
+
+/* Whether connections are failing over a login or a certificate, which waiting will not mend. */
+bool kafka_is_refusing(void);

@@ -7,6 +7,8 @@
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
+enum { FIRST_WAIT_MS = 500, RETRY_PAUSE_US = 50000 };
+
 static bool set_name(char *name, const char *prefix, const char *suffix) {
     int size = snprintf(name, TOPIC_NAME_MAX + 1, "%s%s", prefix, suffix);
     return *prefix && size <= TOPIC_NAME_MAX && strspn(name, NAME_CHARACTERS) == (size_t)size;
@@ -54,13 +56,26 @@ static int topic_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char 
     return kafka_error(client, code, action, error);
 }
 
+/* Asks in ever longer waits, so that a refusal is reported early and a slow link still works. */
+static rd_kafka_resp_err_t ask_metadata(rd_kafka_t *client, rd_kafka_topic_t *topic, int timeout_ms,
+                                        const rd_kafka_metadata_t **metadata) {
+    int64_t deadline_ms = clock_steady_ms() + timeout_ms;
+    for (int64_t wait_ms = FIRST_WAIT_MS, left_ms = timeout_ms;; wait_ms *= 2) {
+        rd_kafka_resp_err_t code = rd_kafka_metadata(client, 0, topic, metadata,
+                                                     (int)(wait_ms < left_ms ? wait_ms : left_ms));
+        left_ms = deadline_ms - clock_steady_ms();
+        if (!code || left_ms <= 0 || wait_ms > timeout_ms || kafka_is_refusing())
+            return code;
+    }
+}
+
 int topic_count_partitions_within(rd_kafka_t *client, const char *topic, int timeout_ms,
                                   Error *error) {
     rd_kafka_topic_t *handle = rd_kafka_topic_new(client, topic, NULL);
     if (!handle)
         return topic_error(client, rd_kafka_last_error(), topic, error);
     const rd_kafka_metadata_t *metadata = NULL;
-    rd_kafka_resp_err_t code = rd_kafka_metadata(client, 0, handle, &metadata, timeout_ms);
+    rd_kafka_resp_err_t code = ask_metadata(client, handle, timeout_ms, &metadata);
     rd_kafka_topic_destroy(handle);
     if (code)
         return topic_error(client, code, topic, error);
@@ -99,7 +114,6 @@ static rd_kafka_resp_err_t query_ends(rd_kafka_t *client, const char *topic, Off
 
 int topic_end_offsets(rd_kafka_t *client, const char *topic, Arena *arena, Offsets *offsets,
                       Error *error) {
-    enum { RETRY_PAUSE_US = 50000 };
     int64_t deadline_ms = clock_steady_ms() + KAFKA_TIMEOUT_MS;
     for (;;) {
         int count = topic_partition_count(client, topic, error);

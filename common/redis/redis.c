@@ -195,9 +195,11 @@ int redis_connect(Redis *redis, Error *error) {
     if (r == 0)
         return 0;
     disconnect(redis);
-    const char *fix = r == -EACCES
-                          ? "check USER:PASSWORD@ in MAYFLY_REDIS, and that user's ACL"
-                          : "check MAYFLY_REDIS or --redis, or start one with `deploy/local up`";
+    const char *fix = "check MAYFLY_REDIS or --redis";
+    if (r == -EACCES)
+        fix = "check USER:PASSWORD@ in MAYFLY_REDIS, and that user's ACL";
+    else if (r == -ECONNREFUSED)
+        fix = "check MAYFLY_REDIS or --redis, or start Redis with `deploy/local up`";
     return error_set(error, r, "cannot use Redis at %s: %s; %s", redis->url.name, cause.text, fix);
 }
 

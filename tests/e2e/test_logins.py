@@ -116,7 +116,7 @@ def test_the_python_client_logs_in_with_the_same_variables(secure, monkeypatch):
         assert ticket.result(60).status == "cancelled"
         assert worker.stop() == 0
 
-    wrong = Client(kafka={"sasl.password": WRONG_PASSWORD}, connect_timeout=2)
+    wrong = Client(kafka={"sasl.password": WRONG_PASSWORD}, connect_timeout=4)
     with wrong, pytest.raises(Unavailable, match="uthentication") as refusal:
         wrong.run(argv=["true"])
     assert_no_password(str(refusal.value))
@@ -131,7 +131,7 @@ def test_each_mistake_is_named(secure):
             {"brokers": secure.settings["brokers"].replace("127.0.0.1", "localhost")},
             "verify failed",
         ),
-        ({"kafka_security_protocol": "plaintext"}, "security.protocol"),
+        ({"kafka_security_protocol": "plaintext", "connect_timeout": "4s"}, "security.protocol"),
         ({"kafka_sasl_mechanism": "SCRAM-SHA-256"}, "too old for SCRAM"),
         ({"redis": url.replace(REDIS_PASSWORD, WRONG_PASSWORD)}, "user name or password"),
         ({"redis": url.replace("server.crt", "client.crt")}, "not trusted"),
@@ -142,7 +142,7 @@ def test_each_mistake_is_named(secure):
     ]
 
     def cancel_with(settings):
-        mayfly = secure.mayfly.using(connect_timeout="3s", **settings)
+        mayfly = secure.mayfly.using(**{"connect_timeout": "60s"} | settings)
         return mayfly("cancel", "--batch", "none", expect=None)
 
     with ThreadPoolExecutor(len(mistakes)) as pool:

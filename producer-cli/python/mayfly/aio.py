@@ -98,7 +98,8 @@ class AsyncClient:
                 for result in window.take():
                     yield result
                 if filling and filling.done():
-                    filling, more = None, filling.result()
+                    more = filling.result()
+                    filling = None
         finally:
             if filling:
                 filling.cancel()
