@@ -166,7 +166,8 @@ const Verb exhaust_verbs[] = {
     {"deep", make_deep_tree},
     {"spin", spin},
     {"resist", resist},
-    {"stop", stop_itself}, {"crash", crash},
+    {"stop", stop_itself},
+    {"crash", crash},
     {"sleep", sleep_ms},
     {0},
 };

@@ -1,0 +1,74 @@
+"""What only a cgroup v2 host, or a machine that tests may reconfigure, can show."""
+
+import json
+
+import pytest
+
+from support.guest import Guest
+
+RUN = "mayfly run --local"
+JAILS = "find $SERVICE -name 'mayfly-[0-9]*' | wc -l"
+START = f"""{RUN} -- mayfly-probe resist:daemon wait:job >/dev/null 2>&1 &
+run=$!
+until pidof job >/dev/null; do kill -0 $run || exit 1; sleep 0.1; done"""
+ENDED = """for i in $(seq 100); do pidof job daemon mayfly-jail >/dev/null || break; sleep 0.1; done
+pidof job daemon mayfly-jail"""
+
+
+@pytest.fixture(scope="module")
+def guest():
+    with Guest.boot() as booted:
+        yield booted
+
+
+def test_jails_stay_beneath_a_delegated_cgroup_that_others_share(guest):
+    done = guest.shell(f"""{START}
+        echo 0::${{SERVICE#/sys/fs/cgroup}}
+        cat /proc/$(pidof job)/cgroup /proc/$run/cgroup
+        cd /sys/fs/cgroup/$(cut -d: -f3 /proc/$(pidof job)/cgroup)
+        cat memory.max memory.swap.max cpu.max
+        kill -USR1 $(pidof job); wait $run; echo $?; {JAILS}""")
+    service, job, supervisor, *rest = done.stdout.splitlines()
+    assert job.startswith(f"{service}/mayfly-")
+    assert supervisor == f"{service}/mayfly-supervisor"
+    assert rest == [str(512 * 2**20), "0", "100000 100000", "0", "0"]
+
+
+def test_kill_9_ends_the_jail_and_the_next_start_sweeps(guest):
+    done = guest.shell(f"""{START}
+        supervisors="$run $(grep -x "$(pidof mayfly-jail | tr ' ' '\\n')" \\
+            $SERVICE/mayfly-supervisor/cgroup.procs)"
+        kill -STOP $supervisors; kill -9 $supervisors; {ENDED}
+        {JAILS}; {RUN} -- true; {JAILS}""")
+    left, swept = map(int, done.stdout.split())
+    assert left > swept == 0
+
+
+def test_a_cgroup_without_the_controllers_is_refused_with_the_fix(guest):
+    done = guest.shell(f"mkdir $SERVICE/a; echo 0 >$SERVICE/a/cgroup.procs; {RUN} -- echo ran")
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "Delegate=yes" in done.stderr
+
+
+def test_it_runs_at_the_root_of_a_containers_cgroup_namespace(guest):
+    done = guest.shell(f"""/usr/bin/unshare --cgroup --mount sh -c '
+        umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup
+        cat /proc/self/cgroup; {RUN} --memory 32m -- mayfly-probe memory:64'""")
+    assert (done.returncode, done.stdout) == (137, "0::/\n"), done.stderr
+
+
+def test_a_host_that_runs_out_of_memory_does_not_blame_the_job(guest):
+    done = guest.shell(f"""{RUN} --json -- mayfly-probe wait:job memory:256 &
+        until pidof job >/dev/null; do kill -0 $! || exit 1; sleep 0.1; done
+        echo 128M >$SERVICE/memory.max
+        while kill -0 $! 2>/dev/null; do kill -USR1 $(pidof job) 2>/dev/null; sleep 0.1; done""")
+    result = json.loads(done.stdout)
+    assert (result["status"], result["fault"]) == ("error", "platform")
+
+
+def test_a_crash_is_not_handed_to_the_hosts_core_dump_program(guest):
+    done = guest.shell(f"""echo '|/usr/bin/touch /tmp/dumped' >/proc/sys/kernel/core_pattern
+        echo 1 >/proc/sys/kernel/core_pipe_limit
+        mayfly-probe crash; rm /tmp/dumped && echo outside
+        {RUN} -- mayfly-probe crash; echo $?; ls /tmp/dumped""")
+    assert done.stdout.split() == ["outside", "139"]
