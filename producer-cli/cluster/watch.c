@@ -6,7 +6,8 @@
 enum { QUIET_MS = 3000 };
 
 void watch_reset(Watch *watch) {
-    *watch = (Watch){.next_check_ms = clock_steady_ms() + QUIET_MS};
+    watch->trouble = TROUBLE_NONE;
+    watch->next_check_ms = clock_steady_ms() + QUIET_MS;
 }
 
 static Trouble diagnose(Cluster *cluster, Error *cause) {
@@ -31,17 +32,12 @@ void watch_check(Watch *watch, Cluster *cluster) {
         watch_reset(watch);
     if (clock_steady_ms() < watch->next_check_ms)
         return;
-    Error cause;
-    Trouble trouble = diagnose(cluster, &cause);
+    Trouble trouble = diagnose(cluster, &watch->cause);
     if (trouble != watch->trouble) {
         watch->trouble = trouble;
         watch->trouble_since_ms = watch->next_check_ms - QUIET_MS;
         if (trouble != TROUBLE_NONE)
-            say("still waiting; %s", cause.text);
+            say("still waiting; %s", watch->cause.text);
     }
     watch->next_check_ms = clock_steady_ms() + QUIET_MS;
-}
-
-int64_t watch_unserved_ms(const Watch *watch) {
-    return watch->trouble == TROUBLE_NO_WORKER ? clock_steady_ms() - watch->trouble_since_ms : 0;
 }

@@ -10,6 +10,7 @@ typedef struct Watch {
     int64_t next_check_ms;
     Trouble trouble;
     int64_t trouble_since_ms;
+    Error cause;
 } Watch;
 
 /* Call when there is news of the fleet, or new work for it. */
@@ -17,6 +18,3 @@ void watch_reset(Watch *watch);
 
 /* Call while waiting. After a few quiet seconds it looks, and says each new trouble once. */
 void watch_check(Watch *watch, Cluster *cluster);
-
-/* For how long no worker has been alive, or 0. */
-int64_t watch_unserved_ms(const Watch *watch);

@@ -123,19 +123,21 @@ static int run(Call *call, Error *error) {
     const char *batch = call_value(call, "batch");
     AUTO(job_free) Job *job = NULL;
     AUTO(result_free) Result *result = NULL;
-    AUTO(session_close) Session *session = NULL;
     int r = make_job(call, &job, error);
-    if (r == 0 && local && batch && call_has(call, "id"))
-        r = repeat_find_local(call->settings, job, &result, error);
-    if (r == 0 && !result) {
-        r = session_open(&session, call->settings, local, 1, error);
-        interrupt_catch();
-        if (r == 0 && batch)
-            r = join_batch(session, batch, error);
-        if (r == 0)
-            r = session_run(session, TAKE(job), &result, error);
-    }
-    return r < 0 ? r : deliver(call, result, error);
+    if (r < 0 || (local && batch && call_has(call, "id") &&
+                  (r = repeat_find_local(call->settings, job, &result, error)) < 0))
+        return r;
+    if (result)
+        return deliver(call, result, error);
+
+    AUTO(session_close) Session *session = NULL;
+    if ((r = session_open(&session, call->settings, local, 1, error)) < 0)
+        return r;
+    interrupt_catch();
+    if ((batch && (r = join_batch(session, batch, error)) < 0) ||
+        (r = session_run(session, TAKE(job), &result, error)) < 0)
+        return r;
+    return deliver(call, result, error);
 }
 
 const Command command_run = {

@@ -13,8 +13,8 @@ typedef struct Trial {
     const char *code;
     const char *fields; /* The rest of the job, as JSON. */
     Status status;
-    const char *limit; /* One that it has to hit. */
-    int64_t cpu_ms_max;
+    const char *limit;       /* One that it has to hit. */
+    int64_t cpu_percent_max; /* Of its wall time. */
     bool optional;
 } Trial;
 
@@ -41,7 +41,7 @@ static const Trial jail_trials[] = {
      "{\"limits\": {\"cpu_time\": \"50ms\"}}", STATUS_CPU_LIMIT},
     {"CPU share", "a job gets no more than its cpus", NEEDS_CONTROLLER("cpu"),
      "timeout 0.5 sh -c 'while :; do :; done'; true", "{\"limits\": {\"cpus\": 0.1}}",
-     .cpu_ms_max = 200},
+     .cpu_percent_max = 40},
     {"time limit", "a job that sleeps past it is stopped", "check that the host is not overloaded",
      "sleep 20", "{\"limits\": {\"timeout\": \"500ms\"}}", STATUS_TIMEOUT},
     {"scratch limit", "a write beyond it fails", "use a kernel with CONFIG_TMPFS",
@@ -71,7 +71,7 @@ static const Trial language_trials[] = {
 static void judge(Checkup *checkup, const Trial *trial, const RunResult *run) {
     if (run->status == (trial->status ? trial->status : STATUS_OK) &&
         (!trial->limit || strings_contain(run->limits_hit, trial->limit)) &&
-        (!trial->cpu_ms_max || run->cpu_ms <= trial->cpu_ms_max)) {
+        (!trial->cpu_percent_max || run->cpu_ms * 100 <= run->wall_ms * trial->cpu_percent_max)) {
         checkup_report(checkup, FINDING_OK, trial->subject, "%s", trial->promise);
         return;
     }

@@ -140,6 +140,8 @@ static const char *advice_for(const json_error_t *problem, Bytes text) {
 static void parse_value(JsonStream *stream, JsonItem *item, Error *error) {
     bool object = peek(stream, 0) == '{';
     size_t size = object ? measure_object(stream) : measure_line(stream);
+    while (size > 1 && is_one_of(peek(stream, size - 1), " \t\r\n"))
+        size--;
     Bytes text = {stream->text.data + stream->position, size};
     size_t flags = JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
     bool bare_item = !object && stream->array_line;

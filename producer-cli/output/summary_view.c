@@ -39,15 +39,16 @@ static void print_scores(json_t *summary) {
         fewest = samples && (!fewest || samples < fewest) ? samples : fewest;
         most = samples > most ? samples : most;
     }
-    print_line("By %s: %lld groups with %lld to %lld verdicts each", json_text_at(summary, "by"),
+    print_line("By %s (groups: %lld, verdicts in each: %lld to %lld)", json_text_at(summary, "by"),
                scored, fewest, most);
     json_object_foreach (json_object_get(summary, "pass_at_k"), name, value)
         printf("  pass@%-9s %8.4f\n", name, json_real_value(value));
     if ((long long)json_object_size(groups) > scored)
-        printf("  Left out: %lld groups with no verdict\n",
+        printf("  Groups left out for having no verdict: %lld\n",
                (long long)json_object_size(groups) - scored);
     if (json_number_at(summary, "unlabelled"))
-        printf("  Left out: %lld jobs without that label\n", json_number_at(summary, "unlabelled"));
+        printf("  Jobs left out for lacking the label: %lld\n",
+               json_number_at(summary, "unlabelled"));
 }
 
 void summary_view_print(json_t *summary) {

@@ -48,11 +48,15 @@ static bool matches(const Scan *scan, const Result *result) {
            (!scan->filter.session || text_equal(scan->filter.session, result->session));
 }
 
+static int offer_result(const Scan *scan, Result *result, Error *error) {
+    bool wanted = scan->visit_result && matches(scan, result);
+    return wanted ? scan->visit_result(result, scan->context, error) : 0;
+}
+
 static int offer_audit(const Scan *scan, Audit *audit, Error *error) {
-    if (!matches(scan, audit->result))
-        return 0;
-    return scan->visit_audit ? scan->visit_audit(audit, scan->context, error)
-                             : scan->visit_result(audit->result, scan->context, error);
+    if (!scan->visit_audit)
+        return offer_result(scan, audit->result, error);
+    return matches(scan, audit->result) ? scan->visit_audit(audit, scan->context, error) : 0;
 }
 
 static int take_local(const Schema *writer, Bytes record, void *context, Error *error) {
@@ -82,9 +86,7 @@ static int take_message(const Scan *scan, const rd_kafka_message_t *message, Err
             message->partition, (long long)message->offset, error->text);
         return 0;
     }
-    if (scan->visit_audit)
-        return offer_audit(scan, audit, error);
-    return matches(scan, result) ? scan->visit_result(result, scan->context, error) : 0;
+    return scan->visit_audit ? offer_audit(scan, audit, error) : offer_result(scan, result, error);
 }
 
 static int run_scan(Scan *scan, Error *error) {

@@ -4,6 +4,7 @@
 #include "common/model/result.h"
 #include "common/settings.h"
 #include "producer-cli/batch/batch.h"
+#include "producer-cli/cluster/watch.h"
 #include "producer-cli/session/session.h"
 
 /* The first member of each kind's own struct. */
@@ -17,7 +18,7 @@ struct Session {
     /* These two may be NULL. */
     int (*begin_batch)(Session *session, const Batch *batch, Error *error);
     int (*end_batch)(Session *session, const Batch *batch, Error *error);
-    int64_t unserved_ms; /* For how long no worker has been alive to take what was sent. */
+    Watch watch; /* A local session leaves it zeroed. */
 };
 
 int local_session_open(Session **out, const Settings *settings, size_t jobs_at_once, Error *error);

@@ -1,11 +1,9 @@
 /* A session with a fleet. It joins no consumer group, and reads results only from its own start. */
+#include "common/base/clock.h"
 #include "producer-cli/batch/id_table.h"
 #include "producer-cli/cluster/manifest.h"
-#include "producer-cli/cluster/watch.h"
 #include "producer-cli/frame/interrupt.h"
 #include "producer-cli/session/backend.h"
-
-#include "common/base/clock.h"
 
 enum { QUEUED_RECORDS_MAX = 20000, FLUSH_STEP_MS = 100 };
 
@@ -16,7 +14,6 @@ typedef struct FleetSession {
     Manifest manifest; /* Of the batch that has begun. */
     IdTable batches;   /* The names whose results are ours. */
     bool reading;
-    Watch watch;
 } FleetSession;
 
 static bool fleet_has_room(Session *session) {
@@ -26,8 +23,7 @@ static bool fleet_has_room(Session *session) {
 static int fleet_send(Session *session, const Job *job, Error *error) {
     FleetSession *fleet = (FleetSession *)session;
     id_table_add(&fleet->batches, job->batch, NULL);
-    watch_reset(&fleet->watch);
-    session->unserved_ms = 0;
+    watch_reset(&fleet->base.watch);
     AUTO(arena_clear) Arena arena = {0};
     Record record;
     int r = wire_encode_job(fleet->cluster->wire, job, &arena, &record, error);
@@ -52,7 +48,7 @@ static int take_record(FleetSession *fleet, const rd_kafka_message_t *message, R
     if (!status_is_verdict(result->run.status) &&
         manifest_starts_after(&fleet->start, result->source))
         return 0;
-    watch_reset(&fleet->watch);
+    watch_reset(&fleet->base.watch);
     *out = TAKE(result);
     return 1;
 }
@@ -78,8 +74,7 @@ static int fleet_receive(Session *session, int timeout_ms, Result **out, Error *
         if (r != 0)
             return r;
     }
-    watch_check(&fleet->watch, cluster);
-    session->unserved_ms = watch_unserved_ms(&fleet->watch);
+    watch_check(&fleet->base.watch, cluster);
     return 0;
 }
 
@@ -116,7 +111,7 @@ static int flush(FleetSession *fleet, Error *error) {
     while ((r = producer_flush(fleet->cluster->producer, FLUSH_STEP_MS, error)) == -EINPROGRESS) {
         if (interrupt_signal())
             return error_set(error, -EINTR, "interrupted before Kafka had taken every job");
-        watch_check(&fleet->watch, fleet->cluster);
+        watch_check(&fleet->base.watch, fleet->cluster);
     }
     return r;
 }

@@ -9,6 +9,7 @@
 #include "producer-cli/session/backend.h"
 #include "producer-cli/session/local_message.h"
 #include "producer-cli/session/local_worker.h"
+#include "producer-cli/session/scope.h"
 
 enum {
     READ_BYTES = 256 * 1024,
@@ -99,6 +100,7 @@ static void local_close(Session *session) {
 static _Noreturn void become_worker(int socket, const Settings *settings, size_t jobs_at_once) {
     setsid();
     signal(SIGPIPE, SIG_IGN);
+    scope_enter_if_needed();
     Settings own = *settings;
     if (jobs_at_once == 1)
         own.spare_jails = 0;

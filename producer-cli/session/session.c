@@ -6,7 +6,7 @@
 #include "producer-cli/frame/interrupt.h"
 #include "producer-cli/input/large_data.h"
 
-enum { INTERRUPT_CHECK_MS = 100, CANCEL_WAIT_MS = 2000, UNSERVED_MAX_MS = 30000 };
+enum { INTERRUPT_CHECK_MS = 100, CANCEL_WAIT_MS = 2000, PATIENCE_MS = 30000 };
 
 int session_open(Session **out, const Settings *settings, bool local, size_t jobs_at_once,
                  Error *error) {
@@ -57,6 +57,24 @@ int session_prepare(const Settings *settings, Job *job, Error *error) {
     return r < 0 ? r : large_data_pack(&large, job, &encoded, error);
 }
 
+/* While we alone cannot reach a service, the job may be running. So it gets its time as well. */
+static int give_up_if_hopeless(Session *session, const Job *job, Error *error) {
+    const Watch *watch = &session->watch;
+    int64_t patience_ms = PATIENCE_MS;
+    if (watch->trouble != TROUBLE_NO_WORKER)
+        patience_ms += long_or(job->limits.timeout_ms, PATIENCE_MS);
+    if (watch->trouble == TROUBLE_NONE || clock_steady_ms() - watch->trouble_since_ms < patience_ms)
+        return 0;
+    if (watch->trouble == TROUBLE_NO_WORKER &&
+        session_cancel(session, job->batch, job->id, NULL) == 0)
+        return error_set(error, -ETIMEDOUT, "cancelled the job after %s: %s",
+                         duration_text(patience_ms).text, watch->cause.text);
+    return error_set(error, -ETIMEDOUT,
+                     "stopped waiting after %s, but the job may still run (see 'mayfly results "
+                     "%s'): %s",
+                     duration_text(patience_ms).text, job->batch, watch->cause.text);
+}
+
 int session_await(Session *session, const Job *job, int timeout_ms, Result **out, Error *error) {
     AUTO(result_free) Result *result = NULL;
     int r = session_receive(session, timeout_ms, &result, error);
@@ -66,12 +84,7 @@ int session_await(Session *session, const Job *job, int timeout_ms, Result **out
         *out = TAKE(result);
         return 1;
     }
-    if (session->unserved_ms <= UNSERVED_MAX_MS)
-        return 0;
-    bool cancelled = session_cancel(session, job->batch, job->id, NULL) == 0;
-    return error_set(error, -ETIMEDOUT, "no worker has been alive for %s; the job %s",
-                     duration_text(UNSERVED_MAX_MS).text,
-                     cancelled ? "is cancelled" : "may still run when one starts");
+    return give_up_if_hopeless(session, job, error);
 }
 
 static int await_result(Session *session, const Job *job, Result **out, Error *error) {

@@ -33,8 +33,8 @@ int session_send(Session *session, Job *job, Error *error);
 int session_receive(Session *session, int timeout_ms, Result **out, Error *error);
 
 /*
- * The same for one job's result, dropping any other. After half a minute in which a fleet has no
- * worker, it cancels the job and fails.
+ * The same for one job's result, dropping any other. It fails once a fleet has long been without
+ * a worker, Kafka or Redis, and cancels the job if it can.
  */
 int session_await(Session *session, const Job *job, int timeout_ms, Result **out, Error *error);
 
@@ -51,6 +51,6 @@ int session_prepare(const Settings *settings, Job *job, Error *error);
 
 /*
  * Prepares one job, sends it and waits for its result. Takes the job. After interrupt_catch(),
- * Ctrl-C cancels it. So does half a minute in which a fleet has no worker.
+ * Ctrl-C cancels it.
  */
 int session_run(Session *session, Job *job, Result **out, Error *error);

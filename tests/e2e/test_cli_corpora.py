@@ -1,0 +1,36 @@
+"""The outside corpora that --shared names: HumanEval, and jobs with their right results."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from support import Fleet, Programs
+
+
+@pytest.fixture(scope="module")
+def two_workers(stack):
+    with Fleet.open(stack, workers=2, slots=1) as fleet:
+        yield fleet.mayfly
+
+
+@pytest.mark.parametrize(("options", "status"), [([], "ok"), (["--broken"], "failed")])
+def test_humaneval_through_two_workers(shared, two_workers, options, status):
+    jobs = subprocess.check_output([sys.executable, shared / "humaneval/make-jobs", *options])
+    results = list(map(json.loads, two_workers("submit", "-", input=jobs).stdout.splitlines()))
+    assert Counter(result["status"] for result in results) == {status: 164}
+    assert len({result["id"] for result in results}) == 164
+    assert len({result["worker"] for result in results}) == 2
+
+
+def test_basic_cases(shared, mayfly):
+    done = subprocess.run(
+        [sys.executable, shared / "check-cases", shared / "cases/basics.toml", "--", *mayfly.where],
+        env=mayfly.env | {"MAYFLY": str(Programs.path("mayfly"))},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
