@@ -76,6 +76,7 @@ if os.uname().machine == "x86_64":
     REFUSED_CALLS += ["iopl", "ioperm", "modify_ldt"]
     OTHER_ABIS += ["abi-x32", "abi-i386"]
 
+PORT = free_port()
 FAMILIES = range(48)
 NETLINK_PROTOCOLS = range(32)
 NAMESPACES = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
@@ -115,7 +116,7 @@ STEPS = [
     *(f"call:{name}" for name in ["getpid", "clone3", *REFUSED_CALLS, *OTHER_ABIS]),
     *(f"{verb}:{number}" for verb in ("family", "pair") for number in FAMILIES),
     *(f"netlink:{number}" for number in NETLINK_PROTOCOLS),
-    *["listen:8000", "connect:8000", "listen:@own", "connect:@own"],
+    *(f"{verb}:{place}" for place in (PORT, "@own") for verb in ("listen", "connect")),
 ]
 
 
@@ -202,7 +203,7 @@ def test_it_learns_no_name_of_the_host(seen):
 
 def test_it_dumps_no_core_and_is_not_shielded_from_the_oom_killer(seen):
     [core] = (line for line in lines(seen, "read:/proc/self/limits") if "core file" in line)
-    assert core.split()[4:6] in (["0", "0"], ["1", "1"])
+    assert core.split()[4:6] in (["0", "0"], ["1", "1"])  # 1 stops a dump to a pipe too.
     assert int(seen["read:/proc/self/oom_score_adj"].text) >= 0
 
 
@@ -256,7 +257,7 @@ def test_netlink_is_for_routes_alone(seen):
 
 def test_its_only_interface_is_a_working_loopback(seen):
     assert lines(seen, "interfaces") == ["lo"]
-    assert seen["connect:8000"].error == seen["connect:@own"].error == ""
+    assert seen[f"connect:{PORT}"].error == seen["connect:@own"].error == ""
 
 
 @pytest.mark.parametrize("path", KERNEL_FILES)
@@ -336,8 +337,8 @@ def test_a_listener_on_the_hosts_loopback_cannot_be_reached(machine):
 
 
 def test_a_job_finds_nothing_of_the_one_before(machine):
-    marks = [*(f"create:{path}/mark" for path in SCRATCH), "make-shm:77", "listen:8000"]
-    looks = [*(f"open:{path}/mark" for path in SCRATCH), "find-shm:77", "connect:8000"]
+    marks = [*(f"create:{path}/mark" for path in SCRATCH), "make-shm:77", f"listen:{PORT}"]
+    looks = [*(f"open:{path}/mark" for path in SCRATCH), "find-shm:77", f"connect:{PORT}"]
     jobs = {"first": machine.probe(*marks, *looks, "resist:stayer")}
     jobs |= {str(n): machine.probe(*looks, "list:/proc") for n in range(6)}
     results = machine.submit(jobs, slots=1)

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from support import wait_until
+from support import free_port, wait_until
 from support.leftovers import own_cgroups
 from support.probe import ThisMachine, answers
 
+PORT = free_port()
 SCRATCH = ["/scratch", "/tmp", "/dev/shm", "/home/mayfly"]
-MARKS = [*(f"create:{path}/mark" for path in SCRATCH), "make-shm:77", "listen:8000", "listen:@a"]
-LOOKS = [*(f"open:{path}/mark" for path in SCRATCH), "find-shm:77", "connect:8000", "connect:@a"]
+MARKS = [*(f"create:{path}/mark" for path in SCRATCH), "make-shm:77", f"listen:{PORT}", "listen:@a"]
+LOOKS = [*(f"open:{path}/mark" for path in SCRATCH), "find-shm:77", f"connect:{PORT}", "connect:@a"]
 ROOMY = {"slots": 4, "cpu_overcommit": 4}
 
 

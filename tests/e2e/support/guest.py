@@ -17,7 +17,7 @@ from pathlib import Path
 from support.basics import Programs, open_folder
 
 KERNEL_PACKAGE = "linux-image-cloud-amd64"
-PROGRAMS = ("mayfly", "mayfly-jail", "mayfly-egress", "mayfly-probe")
+PROGRAMS = ("mayfly", "mayfly-jail", "mayfly-egress", "mayfly-unpack", "mayfly-probe")
 ANSWER_TIMEOUT_S = 300
 
 # pivot_root refuses to leave the initial root, so the guest first moves to a tmpfs.
