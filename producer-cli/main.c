@@ -18,6 +18,7 @@ extern const Command command_cancel;
 extern const Command command_show;
 extern const Command command_log;
 extern const Command command_replay;
+extern const Command command_shell;
 extern const Command command_init;
 extern const Command command_doctor;
 extern const Command command_image_import;
@@ -27,9 +28,10 @@ extern const Command command_mcp;
 
 /* In the order of --help. */
 static const Command *const commands[] = {
-    &command_run,          &command_submit,   &command_results,  &command_status, &command_cancel,
-    &command_show,         &command_log,      &command_replay,   &command_init,   &command_doctor,
-    &command_image_import, &command_image_ls, &command_image_rm, &command_mcp,    NULL,
+    &command_run,      &command_submit,   &command_results, &command_status,
+    &command_cancel,   &command_show,     &command_log,     &command_replay,
+    &command_shell,    &command_init,     &command_doctor,  &command_image_import,
+    &command_image_ls, &command_image_rm, &command_mcp,     NULL,
 };
 
 /* How many of `words` spell the command's name: 0, 1 or 2. */

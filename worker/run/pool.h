@@ -16,7 +16,7 @@ typedef struct Work {
 } Work;
 
 /* Starts no thread yet. */
-int pool_new(Pool **pool, Error *error);
+int pool_new(Pool **out, Error *error);
 void pool_attach(Pool *pool, struct event_base *base);
 /* If no thread can be started, the work waits for one that is busy; with none at all, it aborts. */
 void pool_submit(Pool *pool, Work *work);

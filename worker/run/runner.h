@@ -23,7 +23,7 @@ typedef struct Run Run;
  * else whoever called sudo. Call it before any other thread exists, and open every file that needs
  * privilege first. `settings` must outlive it.
  */
-int runner_new(Runner **runner, const Settings *settings, Error *error);
+int runner_new(Runner **out, const Settings *settings, Error *error);
 
 /* Checks the settings that the runner interprets (languages, hosts, secrets). Needs no privilege.
  */
@@ -54,7 +54,7 @@ DEFINE_AUTO(Runner, runner_free)
 Run *run_new(Runner *runner, const Job *job);
 
 typedef struct RunTerminal {
-    int input_fd; /* A terminal in raw mode. */
+    int input_fd; /* A terminal. It is in raw mode while the shell runs. */
     int output_fd;
     int resize_fd;   /* A signalfd for SIGWINCH. */
     Strings command; /* Runs in place of the job's own. */

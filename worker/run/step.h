@@ -4,7 +4,7 @@
 #include "worker/run/task.h"
 
 /* A step that is kept waiting for a CPU may overrun its timeout by this many times as much. */
-enum { STEP_GRACE_FACTOR = 3 };
+enum { STEP_GRACE_FACTOR = 9 };
 
 typedef enum StepKind {
     STEP_PROGRAM,

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
+#include <termios.h>
 
 #include "common/base/io.h"
 
@@ -65,7 +66,8 @@ static void resize(const Relay *relay) {
     ioctl(relay->master, TIOCSWINSZ, &size);
 }
 
-void terminal_relay(const RunTerminal *terminal, Jail *jail, int cancel_fd, Output *output) {
+static void relay_until_end(const RunTerminal *terminal, Jail *jail, int cancel_fd,
+                            Output *output) {
     AUTO(close) int master = jail_take_terminal(jail);
     Relay relay = {.terminal = terminal, .output = output, .master = master};
     fcntl(master, F_SETFL, O_NONBLOCK);
@@ -95,4 +97,17 @@ void terminal_relay(const RunTerminal *terminal, Jail *jail, int cancel_fd, Outp
     }
     while (copy_out(&relay) > 0)
         continue;
+}
+
+void terminal_relay(const RunTerminal *terminal, Jail *jail, int cancel_fd, Output *output) {
+    struct termios saved = {0};
+    bool restore = tcgetattr(terminal->input_fd, &saved) == 0;
+    struct termios raw = saved;
+    cfmakeraw(&raw);
+    if (restore)
+        tcsetattr(terminal->input_fd, TCSANOW, &raw);
+    relay_until_end(terminal, jail, cancel_fd, output);
+    /* The flush drops what the jail may have had the terminal type back, for the caller's shell. */
+    if (restore)
+        tcsetattr(terminal->input_fd, TCSAFLUSH, &saved);
 }

@@ -42,6 +42,27 @@ static bool printed(const RunResult *run, const char *const *symptoms) {
     return false;
 }
 
+/* The read-only input that the last "Permission denied" is about, or NULL. */
+static const JobFile *denied_input(const Job *job, const RunResult *run) {
+    Bytes text = run->err.kept;
+    size_t size = text.size < ADVICE_WINDOW_BYTES ? text.size : ADVICE_WINDOW_BYTES;
+    AUTO(free)
+    char *tail = xasprintf("%.*s", (int)size, size > 0 ? text.data + text.size - size : "");
+    const char *denial = NULL;
+    char *rest = tail;
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        if (strcasestr(line, "permission denied"))
+            denial = line;
+    if (!denial)
+        return NULL;
+    FOR_EACH (file, job->files)
+        for (const char *at = denial; !file->writable && (at = strstr(at, file->path)); at++)
+            if ((at == denial || strchr(" '\"/", at[-1])) &&
+                strchr(":'\" ", at[strlen(file->path)]))
+                return file;
+    return NULL;
+}
+
 static const char *limits_field(const Evidence *evidence) {
     return evidence->is_build ? "build_limits" : "limits";
 }
@@ -82,6 +103,12 @@ static const char *advice(const Evidence *evidence, Arena *arena, const RunResul
         return job->allow_hosts.count > 0
                    ? "; the network is off except through the proxy named in https_proxy"
                    : "; the network is off, unless the job lists a host in allow_hosts";
+    const JobFile *input = denied_input(job, run);
+    if (input)
+        return arena_printf(arena,
+                            "; %s is a read-only input, so mark it writable to change it, or "
+                            "executable to run it",
+                            input->path);
     if (!job->scratch_exec &&
         (long_or(run->exit_code, 0) == SHELL_CANNOT_EXECUTE || printed(run, no_exec)))
         return "; scratch is noexec, so set scratch_exec to run a file from there";

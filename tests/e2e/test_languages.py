@@ -1,0 +1,192 @@
+"""Ordinary programs run unchanged, in every language, within the default limits."""
+
+import pytest
+
+from support.table import Has, check, code, gives, python, refused, run_table, sh
+
+JAVA_MAIN = 'public static void main(String[] a) { System.out.println("é " + a[0]); }'
+GO = 'package main\nimport ("fmt"; "os")\nfunc main() { fmt.Println("é", os.Args[1]) }'
+
+GREETINGS = {
+    "python": "import sys; print('é', sys.argv[1])",
+    "bash": 'words=(é "$1"); echo "${words[@]}"',
+    "sh": 'echo é "$1"',
+    "javascript": "console.log('é', process.argv[2])",
+    "c": '#include <stdio.h>\nint main(int n, char **v) { printf("é %s\\n", v[1]); }',
+    "cpp": '#include <cstdio>\nint main(int, char **v) { std::printf("é %s\\n", v[1]); }',
+    "java": f"public class Main {{ {JAVA_MAIN} }}",
+    "go": GO,
+    "rust": 'fn main() { println!("é {}", std::env::args().nth(1).unwrap()); }',
+}
+
+BUILDS = {
+    "java-by-any-name": gives(
+        code(
+            "java",
+            f"package a.b;\nclass Other {{}}\npublic class Solution {{ {JAVA_MAIN} }}",
+            args=["x"],
+            limits={"memory": "128m"},
+        ),
+        stdout="é x\n",
+    ),
+    "c-with-header-and-maths": gives(
+        code(
+            "c",
+            '#include <math.h>\n#include "lib/n.h"\nint main() { return cbrt(n) + 0.5; }',
+            files={"lib/n.h": "volatile double n = 27;"},
+        ),
+        "failed",
+        exit_code=3,
+        build__status="ok",
+    ),
+    "compile-error": gives(
+        code("c", "int main() { return absent; }", cases=[{}]),
+        "build_failed",
+        reason="compile_error",
+        message=Has("absent"),
+        exit_code=None,
+        build__stderr=Has("main.c:1"),
+        cases__status=["skipped"],
+    ),
+    "build-has-its-own-limits": gives(
+        code("c", '#include "/dev/zero"', build_limits={"memory": "48m"}),
+        "build_failed",
+        reason="build_memory_limit",
+        message=Has("build_limits.memory"),
+    ),
+    "what-was-built-is-read-only": gives(
+        code("c", "#include <stdio.h>\nint main(int n, char **v) { remove(*v); perror(0); }"),
+        stderr="Read-only file system\n",
+    ),
+    "crash": gives(code("c", "int main() { *(volatile int *)0 = 1; }"), "signaled", signal=11),
+    "static-data-counts-as-memory": gives(
+        code(
+            "c",
+            "volatile char a[1 << 30];\nint main() { for (int i = 0;; i += 4096) a[i] = 1; }",
+            limits={"memory": "64m"},
+        ),
+        "memory_limit",
+    ),
+}
+
+POOLS = """
+import concurrent.futures as f, multiprocessing.shared_memory as m
+block = m.SharedMemory(create=True, size=8); block.close(); block.unlink()
+with f.ProcessPoolExecutor(2) as pool: print(sum(pool.map(len, ["a", "bc"])))
+"""
+
+SERVER = """
+import http.server as h, socket, threading, urllib.request as u
+server = h.HTTPServer(("localhost", 0), h.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+print(u.urlopen(f"http://localhost:{server.server_port}/page").read().decode())
+socket.socket(socket.AF_UNIX).bind("/tmp/socket")
+socket.gethostbyname(socket.gethostname())
+"""
+
+SCIENCE = """
+import numpy, matplotlib.pyplot as plot
+plot.imshow(numpy.eye(99) @ numpy.eye(99)); plot.savefig("figure.png")
+"""
+
+LIBRARY = """
+import getpass, os, pty, sqlite3, ssl, tempfile, uuid, zoneinfo
+sqlite3.connect(os.path.expanduser("~/db")).execute("create table t (a)")
+tempfile.TemporaryFile(); pty.openpty(); uuid.uuid4(); zoneinfo.ZoneInfo("Asia/Tokyo")
+print(getpass.getuser())
+"""
+
+NODE = """
+const { Worker } = require('worker_threads');
+new Worker('require("fs").writeFileSync("f", "hi")', { eval: true })
+  .on('exit', () => console.log(require('child_process').execSync('cat f').toString()));
+"""
+
+ORDINARY = {
+    "process-pools": gives(python(POOLS), stdout="3\n"),
+    "servers-on-loopback": gives(python(SERVER, files={"page": "hi"}), stdout="hi\n"),
+    "plots": gives(python(SCIENCE, collect=["*.png"]), files__base64=[Has("iVBOR")], stderr=""),
+    "standard-library": gives(python(LIBRARY), stdout="mayfly\n"),
+    "node-threads-and-children": gives(code("javascript", NODE), stdout="hi\n"),
+    "stdin-has-a-size": gives(
+        python("import os; print(os.read(0, os.fstat(0).st_size))", stdin="all"), stdout="b'all'\n"
+    ),
+    "imports": gives(
+        python(
+            "open('made.py', 'w').write('from lib.given import x')\n"
+            "__import__('importlib').invalidate_caches(); import made; print(made.x)",
+            files={"lib/given.py": "x = 'ü'"},
+        ),
+        stdout="ü\n",
+    ),
+    "streams-by-path": gives(
+        code("bash", "tee /dev/stderr </dev/stdin >/dev/stdout; diff <(:) /dev/null", stdin="x"),
+        stdout="x",
+        stderr="x",
+    ),
+    "daemon-left-behind": gives(sh("setsid sleep 600 & echo bye"), stdout="bye\n"),
+    "orphans": gives(
+        sh("for i in $(seq 100); do (: &); sleep 0.001; done", limits={"processes": 64}), stderr=""
+    ),
+    "closed-pipe": gives(sh("seq 9999999 | sed 1q"), stdout="1\n", stderr=""),
+    "alternatives": gives(sh("echo a b | awk '{ print $2 }'"), stdout="b\n"),
+    "scratch-exec": gives(sh("cp /bin/echo /tmp && /tmp/echo a", scratch_exec=True), stdout="a\n"),
+}
+
+TABLE = BUILDS | ORDINARY
+TABLE |= {
+    name: gives(code(name, text, args=["you"]), stdout="é you\n", stderr="")
+    for name, text in GREETINGS.items()
+}
+
+
+@pytest.fixture(scope="module")
+def results(local):
+    return run_table(local, TABLE, timeout=600)
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_program(results, name):
+    check(results[name], TABLE[name])
+
+
+OPERATORS = """
+[awk]
+file = main.awk
+run = awk -f {file}
+env = GREETING=hello
+
+[missing]
+file = a
+build = no-such-compiler
+run = a
+
+[stamped]
+file = build.sh
+prepare = date +%N >"$OUT/stamp"; echo "${FROM_JOB:-clean}" >>"$OUT/stamp"; ls >>"$OUT/stamp"
+build = sh "$SOURCE"; cp "$PREPARED/stamp" "$OUT"
+run = cat {build}/stamp
+"""
+
+
+def test_an_operator_adds_languages(local, folder):
+    (folder / "languages.ini").write_text(OPERATORS)
+    extended = local.using(languages=folder / "languages.ini")
+    poison = code("stamped", 'echo bad >"$PREPARED/stamp" || true', env={"FROM_JOB": "bad"})
+    awk, missing, *stamped = extended.submit(
+        [code("AWK", 'BEGIN { print ENVIRON["GREETING"] }'), code("missing", ""), poison, poison]
+    )
+    check(awk, gives({}, stdout="hello\n"))
+    check(missing, refused({}, "language_unavailable", "compiler"))
+
+    # What is prepared is made once, outlives the process, and owes nothing to any job.
+    stamped.append(extended.job(**code("stamped", "")))
+    assert len({result["stdout"] for result in stamped}) == 1
+    assert stamped[0]["stdout"].split()[1:] == ["clean"]
+    assert "Read-only" in stamped[0]["build"]["stderr"]
+
+
+def test_a_bad_languages_file_stops_the_start(local, folder):
+    (folder / "languages.ini").write_text("[c]\nrnu = a\n")
+    done = local.run("--languages", folder / "languages.ini", "--", "true", expect=125)
+    assert 'line 2: rnu: unknown key; did you mean "run"?' in done.stderr

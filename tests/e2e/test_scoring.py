@@ -1,0 +1,143 @@
+"""Cases, comparison and the end marker, and that load changes no verdict."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+from support.table import Has, check, code, gives, python, run_table, sh
+
+
+def echoes(*pairs):
+    return [{"stdin": given, "expected_stdout": expected} for given, expected in pairs]
+
+
+DOUBLE = '#include <stdio.h>\nint main() { int n; scanf("%d", &n); printf("%d\\n", 2 * n); }'
+MIXED = echoes(("a", "a"), ("b", "x"), ("c", "c"))
+NUMBERS = "".join(f"{n}\n" for n in range(1, 20001))
+
+TABLE = {
+    "one-build": gives(
+        code("c", DOUBLE, cases=echoes(("1", "2"), ("-4", " -8\r\n"))),
+        cases__stdout=["2\n", "-8\n"],
+        build__status="ok",
+    ),
+    "goes-on": gives(
+        sh("cat", cases=MIXED),
+        "wrong_answer",
+        cases__status=["ok", "wrong_answer", "ok"],
+        stdout="b",
+        message=Has("Case 2 of 3", '"x"'),
+    ),
+    "stops": gives(
+        sh("cat", cases=MIXED, stop_on_failure=True),
+        "wrong_answer",
+        cases__status=["ok", "wrong_answer", "skipped"],
+    ),
+    "first-failure-decides": gives(
+        sh('eval "$2"', args=["-"], cases=[{"args": [c]} for c in (":", "exit 4", "kill $$")]),
+        "failed",
+        exit_code=4,
+        cases__status=["ok", "failed", "signaled"],
+    ),
+    "right-output-then-crash": gives(sh("cat; exit 1", cases=echoes(("a", "a"))), "failed"),
+    "exact": gives(
+        sh("cat", compare="exact", cases=echoes(("a\n", "a\n"), ("a", "a\n"))),
+        "wrong_answer",
+        cases__status=["ok", "wrong_answer"],
+    ),
+    "float": gives(
+        sh("cat", compare={"float": 0.01}, cases=echoes(("1.001", "1"), ("1.1", "1"))),
+        "wrong_answer",
+        cases__status=["ok", "wrong_answer"],
+    ),
+    "whole-output-is-compared": gives(
+        sh(
+            "seq 20000",
+            limits={"output": "1k"},
+            cases=echoes(("", NUMBERS), ("", NUMBERS.replace("\n9999\n", "\n9990\n"))),
+        ),
+        "wrong_answer",
+        cases__status=["ok", "wrong_answer"],
+        cases__stdout_truncated=[True, True],
+        message=Has("line 9999"),
+    ),
+    "fresh-jail-each": gives(
+        sh("cat f; echo more >>f; mkdir /tmp/once", files={"f": {"text": "", "writable": True}})
+        | {"cases": echoes(("", ""), ("", ""))}
+    ),
+    "answers-stay-outside": gives(
+        sh(
+            "grep -rlsa 'answe[r]-42' /scratch /workspace /tmp /proc/*/environ /proc/*/cmdline; :",
+            cases=echoes(("", "answer-42")),
+        ),
+        "wrong_answer",
+        stdout="",
+    ),
+    "limits-are-per-case": gives(
+        sh("sleep $1", limits={"timeout": 1}, cases=[{"args": [t]} for t in ("9", "0")]),
+        "timeout",
+        cases__status=["timeout", "ok"],
+    ),
+    "total-timeout": gives(
+        sh("sleep $1", total_timeout=1, cases=[{"args": [t]} for t in ("0", "9", "0")]),
+        "timeout",
+        reason="total_timeout",
+        cases__status=["ok", "timeout", "skipped"],
+    ),
+    "files-of-the-deciding-case": gives(
+        sh('touch "$(tee /dev/stdout)"', cases=[{"stdin": "a"}, *MIXED[1:]], collect=["*"]),
+        "wrong_answer",
+        files__path=[Has("b")],
+    ),
+    "marker": gives(python("print('work'); print('END')", end_marker="END")),
+    "early-exit": gives(
+        python("import os; os._exit(0); print('END')", end_marker="END"),
+        "wrong_answer",
+        reason="end_marker_missing",
+    ),
+    "marker-past-the-output-limit": gives(
+        sh("seq 9999; echo THE-VERY-END", end_marker="THE-VERY-END", limits={"output": 4})
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def results(local):
+    return run_table(local, TABLE)
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_score(results, name):
+    check(results[name], TABLE[name])
+
+
+def test_many_loud_cases_still_fit_in_a_result(local):
+    result = local.job(**sh("head -c 1000000 /dev/zero | tr '\\0' x", cases=[{}] * 30))
+    check(result, gives({}, cut_to_fit=True, cases__stdout_bytes=[1000000] * 30))
+
+
+WORK = "import time\nwhile time.process_time() < 0.3: pass"
+
+UNDER_LOAD = {
+    "needs-most-of-its-time": gives(python(WORK, limits={"timeout": 0.5})),
+    "endless": gives(python("while True: pass", limits={"timeout": 0.3}), "timeout"),
+    "sleeps": gives(sh("sleep 2", limits={"timeout": 0.3}), "timeout"),
+    "exceeds-its-cpus": gives(python(WORK, limits={"timeout": 0.5, "cpus": 0.2}), "timeout"),
+}
+
+
+@pytest.mark.parametrize("rivals", [0, 2], ids=["idle", "saturated"])
+def test_load_changes_no_verdict(local, rivals):
+    """Everything is pinned to one CPU, so that the other tests keep the rest."""
+    cpu = {max(os.sched_getaffinity(0))}
+    pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, cpu)}
+    with contextlib.ExitStack() as running:
+        for _ in range(rivals):
+            rival = subprocess.Popen(["sh", "-c", "while :; do :; done"], **pinned)
+            running.enter_context(rival)
+            running.callback(rival.kill)
+        results = run_table(local, UNDER_LOAD, **pinned)
+    for name, row in UNDER_LOAD.items():
+        check(results[name], row)
