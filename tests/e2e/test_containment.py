@@ -120,7 +120,7 @@ STEPS = [
 ]
 
 
-@pytest.fixture(scope="module", params=MACHINES)
+@pytest.fixture(scope="module", params=[*MACHINES, "warm"])
 def machine(request, local):
     with open_machine(request.param, local) as opened:
         yield opened

@@ -107,13 +107,14 @@ def python(net, code, **options):
     return shell(net, CLIENT + code, **options) | {"language": "python"}
 
 
+FETCH = """import os, urllib.request
+[text] = {urllib.request.urlopen(os.environ[n] + "/hello").read() for n in ["HTTP", "HTTPS"]}
+print(text.decode(), end="")"""
+
 CLIENTS = {
     "curl-http": "curl -sS $HTTP/hello",
     "curl-https": "curl -sS $HTTPS/hello",
-    "urllib-http": "python3 -c 'import os, urllib.request as u;"
-    ' print(u.urlopen(os.environ["HTTP"] + "/hello").read().decode(), end="")\'',
-    "urllib-https": "python3 -c 'import os, urllib.request as u;"
-    ' print(u.urlopen(os.environ["HTTPS"] + "/hello").read().decode(), end="")\'',
+    "urllib": f"python3 -c '{FETCH}'",
     "requests": "python3 -c 'import os, requests; s = requests.Session();"
     ' [text] = {s.get(os.environ[n] + "/hello").text for n in ["HTTP", "HTTPS"] * 5};'
     ' print(text, end="")\'',
@@ -158,6 +159,8 @@ def results(local, net):
             "curl -sS $HTTPS/large -o large && curl -sS --data-binary @large $HTTP && echo &&"
             " curl -sS -X POST -T - $HTTP <large",
         ),
+        "warm": python(net, FETCH) | {"warm": True},
+        "gvisor": python(net, FETCH) | {"runtime": "gvisor"},
         "literal": shell(net, f"curl -sS 127.0.0.1:{net.http}/hello", [f"127.0.0.1:{net.http}"]),
         "fallback": python(net, get(net, "fallback.site.test", "/hello"), hosts=["*.site.test:*"]),
         "unknown": python(net, get(net, "unknown.site.test", "/"), hosts=["*.site.test:*"]),
@@ -208,7 +211,7 @@ def attempts(result):
     return [(each["host"], each["port"], each["allowed"]) for each in result["connections"]]
 
 
-@pytest.mark.parametrize("client", [*CLIENTS, "literal"])
+@pytest.mark.parametrize("client", [*CLIENTS, "literal", "warm", "gvisor"])
 def test_an_ordinary_client_works_unchanged(results, client):
     result = results[client]
     assert (result["status"], result["stdout"]) == ("ok", "hello\n"), result

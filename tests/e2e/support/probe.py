@@ -56,6 +56,35 @@ class ThisMachine(Machine):
         return subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=False)
 
 
+class WarmMachine(ThisMachine):
+    """Its jobs start as warm Python, which then becomes the probe."""
+
+    CODE = """
+import os, signal, sys
+for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, warm or cold.
+    signal.signal(number, signal.SIG_DFL)
+for fd in range(3, 4096):  # So that the probe sees whatever the interpreter holds.
+    try: os.set_inheritable(fd, True)
+    except OSError: pass
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+    def probe(self, *steps, **job):
+        job = super().probe(*steps, **job)
+        return {
+            "language": "python",
+            "code": self.CODE,
+            "args": job.pop("argv"),
+            "warm": True,
+            **job,
+        }
+
+    def submit(self, jobs, **settings):
+        results = super().submit(jobs, **settings)
+        assert [result["cold_reason"] for result in results.values() if not result["warm"]] == []
+        return results
+
+
 class GuestMachine(Machine):
     program_path = "mayfly-probe"
 
@@ -76,9 +105,11 @@ class GuestMachine(Machine):
 
 @contextlib.contextmanager
 def open_machine(name, local):
-    """One of MACHINES."""
+    """One of MACHINES, or "warm"."""
     if name == "this-machine":
         yield ThisMachine(local)
+    elif name == "warm":
+        yield WarmMachine(local)
     else:
         with Guest.boot() as guest:
             yield GuestMachine(guest)
