@@ -191,6 +191,18 @@ def results(local, net):
             f"request = 'GET http://{WEB}:{net.http}/hello HTTP/1.1\\r\\n\\r\\n'\n"
             "print(sum(ask(request, links.pop(0)).endswith('hello\\n') for _ in range(200)))",
         ),
+        "unwanted": python(
+            net,
+            f"""
+for _ in range(10):
+    link = proxy()
+    link.settimeout(60)
+    try:
+        link.sendall(b"PUT http://{WEB}:{net.http}/ HTTP/1.1\\r\\n")
+        link.sendall(b"Content-Length: 20000000\\r\\n\\r\\n" + bytes(20000000))
+        assert " 501 " in ask("", link)
+    except ConnectionError: pass""",
+        ),
         "direct": python(
             net,
             f"""
@@ -276,6 +288,10 @@ def test_malformed_and_empty_attempts_are_recorded(results):
 
 def test_connections_beyond_the_open_limit_wait_their_turn(results):
     assert results["crowd"]["stdout"] == "200\n", results["crowd"]["stderr"]
+
+
+def test_an_upload_that_the_server_stops_reading_does_not_hang(results):
+    assert results["unwanted"]["status"] == "ok", results["unwanted"]["stderr"]
 
 
 def test_there_is_no_way_round_the_proxy(results):

@@ -359,6 +359,7 @@ static void on_event(struct bufferevent *stream, short what, void *context) {
         link_connect_next(link, failure);
     } else if (side == &link->remote && what & BEV_EVENT_WRITING) {
         /* A server may answer and close before it has read everything. Its answer still counts. */
+        evbuffer_unfreeze(bufferevent_get_output(stream), true);
         evbuffer_drain(bufferevent_get_output(stream), side_backlog(side));
         link->client.phase = PHASE_DROPPED;
     } else if (what & BEV_EVENT_EOF || (side == &link->remote && side_backlog(&link->client))) {
