@@ -28,7 +28,7 @@ enum {
 typedef struct Walk {
     Task *task;
     Globs globs;
-    const char *code_file; /* To leave out, or NULL. */
+    Strings inputs; /* To leave out. Sorted. */
     int64_t names_left;
     int64_t bytes_left; /* Sparse files and hard links can claim far more than scratch holds. */
     int64_t inline_bytes;
@@ -126,15 +126,18 @@ static int take_file(Walk *walk, int folder, const char *name, const char *path,
     return 0;
 }
 
-static bool is_input(const Walk *walk, const char *path) {
-    FOR_EACH (file, walk->task->job->files)
-        if (!file->writable && text_equal(file->path, path))
-            return true;
-    return text_equal(walk->code_file, path);
-}
-
 static int by_name(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void sort(Strings names) {
+    if (names.count > 0)
+        qsort(names.items, names.count, sizeof *names.items, by_name);
+}
+
+static bool is_input(const Walk *walk, const char *path) {
+    Strings inputs = walk->inputs;
+    return inputs.count > 0 && bsearch(&path, inputs.items, inputs.count, sizeof path, by_name);
 }
 
 /* Sorted, so that the caps leave out the same files on every run. */
@@ -149,8 +152,7 @@ static Strings list_names(Walk *walk, DIR *folder, const char *path, Arena *aren
         }
         *LIST_ADD(arena, &names) = arena_text(arena, entry->d_name);
     }
-    if (names.count > 0)
-        qsort(names.items, names.count, sizeof *names.items, by_name);
+    sort(names);
     return names;
 }
 
@@ -208,10 +210,15 @@ int collect_files(Task *task, int scratch, Error *error) {
     Walk walk = {
         .task = task,
         .globs = globs_split(task->job->collect, &task->arena),
-        .code_file = collect_code_is_untouched(task, scratch) ? task->code_file : NULL,
         .bytes_left = task->plan.limits.scratch_bytes.value,
         .error = error,
     };
+    FOR_EACH (file, task->files)
+        if (!file->writable)
+            *LIST_ADD(&task->arena, &walk.inputs) = file->path;
+    if (collect_code_is_untouched(task, scratch))
+        *LIST_ADD(&task->arena, &walk.inputs) = task->code_file;
+    sort(walk.inputs);
     walk.names_left = MAX_GLOB_TESTS / (int64_t)walk.globs.count;
     if (walk.names_left > MAX_NAMES)
         walk.names_left = MAX_NAMES;

@@ -270,7 +270,8 @@ static bool plan_secrets(const Policy *policy, const Job *job, Plan *plan, Resul
             return refuse(result, "secret_host_not_allowed",
                           "Secret %s is tied to other hosts than %s; remove one or the other.",
                           *name, host);
-        *LIST_ADD(&result->arena, &plan->secrets) = (Pair){*name, value};
+        if (!pairs_find(plan->secrets, *name))
+            *LIST_ADD(&result->arena, &plan->secrets) = (Pair){*name, value};
     }
     return true;
 }

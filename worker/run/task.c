@@ -16,6 +16,7 @@
 enum {
     STEP_OVERHEAD_MS = 5000,         /* Generous, for making a jail and for ending it. */
     TRANSFER_ALLOWANCE_MS = 1800000, /* For blobs, snapshots and layers. */
+    MAX_CONNECTIONS = 20000,         /* Recorded by all of a job's cases together. */
 };
 
 /* Makes the result's own fields stand for `run`. Times add up over the cases. */
@@ -83,6 +84,12 @@ static Jail *run_program(Task *task, const JobCase *test, bool may_keep, RunResu
     const Job *job = task->job;
     if (task->spent_ms >= task->plan.total_timeout_ms) {
         verdict_out_of_total_time(&task->plan, &task->result->arena, run);
+        return NULL;
+    }
+    if (task->result->connections.count > MAX_CONNECTIONS) {
+        run_result_set(&task->result->arena, run, STATUS_REJECTED, "too_many_connections",
+                       "The cases have made over %d connections; split them among several jobs.",
+                       MAX_CONNECTIONS);
         return NULL;
     }
     AUTO(arena_clear) Arena arena = {0};
