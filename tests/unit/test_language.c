@@ -33,13 +33,14 @@ static void a_script_is_known_by_its_first_line_or_its_ending(UNUSED void **stat
 
 static void an_operator_adds_and_changes(UNUSED void **state) {
     AUTO(languages_clear) Languages languages = {0};
-    const char *text = "\xef\xbb\xbf[ C ]\r\nbuild-memory = 2g\r\n\r\n[zig]\r\n"
+    const char *text = "\xef\xbb\xbf[ C ]\r\nbuild-memory = '2g'\r\naliases = k, r\r\n\r\n[zig]\r\n"
                        "  file = main.zig\r\n  build =\r\n    one ; two\r\n    # Note.\r\n"
                        "    three=3\r\n  env = A=1 B='x y'\r\n"
                        "  run = {build}/main \"-j {cpus}\" {other} ''";
     assert_int_equal(load(&languages, text, NULL), 0);
     const Language *c = language_find(&languages, "c");
     assert_int_equal(c->build_limits.memory_bytes.value, 2 * GIB);
+    assert_ptr_equal(language_find(&languages, "k"), c);
     assert_contains(c->build, "gcc");
 
     const Language *zig = language_find(&languages, "zig");
@@ -62,6 +63,8 @@ static void mistakes_are_located(UNUSED void **state) {
         {"[c]\nrun = 'a\n", "line 2: run: a ' is never closed"},
         {"[c]\nbuild-timeout = 0\n", "above zero"},
         {"[c]\nenv = A\n", "NAME=value"},
+        {"# Old.\r[c]\r", "line 1: it ends with CR"},
+        {"[c]\nrun = x\xc2\xa0y", "line 2: it has a no-break space"},
         {"\xff\xfe[", "UTF-8"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

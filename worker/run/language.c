@@ -11,15 +11,15 @@
 
 extern const char builtin_languages[];
 
-typedef enum KeyKind { TEXT, WORDS, VARIABLES, DURATION, SIZE, COUNT, NUMBER } KeyKind;
+typedef enum KeyKind { TEXT, NAMES, WORDS, VARIABLES, DURATION, SIZE, COUNT, NUMBER } KeyKind;
 
 static const struct Key {
     const char *name;
     KeyKind kind;
     size_t offset;
 } keys[] = {
-    {"aliases", WORDS, offsetof(Language, aliases)},
-    {"endings", WORDS, offsetof(Language, endings)},
+    {"aliases", NAMES, offsetof(Language, aliases)},
+    {"endings", NAMES, offsetof(Language, endings)},
     {"file", TEXT, offsetof(Language, file)},
     {"prepare", TEXT, offsetof(Language, prepare)},
     {"build", TEXT, offsetof(Language, build)},
@@ -32,14 +32,17 @@ static const struct Key {
     {"build-scratch", SIZE, offsetof(Language, build_limits.scratch_bytes)},
 };
 
-/* Splits at white space outside quotes. */
-static int split_words(const char *text, Arena *arena, Strings *words, Error *error) {
+#define SPACES " \t\n"
+
+/* Splits at the `gaps` that are outside quotes. */
+static int split_words(const char *text, const char *gaps, Arena *arena, Strings *words,
+                       Error *error) {
     *words = (Strings){0};
     char *out = arena_alloc(arena, strlen(text) + 1, 1);
-    while (*(text += strspn(text, " \t\n"))) {
+    while (*(text += strspn(text, gaps))) {
         *LIST_ADD(arena, words) = out;
         char quote = 0;
-        for (; *text && (quote || !strchr(" \t\n", *text)); text++) {
+        for (; *text && (quote || !strchr(gaps, *text)); text++) {
             if (*text == quote)
                 quote = 0;
             else if (!quote && (*text == '"' || *text == '\''))
@@ -56,7 +59,7 @@ static int split_words(const char *text, Arena *arena, Strings *words, Error *er
 
 static int parse_variables(const char *text, Arena *arena, Pairs *variables, Error *error) {
     Strings words;
-    int code = split_words(text, arena, &words, error);
+    int code = split_words(text, SPACES, arena, &words, error);
     if (code < 0)
         return code;
     *variables = (Pairs){0};
@@ -95,8 +98,9 @@ static int set_key(Language *language, Arena *arena, const Entry *entry, Error *
         if (strcasecmp(key->name, entry->key) != 0)
             continue;
         void *field = (char *)language + key->offset;
-        if (key->kind == WORDS)
-            return split_words(entry->value, arena, field, error);
+        if (key->kind == NAMES || key->kind == WORDS)
+            return split_words(entry->value, key->kind == NAMES ? SPACES "," : SPACES, arena, field,
+                               error);
         if (key->kind == VARIABLES)
             return parse_variables(entry->value, arena, field, error);
         if (key->kind != TEXT)

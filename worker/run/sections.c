@@ -67,9 +67,31 @@ static int on_value(void *context, const char *section, const char *key, const c
     return *section != 0;
 }
 
-int sections_parse(Bytes text, Arena *arena, Entries *entries, Error *error) {
+/* Characters that look like a line's end or a space, and would silently be neither. */
+static int check_characters(Bytes text, Error *error) {
     if (!utf8_is_valid(text) || memchr(text.data, 0, text.size))
         return error_set(error, -EINVAL, "it is not UTF-8 text; save it as UTF-8");
+    int line = 1;
+    for (size_t i = 0; i + 1 < text.size; i++) {
+        line += text.data[i] == '\n';
+        if (text.data[i] == '\r' && text.data[i + 1] != '\n')
+            return error_set(error, -EINVAL, "line %d: it ends with CR; use LF or CRLF", line);
+        if (memcmp(text.data + i, "\xc2\xa0", 2) == 0)
+            return error_set(error, -EINVAL, "line %d: it has a no-break space; retype it", line);
+    }
+    return 0;
+}
+
+static const char *unquoted(Arena *arena, const char *value) {
+    size_t size = strlen(value);
+    if (size < 2 || !strchr("\"'", value[0]) || strchr(value + 1, value[0]) != value + size - 1)
+        return value;
+    return arena_bytes(arena, (Bytes){value + 1, size - 2}).data;
+}
+
+int sections_parse(Bytes text, Arena *arena, Entries *entries, Error *error) {
+    if (check_characters(text, error) < 0)
+        return -EINVAL;
     Parser parser = {.rest = text, .arena = arena, .key_indent = SIZE_MAX};
     ini_allow_multiline = true;
     ini_allow_inline_comments = false;
@@ -83,6 +105,8 @@ int sections_parse(Bytes text, Arena *arena, Entries *entries, Error *error) {
     if (parser.too_long)
         return error_set(error, -EINVAL, "a line is over %d bytes, or a value over %d lines",
                          MAX_LINE_BYTES, MAX_VALUE_LINES);
+    FOR_EACH (entry, parser.entries)
+        entry->value = unquoted(arena, entry->value);
     *entries = parser.entries;
     return 0;
 }

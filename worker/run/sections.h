@@ -1,6 +1,6 @@
 /*
  * An INI file whose values may be shell scripts. Comments take a whole line, and a value goes on
- * over the lines that are indented deeper than its key.
+ * over the lines that are indented deeper than its key. Quotes around a whole value are dropped.
  */
 #pragma once
 
