@@ -5,13 +5,8 @@
 #include "producer-cli/batch/id_table.h"
 #include "producer-cli/batch/spool.h"
 
-typedef struct BatchRequest {
-    const Settings *settings;
-    const char *path; /* "-" is stdin. */
-    const char *name; /* NULL: the one that the jobs give, else a new one. */
-    json_t *defaults;
-    bool keep_going;
-} BatchRequest;
+/* Each holds two descriptors. */
+enum { BATCHES_MAX = 256 };
 
 typedef struct Batch {
     char *name;
@@ -22,12 +17,26 @@ typedef struct Batch {
     size_t invalid;
 } Batch;
 
-/* Fills a zeroed Batch. Without keep_going, it prints what is wrong with each job and fails. */
-int batch_load(Batch *batch, const BatchRequest *request, Error *error);
-void batch_clear(Batch *batch);
+/* One, unless the file's jobs name their own. In the order of their first jobs. */
+typedef struct Batches {
+    Batch items[BATCHES_MAX];
+    size_t count;
+} Batches;
 
-static inline void batch_clear_at_exit(Batch *batch) {
-    batch_clear(batch);
+typedef struct BatchRequest {
+    const Settings *settings;
+    const char *path; /* "-" is stdin. */
+    const char *name; /* For every job. NULL: the one that a job gives, else a new one. */
+    json_t *defaults;
+    bool keep_going;
+} BatchRequest;
+
+/* Fills a zeroed Batches. Without keep_going, it prints what is wrong with each job and fails. */
+int batches_load(Batches *batches, const BatchRequest *request, Error *error);
+void batches_clear(Batches *batches);
+
+static inline void batches_clear_at_exit(Batches *batches) {
+    batches_clear(batches);
 }
 
 /* The time and some random digits, so that names sort by age. The caller frees it. */

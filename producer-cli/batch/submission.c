@@ -46,7 +46,8 @@ static int report_rejections(Submission *submission, Error *error) {
 static int settle(Submission *submission, const Result *result, bool from_before, Error *error) {
     IdEntry *entry = id_table_find(&submission->batch->ids, result->id);
     bool is_verdict = status_is_verdict(result->run.status);
-    if (!entry || entry->state == ID_SETTLED || (entry->state == ID_NEW && !is_verdict))
+    if (!entry || !text_equal(result->batch, submission->batch->name) ||
+        entry->state == ID_SETTLED || (entry->state == ID_NEW && !is_verdict))
         return 0;
     entry->state = ID_SETTLED;
     if (!submission->resumes || !is_verdict) {

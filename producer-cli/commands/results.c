@@ -40,7 +40,7 @@ static int take(Result *result, void *context, Error *error) {
         summary_add(sink->summary, result);
     else
         print_json(result_to_json(result));
-    return ferror(stdout) ? error_errno(error, "cannot write to stdout") : 0;
+    return ferror(stdout) ? print_flush(error) : 0;
 }
 
 static int parse_ks(Call *call, Numbers *ks, Error *error) {

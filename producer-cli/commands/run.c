@@ -92,7 +92,7 @@ static int make_job(Call *call, Job **out, Error *error) {
 
 /* A named batch gets a manifest, so that jobs submitted to it later do not hide this one. */
 static int join_batch(Session *session, const char *name, Error *error) {
-    AUTO(batch_clear) Batch batch = {.name = xstrdup(name)};
+    Batch batch = {.name = (char *)name};
     int r = session_begin_batch(session, &batch, error);
     return r < 0 ? r : session_end_batch(session, &batch, error);
 }

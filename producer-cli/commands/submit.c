@@ -14,39 +14,57 @@ static const Option options[] = {
     {0},
 };
 
-static void say_how_to_resume(const Call *call, const Batch *batch) {
+static void say_how_to_resume(const Call *call, const Batches *batches, const Batch *batch) {
     bool local = call_has(call, "local");
     AUTO(free) char *name = shell_quote(batch->name);
     AUTO(free) char *path = shell_quote(call->operands.items[0]);
-    say("to resume, with the same options: mayfly submit %s--batch %s %s", local ? "--local " : "",
-        name, path);
+    if (batches->count == 1)
+        say("to resume, with the same options: mayfly submit %s--batch %s %s",
+            local ? "--local " : "", name, path);
+    else
+        say("to resume the batches that the file names, repeat the command");
     if (!local)
         say("the jobs that were sent go on; to stop them: mayfly cancel --batch %s", name);
 }
 
-static int conclude(const Call *call, const Submission *submission, int r, Error *error) {
-    if (r == -EPIPE || (r < 0 && !submission->has_sent))
-        return r;
-    bool stopped = r < 0 || interrupt_signal();
-    if (r < 0)
-        say("%s", error->text);
-    if (!submission->detach)
-        progress_finish(&submission->progress, submission->batch->name);
-    else if (!stopped)
-        puts(submission->batch->name);
-    if (stopped)
-        say_how_to_resume(call, submission->batch);
-    if (interrupt_signal())
-        return EXIT_SIGNAL_BASE + interrupt_signal();
-    return stopped || submission->lost_files || tally_without_verdict(&submission->progress.tally)
-               ? EXIT_INCOMPLETE
-               : 0;
+/* Returns the exit code. It fails only while nothing has been sent, which exit code 2 promises. */
+static int run_batches(Call *call, Batches *batches, Session *session, Error *error) {
+    AUTO(large_data_clear) LargeData large = {.settings = call->settings};
+    bool has_sent = false;
+    bool incomplete = false;
+    for (Batch *batch = batches->items; batch < batches->items + batches->count; batch++) {
+        Submission submission = {
+            .batch = batch,
+            .session = session,
+            .large = &large,
+            .local = call_has(call, "local"),
+            .detach = call_has(call, "detach"),
+            .output_dir = call_value(call, "output-dir"),
+        };
+        int r = submission_run(&submission, error);
+        if (r == 0 && submission.detach && batch->ids.count && !interrupt_signal())
+            puts(batch->name);
+        if (r == 0)
+            r = print_flush(error);
+        has_sent |= submission.has_sent;
+        if (r == -EPIPE || (r < 0 && !has_sent))
+            return r;
+        if (r < 0)
+            say("%s", error->text);
+        if (!submission.detach)
+            progress_finish(&submission.progress, batch->name);
+        if (r < 0 || interrupt_signal()) {
+            say_how_to_resume(call, batches, batch);
+            return interrupt_signal() ? EXIT_SIGNAL_BASE + interrupt_signal() : EXIT_INCOMPLETE;
+        }
+        incomplete |= submission.lost_files || tally_without_verdict(&submission.progress.tally);
+    }
+    return incomplete ? EXIT_INCOMPLETE : 0;
 }
 
 static int submit(Call *call, Error *error) {
     bool local = call_has(call, "local");
-    bool detach = call_has(call, "detach");
-    if (detach && (local || call_has(call, "output-dir")))
+    if (call_has(call, "detach") && (local || call_has(call, "output-dir")))
         return error_set(error, -EINVAL, "--detach cannot go with %s",
                          local ? "--local: local jobs end with the command"
                                : "--output-dir: give that to 'mayfly results'");
@@ -55,22 +73,15 @@ static int submit(Call *call, Error *error) {
     if (r < 0)
         return r;
 
-    AUTO(batch_clear) Batch batch = {0};
+    AUTO(batches_clear) Batches batches = {0};
     BatchRequest request = {call->settings, call->operands.items[0], call_value(call, "batch"),
                             defaults, call_has(call, "keep-going")};
     AUTO(session_close) Session *session = NULL;
-    if ((r = batch_load(&batch, &request, error)) < 0 ||
-        (r = session_open(&session, call->settings, local, batch.ids.count, error)) < 0)
+    if ((r = batches_load(&batches, &request, error)) < 0 ||
+        (r = session_open(&session, call->settings, local, batches.items[0].ids.count, error)) < 0)
         return r;
-
     interrupt_catch();
-    AUTO(large_data_clear) LargeData large = {.settings = call->settings};
-    Submission submission = {&batch, session, &large,
-                             local,  detach,  call_value(call, "output-dir")};
-    r = submission_run(&submission, error);
-    if (r == 0)
-        r = print_flush(error);
-    return conclude(call, &submission, r, error);
+    return run_batches(call, &batches, session, error);
 }
 
 const Command command_submit = {

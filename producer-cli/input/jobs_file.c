@@ -52,7 +52,7 @@ static void fill_in(json_t *object, json_t *defaults, bool merge_maps) {
 
 /* What a rejection can echo, so that its reader can tell which job it was. */
 static Job *salvage(const json_t *value) {
-    static const char *const names[] = {"id", "session", "labels"};
+    static const char *const names[] = {"id", "batch", "session", "labels"};
     json_t *kept = json_object();
     Job *job = NULL;
     for (size_t i = 0; i < COUNT_OF(names); i++) {

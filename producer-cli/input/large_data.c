@@ -62,8 +62,8 @@ static int move_largest(LargeData *large, Job *job, size_t job_bytes, Error *err
         if (!must_move && !large_data_prefers(large, size))
             break;
         int r = move(large, job, *input, error);
-        if (r < 0 && must_move)
-            return error_wrap(error, r,
+        if (r < 0 && !large->settings->blob_store)
+            return error_wrap(error, -EMSGSIZE,
                               "the job is over the limit of %s, and its inputs cannot move to "
                               "the blob store (see --blob-store)",
                               size_text(JOB_MAX_BYTES).text);

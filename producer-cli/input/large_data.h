@@ -25,6 +25,6 @@ int large_data_get(LargeData *large, const char *digest, uint64_t size, int fd, 
 
 /*
  * Moves the job's large files, stdin and expected output to the store, and leaves the job's Avro
- * in `encoded`. Fails, stating the limit, if what cannot move is still too large.
+ * in `encoded`. -EMSGSIZE, stating the limit, if what cannot move is still too large.
  */
 int large_data_pack(LargeData *large, Job *job, Buffer *encoded, Error *error);

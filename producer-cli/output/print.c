@@ -1,5 +1,6 @@
 #include "producer-cli/output/print.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -56,7 +57,11 @@ const char *json_text_at(const json_t *object, const char *name) {
 int print_flush(Error *error) {
     if (fflush(stdout) != 0)
         return error_errno(error, "cannot write to stdout");
-    return ferror(stdout) ? error_set(error, -EIO, "cannot write to stdout") : 0;
+    if (!ferror(stdout))
+        return 0;
+    /* An earlier write failed, and its errno is gone. A closed pipe can still be told. */
+    bool reader_left = poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, 0) > 0;
+    return error_set(error, reader_left ? -EPIPE : -EIO, "cannot write to stdout");
 }
 
 char *shell_quote(const char *word) {

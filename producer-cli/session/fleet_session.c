@@ -10,10 +10,11 @@ enum { QUEUED_RECORDS_MAX = 20000, FLUSH_STEP_MS = 100 };
 typedef struct FleetSession {
     Session base;
     Cluster *cluster;
-    Manifest start;    /* Where the topics ended when the session opened. */
+    Manifest start;    /* Where the topics ended before our jobs were sent. */
     Manifest manifest; /* Of the batch that has begun. */
     IdTable batches;   /* The names whose results are ours. */
     bool reading;
+    bool resumes;
 } FleetSession;
 
 static bool fleet_has_room(Session *session) {
@@ -44,9 +45,9 @@ static int take_record(FleetSession *fleet, const rd_kafka_message_t *message, R
         wire_decode_result(fleet->cluster->wire, message_value(message), WIRE_WAIT, &result, error);
     if (r < 0)
         return error_wrap(error, r, "cannot read a result");
-    /* That an earlier record was cancelled says nothing of the one that we sent. */
-    if (!status_is_verdict(result->run.status) &&
-        manifest_starts_after(&fleet->start, result->source))
+    /* An earlier record's result is not ours, but whoever resumes a batch wants its verdicts. */
+    if (manifest_starts_after(&fleet->start, result->source) &&
+        !(fleet->resumes && status_is_verdict(result->run.status)))
         return 0;
     watch_reset(&fleet->base.watch);
     *out = TAKE(result);
@@ -90,6 +91,9 @@ static int fleet_cancel(Session *session, const char *batch, const char *id, Err
 static int fleet_begin_batch(Session *session, const Batch *batch, Error *error) {
     FleetSession *fleet = (FleetSession *)session;
     Manifest *manifest = &fleet->manifest;
+    int r = fleet->reading ? manifest_start_now(&fleet->start, fleet->cluster, error) : 0;
+    if (r < 0)
+        return r;
     fleet->reading = false;
     int has_past = batch->is_new ? 0 : manifest_load(manifest, fleet->cluster, batch->name, error);
     if (has_past < 0)
@@ -102,7 +106,8 @@ static int fleet_begin_batch(Session *session, const Batch *batch, Error *error)
         manifest->count = batch->ids.count;
     manifest->complete = false;
     id_table_add(&fleet->batches, batch->name, NULL);
-    int r = manifest_send(manifest, fleet->cluster, batch->name, error);
+    fleet->resumes = has_past && batch->ids.count;
+    r = manifest_send(manifest, fleet->cluster, batch->name, error);
     return r < 0 ? r : has_past;
 }
 

@@ -87,6 +87,12 @@ def test_exit_codes_and_explanations(local, args, code, message):
     assert bool(done.stderr) == bool(message)
 
 
+def test_a_closed_pipe_ends_the_command_quietly(local):
+    with local.popen("run", "--local", "--", "seq", "100000") as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(60)) == ("", 141)
+
+
 def test_a_script_has_its_language_from_ending_first_line_or_option(local, tmp_path):
     (tmp_path / "tool").write_text("#!/usr/bin/env python3\nprint(6 * 7)\n")
     (tmp_path / "broken.c").write_text("int main(void) { return undeclared; }\n")

@@ -94,13 +94,28 @@ def test_keep_going_rejects_the_bad_jobs_and_runs_the_rest(local):
     ("text", "message"),
     [
         ("\n", "has no jobs"),
-        (lines(RANDOM | {"batch": "a"}, RANDOM | {"batch": "b"}), "a file is one batch"),
-        (lines({"language": "sh", "code": "#" * (9 << 20)}), "8"),
+        (lines(*({"batch": str(n)} | RANDOM for n in range(257))), "stdin:257: batch"),
+        (lines({"language": "sh", "code": "#" * (9 << 20)}), "8 MiB"),
     ],
-    ids=["empty", "two batches", "too large"],
+    ids=["empty", "too many batches", "too large"],
 )
 def test_an_unusable_file_exits_2(local, text, message):
     assert message in local("submit", "--local", "-", input=text, expect=2).stderr
+
+
+def test_jobs_may_name_their_own_batches(mayfly):
+    jobs = [{"id": "same", "batch": name, "argv": ["echo", name]} for name in ("one", "two")]
+    done = mayfly("submit", *mayfly.where, "-", input=lines(*jobs))
+    results = map(json.loads, done.stdout.splitlines())
+    assert [(r["batch"], r["stdout"]) for r in results] == [("one", "one\n"), ("two", "two\n")]
+
+
+def test_lost_output_is_not_success(local):
+    with open("/dev/full", "w") as full:
+        for command in (["run", "--", "echo"], ["submit", "-"]):
+            with local.popen(command[0], "--local", *command[1:], stdout=full) as process:
+                assert "cannot write to stdout" in process.communicate(lines(RANDOM))[1]
+            assert process.returncode != 0
 
 
 def test_options_fill_in_what_a_job_leaves_out(local, tmp_path):
