@@ -92,10 +92,6 @@ int topic_partition_count(rd_kafka_t *client, const char *topic, Error *error) {
     return topic_count_partitions_within(client, topic, kafka_connect_timeout_ms(client), error);
 }
 
-int32_t topic_partition_of(Bytes key, int partition_count) {
-    return rd_kafka_msg_partitioner_murmur2(NULL, key.data, key.size, partition_count, NULL, NULL);
-}
-
 /* Asks by time, which takes every partition in one request. The time -1 means the end. */
 static rd_kafka_resp_err_t query_ends(rd_kafka_t *client, const char *topic, Offsets ends) {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)ends.count);

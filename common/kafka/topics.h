@@ -28,9 +28,6 @@ int topic_partition_count(rd_kafka_t *client, const char *topic, Error *error);
 int topic_count_partitions_within(rd_kafka_t *client, const char *topic, int timeout_ms,
                                   Error *error);
 
-/* The partition that a key goes to. */
-int32_t topic_partition_of(Bytes key, int partition_count);
-
 /* One offset for each partition of a topic, indexed by partition. */
 typedef LIST(int64_t) Offsets;
 

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import hashlib
 import multiprocessing
+import os
 import random
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +14,7 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from mayfly import AsyncClient, Cancelled, Client, PlatformError, Rejected, Unavailable
-from support import Programs, free_port, plain, wait_until
+from support import Fleet, Programs, free_port, plain, wait_until
 from support.examples import run_examples
 from support.plain import PlainClient
 from support.schema_registry import SchemaRegistry
@@ -221,6 +223,7 @@ def test_each_record_gets_its_own_result_when_an_id_repeats(fleet):
     with Client(**options_of(fleet.mayfly)) as client:
         tickets = [client.submit(batch="twice", id=1, argv=["echo", word]) for word in "aba"]
         first, other, again = (ticket.result(60) for ticket in tickets)
+        assert client.audit(1, "twice").result == first
     assert (first.stdout, first.duplicate, again.stdout, again.duplicate) == (
         "a\n",
         False,
@@ -265,6 +268,26 @@ def test_a_platform_fault_from_a_newer_worker_on_a_new_partition_raises(new_flee
         worker.send(job.key(), value, "results", headers=headers, partition=1)
         with pytest.raises(PlatformError, match="disk on fire"):
             call.result()
+
+
+def test_map_sits_out_an_outage_that_ends_run(private_stack):
+    private_stack.start()
+    with (
+        Fleet.open(private_stack, partitions=1) as fleet,
+        Client(**options_of(fleet.mayfly), kafka={"message.timeout.ms": 2000}) as client,
+    ):
+
+        def jobs():
+            yield from echoes(3)
+            os.kill(private_stack.pid("kafka"), signal.SIGSTOP)
+            try:
+                yield {"argv": ["echo", 4]}
+                with pytest.raises(Unavailable, match="cannot be reached"):
+                    client.run(argv=["true"])
+            finally:
+                os.kill(private_stack.pid("kafka"), signal.SIGCONT)
+
+        assert "".join(r.stdout for r in client.map(jobs(), ordered=True)) == "1\n2\n3\n4\n"
 
 
 @pytest.mark.parametrize("framing", ["confluent", "bare"])

@@ -202,6 +202,21 @@ def test_every_framing_is_accepted_and_the_registry_is_asked_once(lenient, regis
     assert registry.requests.count(f"/schemas/ids/{number}") == 1
 
 
+def test_more_schemas_than_a_worker_keeps(lenient, registry):
+    _, client = lenient
+    values = []
+    for n in range(70):
+        fields = [field for field in plain.schema("job")["fields"] if field["name"] == "argv"]
+        writer = {"type": "record", "name": f"Job{n}", "fields": fields}
+        values.append(confluent(registry.add(writer), {"argv": ["echo", str(n)]}, writer))
+    sources = [client.send("k", value) for value in values + values[:2]]
+    assert [client.result_at(sources[n])["stdout"] for n in (69, 70, 71)] == [
+        b"69\n",
+        b"0\n",
+        b"1\n",
+    ]
+
+
 def test_what_the_registry_itself_denies_is_rejected(lenient, registry):
     _, client = lenient
     for number, words in ((77, "no schema 77"), (registry.add({}, schemaType="JSON"), "not Avro")):

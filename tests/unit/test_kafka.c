@@ -1,4 +1,4 @@
-/* What needs no broker: configuration, topic names, partitioning and framing. */
+/* What needs no broker: configuration, topic names and framing. */
 #include "common/kafka/frame.h"
 #include "common/kafka/wire.h"
 #include "tests/unit/unit.h"
@@ -56,12 +56,6 @@ static void topic_names(UNUSED void **state) {
     assert_int_equal(topics_init(&topics, &loop, NULL), -EINVAL);
 }
 
-/* Kafka's Java client hashes these to -790332482 and 479470107, and then clears the sign bit. */
-static void keys_are_partitioned_as_in_java(UNUSED void **state) {
-    assert_int_equal(topic_partition_of(bytes_of("foobar"), 1000), 166);
-    assert_int_equal(topic_partition_of(bytes_of("abc"), 1000), 107);
-}
-
 static void frames(UNUSED void **state) {
     AUTO(buffer_clear) Buffer out = {0};
     frame_append(&out, (SchemaName){FRAMING_SINGLE_OBJECT, 0x0102030405060708});
@@ -103,7 +97,6 @@ int main(void) {
         cmocka_unit_test(the_user_overrides_a_default),
         cmocka_unit_test(bad_properties_are_explained),
         cmocka_unit_test(topic_names),
-        cmocka_unit_test(keys_are_partitioned_as_in_java),
         cmocka_unit_test(frames),
         cmocka_unit_test(a_job_becomes_a_record_and_comes_back),
     };

@@ -12,6 +12,7 @@ import itertools
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
@@ -19,7 +20,7 @@ from mayfly.board import Board
 from mayfly.errors import MayflyError, Unavailable
 from mayfly.job import Record
 from mayfly.kafka import Cluster, header, log
-from mayfly.result import Audit, Result, Source, audit_of, latest, result_of
+from mayfly.result import Audit, Result, Source, audit_of, is_repeat, latest, result_of
 from mayfly.settings import Settings
 from mayfly.ticket import Ticket
 from mayfly.wire import Undecodable, Wire, encode_job, own_schema
@@ -27,6 +28,7 @@ from mayfly.wire import Undecodable, Wire, encode_job, own_schema
 POLL_S = 0.1  # Only closing waits for this: a record ends a poll at once.
 QUEUE_FULL_PAUSE_S = 0.01
 SCHEMA_RETRY_S = 0.5
+BATCH_PATIENCE_S = 600
 GROWTH_CHECK_EVERY_S = 5
 GROWTH_CHECK_WAIT_S = 0.25
 LANE_TOPICS = {"batch": "jobs", "interactive": "jobs.interactive"}
@@ -49,8 +51,9 @@ class Fleet:
 
         self.changed = threading.Condition()  # Guards the rest.
         self.sending: set[Ticket] = set()
+        self.resend: dict[Ticket, Callable[[], None]] = {}  # Those of them that sit out an outage.
         self.sent: dict[Source, Ticket] = {}
-        self.batches: Counter[str] = Counter()  # Of the tickets in both.
+        self.batches: Counter[str] = Counter()  # Of the tickets that are sending or sent.
         self.broken = ""  # Why no more jobs can be sent.
 
     def _connect(self) -> None:
@@ -106,7 +109,7 @@ class Fleet:
             self.frame + body,
             ticket.id,
             headers={f"mayfly-{name}": value for name, value in names.items() if value is not None},
-            on_delivery=functools.partial(self._on_delivery, ticket),
+            on_delivery=functools.partial(self._on_delivery, ticket, time.monotonic()),
         )
         with self.changed:
             while not self.broken:
@@ -118,6 +121,8 @@ class Fleet:
                 except KafkaException as error:
                     raise self.cluster.failure(topic, error.args[0]) from None
                 self.sending.add(ticket)
+                if record["lane"] == "batch":
+                    self.resend[ticket] = produce
                 self.batches[ticket.batch] += 1
                 return
             raise Unavailable(self.broken)
@@ -127,11 +132,20 @@ class Fleet:
         if not self.batches[ticket.batch]:
             del self.batches[ticket.batch]
 
-    def _on_delivery(self, ticket: Ticket, error: KafkaError | None, message: Message) -> None:
+    def _on_delivery(
+        self, ticket: Ticket, since: float, error: KafkaError | None, message: Message
+    ) -> None:
         with self.changed:
             if ticket not in self.sending:
                 return
+            timed_out = error and error.code() == KafkaError._MSG_TIMED_OUT
+            if timed_out and ticket in self.resend and time.monotonic() < since + BATCH_PATIENCE_S:
+                # If the first record did arrive, this one gets its verdict as a duplicate.
+                with contextlib.suppress(BufferError, KafkaException):
+                    self.resend[ticket]()
+                    return
             self.sending.remove(ticket)
+            self.resend.pop(ticket, None)
             self.changed.notify_all()
             if error is None:
                 ticket.source = _source_of(message)
@@ -140,14 +154,21 @@ class Fleet:
             self._forget(ticket)
         ticket.set_exception(self.cluster.failure(message.topic() or "", error))
 
-    def _await_delivery(self, tickets: set[Ticket]) -> None:
+    def _await_deliveries(self) -> None:
+        tickets = set(self.sending)
         self.changed.wait_for(lambda: self.sending.isdisjoint(tickets))
+
+    def _stop_resending(self, tickets: set[Ticket]) -> None:
+        """Waits, though not through an outage, until the jobs are in Kafka and can be cancelled."""
+        for ticket in tickets:
+            self.resend.pop(ticket, None)
+        self.changed.wait_for(lambda: self.sending.isdisjoint(tickets), self.settings.timeout_s)
 
     def _fail_all(self, cause: str) -> None:
         with self.changed:
             self.broken = self.broken or cause
             tickets = [*self.sending, *self.sent.values()]
-            self.sending, self.sent, self.batches = set(), {}, Counter()
+            self.sending, self.resend, self.sent, self.batches = set(), {}, {}, Counter()
             self.changed.notify_all()
         for ticket in tickets:
             ticket.set_exception(Unavailable(cause))
@@ -205,7 +226,7 @@ class Fleet:
     def _deliver(self, result: Result) -> None:
         with self.changed:
             if result.source not in self.sent:
-                self._await_delivery(set(self.sending))  # A result can overtake the receipt.
+                self._await_deliveries()  # A result can overtake the receipt.
             ticket = self.sent.pop(result.source or Source(), None)
             if ticket is None:
                 return
@@ -216,7 +237,7 @@ class Fleet:
         """The job's one result cannot be read, so waiting longer would be for ever."""
         identity = (header(message, "mayfly-batch"), message.key())
         with self.changed:
-            self._await_delivery(set(self.sending))
+            self._await_deliveries()
             places = [at for at, t in self.sent.items() if (t.batch, t.id.encode()) == identity]
             tickets = [self.sent.pop(place) for place in places]
             for ticket in tickets:
@@ -226,7 +247,7 @@ class Fleet:
 
     def cancel(self, batch: str, id: str | None) -> None:
         with self.changed:
-            self._await_delivery({ticket for ticket in self.sending if ticket.batch == batch})
+            self._stop_resending({ticket for ticket in self.sending if ticket.batch == batch})
         with contextlib.closing(self.cluster.consumer()) as consumer:
             topics = map(self.settings.topic, LANE_TOPICS.values())
             ends = [end for topic in topics for end in self.cluster.ends(consumer, topic)]
@@ -234,7 +255,7 @@ class Fleet:
 
     def withdraw(self, tickets: list[Ticket]) -> None:
         with self.changed:
-            self._await_delivery(set(tickets))
+            self._stop_resending(set(tickets))
         self.board.cancel(
             (ticket.batch, ticket.id, [Source(at.topic, at.partition, at.offset + 1)])
             for ticket in tickets
@@ -261,7 +282,8 @@ class Fleet:
             for message in itertools.islice(
                 self.cluster.scan(topic, (hint.partition, hint.offset)), 1
             ):
-                if _source_of(message) == hint and (found := self._audit_in(message, batch, id)):
+                found = self._audit_in(message, batch, id)
+                if found and not is_repeat(found):
                     return found
         audits = filter(None, (self._audit_in(m, batch, id) for m in self.cluster.scan(topic)))
         return latest(audits)

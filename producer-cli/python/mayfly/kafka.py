@@ -25,9 +25,11 @@ from mayfly.settings import Settings
 RECORD_MAX_BYTES = 17 << 20
 SCAN_SILENCES_MAX = 10
 RETRY_PAUSE_S = 0.05
+OUTAGE_SILENCE_S = 45  # A lasting failure is repeated sooner than this.
 
 COMMON_DEFAULTS = {
     "client.id": "mayfly-python",
+    "log_level": 2,  # Above this it logs every failed attempt to connect.
     "message.max.bytes": RECORD_MAX_BYTES,
     "socket.nagle.disable": True,
     "socket.keepalive.enable": True,
@@ -70,10 +72,14 @@ class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.last_failure = ""
+        self.outage_until = 0.0
 
     def _note_failure(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last_failure = error.str()
+            if time.monotonic() > self.outage_until:
+                log.warning("Kafka: %s", self.last_failure)
+            self.outage_until = time.monotonic() + OUTAGE_SILENCE_S
 
     def _make(self, kind: Any, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
         ours = {"bootstrap.servers": self.settings.brokers, **COMMON_DEFAULTS, **defaults}

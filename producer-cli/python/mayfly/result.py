@@ -190,5 +190,10 @@ def audit_of(record: Mapping[str, Any]) -> Audit:
     return _make(Audit, record, result=result_of(record.get("result") or {}))
 
 
+def is_repeat(audit: Audit) -> bool:
+    return audit.result.duplicate or audit.result.reason == "id_conflict"
+
+
 def latest(audits: Iterable[Audit]) -> Audit | None:
-    return max(audits, key=lambda audit: audit.finished_ms or 0, default=None)
+    """The latest that is not a repeat, if there is one."""
+    return max(audits, key=lambda each: (not is_repeat(each), each.finished_ms or 0), default=None)
