@@ -117,20 +117,20 @@ def zsh_completion(pages: list[Page]) -> str:
         return f"        {name}=({shlex.join(f'{word}:{text}' for word, text in entries.items())})"
 
     bodies = [
-        array("commands", next_words(page, pages))
+        array("subcommands", next_words(page, pages))
         + "\n"
         + array("flags", {flag: o.brief for o in page.options for flag in o.flags})
         for page in pages
     ]
     return f"""#compdef mayfly mayfly-worker
-local -a commands flags
+local -a subcommands flags
 case "${{words[1]:t}} ${{words[2,CURRENT-1]}} " in
 {shell_cases(pages, bodies)}
 esac
 if [[ $PREFIX == -* ]]; then
     _describe option flags
 else
-    _describe command commands || _files
+    _describe command subcommands || _files
 fi
 """
 

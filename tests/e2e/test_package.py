@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import ROOT, Stack, open_folder
+from support import ROOT, Programs, Stack, open_folder
 from support.basics import clean_environment
 
 pytestmark = pytest.mark.timeout(900)
@@ -28,7 +28,12 @@ def built():
         (folder / "gitconfig").write_text("[safe]\ndirectory = *\n")  # Root may not own the tree.
         git = {"GIT_CONFIG_GLOBAL": str(folder / "gitconfig")}
         run("git", "clone", "--depth", "1", f"file://{ROOT}", clone, env=git)
+        # With the options of the build under test, nearly every object comes from the cache.
+        options = dict(
+            re.findall(r"(?m)^(\w+):\w+=(.*)", (Programs.build / "CMakeCache.txt").read_text())
+        )
         cache = {
+            "CMAKE_GENERATOR": options["CMAKE_GENERATOR"],
             "CMAKE_C_COMPILER_LAUNCHER": "ccache",
             "CCACHE_BASEDIR": str(clone),
             "CCACHE_NOHASHDIR": "1",
@@ -37,7 +42,7 @@ def built():
             "CCACHE_TEMPDIR": str(folder),
         }
         for command in (
-            "cmake -B build",
+            f"cmake -B build -DMAYFLY_WERROR={options['MAYFLY_WERROR']}",
             f"cmake --build build --parallel {os.cpu_count()} --target package",
             "cmake --install build --prefix ../prefix",
             "dpkg-deb --raw-extract build/mayfly_*.deb ../root",

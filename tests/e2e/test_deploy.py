@@ -1,0 +1,100 @@
+"""The README's commands, the local stack, and the files for container platforms."""
+
+import re
+import socket
+import subprocess
+import sys
+
+import yaml
+
+from support import ROOT, Programs, free_port
+from support.basics import clean_environment
+from support.examples import run_examples
+
+COMPOSE = ROOT / "deploy/container/compose.yaml"
+KUBERNETES = ROOT / "deploy/kubernetes/mayfly.yaml"
+
+
+def run(*command, expect=0, env=None):
+    done = subprocess.run(
+        list(map(str, command)),
+        env=clean_environment() | (env or {}),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def test_quickstart_ends_with_a_result_and_up_can_be_repeated(private_stack):
+    stack = private_stack
+    done = run(ROOT / "deploy/quickstart", "--dir", stack.folder, "--workers", 2)
+    assert done.stdout.splitlines()[-1] == "Hello from a fresh jail, as uid 1000: 6 * 7 = 42"
+
+    before = [stack.pid(name) for name in ("kafka", "redis", "worker-1")]
+    stack.local("up", "--workers", 1)
+    assert [stack.pid(name) for name in ("kafka", "redis", "worker-1")] == before
+    assert not (stack.folder / "worker-2.pid").exists()
+    assert run(Programs.path("mayfly"), "run", "--", "echo", "1", env=stack.env).stdout == "1\n"
+
+    (stack.folder / "mine").touch()
+    stack.local("down", "--wipe")
+    assert sorted(path.name for path in stack.folder.iterdir()) == ["lock", "mine"]
+
+
+def test_the_readme_examples(fleet, folder):
+    assert run_examples("README.md", fleet.mayfly, folder) >= 2
+
+
+def test_local_names_a_taken_port_and_a_server_that_fails(private_stack):
+    local = [ROOT / "deploy/local", "--dir", private_stack.folder]
+    with socket.create_server(("127.0.0.1", private_stack.redis_port)):
+        assert "--redis-port" in run(*local, "start", "redis", expect=1).stderr
+    private_stack.configure("redis", "no-such-option 1")
+    assert "no-such-option" in run(*local, "start", "redis", expect=1).stderr
+    private_stack.configure("redis", "")
+    private_stack.start("redis")
+    assert "other ports" in run(*local, "up", "--redis-port", free_port(), expect=1).stderr
+    assert "needs a number" in run(*local, "up", "--workers", "two", expect=1).stderr
+
+
+def test_local_spares_a_process_that_has_reused_a_recorded_id(private_stack):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        (private_stack.folder / "redis.pid").write_text(f"{bystander.pid} 1\n")
+        private_stack.local("down")
+    assert bystander.returncode == 0
+
+
+def test_the_validators_accept_the_compose_file_and_the_manifests():
+    run("docker-compose", "--file", COMPOSE, "config", "--quiet")
+    validator = f"{sys.prefix}/bin/kubernetes-validate"
+    report = run(validator, "--strict", KUBERNETES).stdout
+    assert report.count("passed") == len(list(yaml.safe_load_all(KUBERNETES.read_text())))
+
+
+def test_the_worker_accepts_their_settings_and_all_grant_the_same_capabilities():
+    compose = yaml.safe_load(COMPOSE.read_text())["services"]["worker"]
+    manifests = {item["kind"]: item for item in yaml.safe_load_all(KUBERNETES.read_text())}
+    (container,) = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
+    containerfile = (ROOT / "deploy/container/Containerfile").read_text()
+    image = dict(re.findall(r"(MAYFLY_\w+)=(\S+)", containerfile)) | {"MAYFLY_USER": "nobody"}
+    for settings in (compose["environment"], manifests["ConfigMap"]["data"]):
+        run(Programs.path("mayfly-worker"), "--check-config", env=image | settings)
+
+    unit = (ROOT / "deploy/systemd/mayfly-worker.service").read_text()
+    assert (
+        set(re.findall(r"CAP_(\w+)", unit))
+        == set(compose["cap_add"])
+        == set(container["securityContext"]["capabilities"]["add"])
+    )
+
+
+def test_every_link_in_the_manual_leads_to_a_file():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    links = [
+        (page, target)
+        for page in pages
+        for target in re.findall(r"\[[^]\n]+\]\(([\w./-]+)(?:#[^)]*)?\)", page.read_text())
+    ]
+    assert links
+    assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
