@@ -83,6 +83,7 @@ int runner_new(Runner **out, const Settings *settings, Error *error) {
     JailUser user = jail_user_of_caller();
     int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
     if (code < 0 || (code = policy_load(&host->policy, settings, error)) < 0 ||
+        (code = packages_check_settings(settings, error)) < 0 ||
         (code = blob_store_open(settings, &host->blob_store, error)) < 0 ||
         (code = egress_new(&host->egress, settings, error)) < 0 ||
         (code = start_launcher(host, settings, user, error)) < 0 ||
