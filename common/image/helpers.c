@@ -18,6 +18,8 @@
 
 enum { MAX_OUTPUT_BYTES = 64 * 1024, MAX_AUTH_BYTES = 1 << 20, EXIT_NOT_STARTED = 127 };
 
+#define FATAL_PREFIX "level=fatal msg=\""
+
 typedef struct Helper {
     const char *const *argv;
     const char *const *env;
@@ -184,5 +186,12 @@ int helper_pull(const Settings *settings, const char *reference, int dir_fd, uin
                           NULL};
     Helper helper = {argv, pull_environment(&arena).items, -1, dir_fd, uid, max_bytes};
     code = run_helper(&helper, &output, error);
-    return code == -ENOEXEC ? error_wrap(error, code, "a registry needs the package skopeo") : code;
+    if (code == -ENOEXEC)
+        return error_wrap(error, code, "a registry needs the package skopeo");
+    /* Its last line is a log record: time="..." level=fatal msg="CAUSE". */
+    const char *cause = code < 0 ? strstr(output.data ?: "", FATAL_PREFIX) : NULL;
+    if (!cause)
+        return code;
+    cause += strlen(FATAL_PREFIX);
+    return error_set(error, code, "%.*s", (int)strlen(cause) - text_ends_with(cause, "\""), cause);
 }

@@ -82,13 +82,14 @@ def test_users_share_a_state_folder(host):
         assert host.using(user=user).job(**job)["stdout"] == "data"
 
 
-def test_a_job_cannot_change_a_blob(host):
+@pytest.mark.parametrize("runtime", ["native", "gvisor"])
+def test_a_job_cannot_change_a_blob(host, runtime):
     script = store(host, b"#!/bin/sh\necho ran\n")
     files = {"a": script, "w": script | {"writable": True}, "x": script | {"executable": True}}
     attack = (
         "echo 1 >>w; for f in a x /dev/stdin; do chmod u+w $f; echo 1 >>$f; done; ./x; wc -l <w"
     )
-    result = host.job(argv=["sh", "-c", attack], files=files, stdin=script)
+    result = host.job(argv=["sh", "-c", attack], files=files, stdin=script, runtime=runtime)
     assert result["stdout"] == "ran\n3\n", result
     copy = cached(host)[script["blob"]]
     assert digest_of(copy.read_bytes()) == script["blob"]

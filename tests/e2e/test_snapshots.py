@@ -5,6 +5,8 @@ import io
 import subprocess
 import tarfile
 
+import pytest
+
 from support.archives import digest_of, entry, hard_link, symlink, tar
 
 
@@ -21,20 +23,21 @@ def store(mayfly, data):
     return digest_of(data)
 
 
-def test_files_carry_over_to_another_worker(fleet, local):
+@pytest.mark.parametrize("runtime", ["native", "gvisor"])
+def test_files_carry_over_to_another_worker(fleet, local, runtime):
     script = (
         "mkdir -p a/b empty; echo one >a/b/f; ln a/b/f twin; ln -s a/b/f link; mkfifo pipe;"
         "echo x >key; chmod 600 key; chmod 755 twin; touch -d @1000000 key; echo >/tmp/t;"
         "printf x >\"$(printf 'caf\\351')\"; mkdir shut; echo in >shut/f; chmod 0 shut; exit 3"
     )
-    first = fleet.mayfly.job(**step(script, files={"given": "input\n"}))
+    first = fleet.mayfly.job(**step(script, files={"given": "input\n"}, runtime=runtime))
     assert first["exit_code"] == 3
     elsewhere = local.using(blob_store=fleet.settings["blob_store"])
     check = (
         "cat link twin shut/f given caf?; stat -c ' %a %U' key twin empty; stat -c %Y key;"
         "ls /tmp; test -e pipe || echo two >>a/b/f"
     )
-    second = elsewhere.job(**step(check, first["snapshot"]))
+    second = elsewhere.job(**step(check, first["snapshot"], runtime=runtime))
     assert second["stdout"] == (
         "one\none\nin\ninput\nx 600 mayfly\n 755 mayfly\n 755 mayfly\n1000000\n"
     ), second

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -52,9 +53,11 @@ def seaweed():
         command = ["weed", "server", "-s3", "-s3.config=users.json", f"-dir={folder}", *ports]
         command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
         command += ["-master.peers=none", "-master.telemetry=false", "-volume.minFreeSpace=0"]
-        command += ["-master.volumeSizeLimitMB=256", "-volume.max=16"]
+        command += ["-master.volumeSizeLimitMB=2048", "-volume.max=16"]
         command += [f"-filer.localSocket={folder}/filer", f"-s3.localSocket={folder}/s3"]
-        with subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
+        # A new master makes its first volume at once, and any more only after 15 s.
+        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        with subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log) as process:
             try:
 
                 def is_ready():
