@@ -227,7 +227,9 @@ def test_bad_sources_are_refused_and_change_nothing(host, layout, folder):
     ]
     for source, cause in cases:
         place, data = ("-", source) if isinstance(source, bytes) else (source, "")
-        done = host.using(max_image_size="10m")("image", "import", "app", place, input=data, expect=2)
+        done = host.using(max_image_size="10m")(
+            "image", "import", "app", place, input=data, expect=2
+        )
         assert cause in done.stderr
     assert "built in" in host("image", "import", "host", path, expect=2).stderr
     assert listed(host)["app"] == digest

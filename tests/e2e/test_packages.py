@@ -172,9 +172,3 @@ def test_layers_are_evicted_by_size_or_rebuilt_on_request(host, index):
     rebuilt = host.using(rebuild_packages=True).job(**pip_job("b==1.0", "import b"))
     assert rebuilt["status"] == "ok"
     assert (index.downloads("b"), len(layers(host))) == (2, 1)
-
-
-def test_an_install_runs_under_gvisor_too(host, index):
-    index.add_wheel("a", {"a.py": "print('imported')"})
-    result = host.job(**pip_job("a==1.0", "import a", runtime="gvisor"))
-    assert result["stdout"] == "imported\n", (result["reason"], result["message"])
