@@ -141,13 +141,17 @@ static void compile_screen(struct sock_fprog *program) {
             code[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->len - i - 1);
 }
 
+bool filter_lists(const char *name) {
+    char word[64];
+    return strstr(allowed, FORMAT(word, " %s ", name));
+}
+
 /* A call that is newer than this list gets ENOSYS, so that libc falls back. So does clone3. */
 static unsigned fate_of(int number) {
     AUTO(free) char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
-    char word[64];
     if (!name || strcmp(name, "clone3") == 0)
         return FATE_UNKNOWN;
-    return strstr(allowed, FORMAT(word, " %s ", name)) ? FATE_ALLOW : FATE_REFUSE;
+    return filter_lists(name) ? FATE_ALLOW : FATE_REFUSE;
 }
 
 static size_t find_ranges(Range ranges[CALLS_MAX + 1]) {

@@ -5,5 +5,8 @@
 #pragma once
 
 #include <linux/filter.h>
+#include <stdbool.h>
 
 struct sock_fprog filter_compile(void);
+/* Whether the call is allowed, at least with some arguments. */
+bool filter_lists(const char *name);

@@ -9,14 +9,11 @@
 
 #include "worker/jail/must.h"
 
-enum {
-    IDENTITY_FIRST = 0x70000000, /* Above the ranges that distributions and systemd hand out. */
-    IDENTITY_PAIRS = 1 << 24,
-};
+enum { IDENTITY_PAIRS = 1 << 22 };
 
 /* The first of the two uids that go with a namespace that the caller made for the purpose. */
-static inline uid_t identity_of(int namespace) {
+static inline uid_t identity_of(uid_t first_uid, int namespace) {
     struct stat claim;
     must(fstat(namespace, &claim), "identify a namespace");
-    return IDENTITY_FIRST + 2 * (uid_t)(claim.st_ino % IDENTITY_PAIRS);
+    return first_uid + 2 * (uid_t)(claim.st_ino % IDENTITY_PAIRS);
 }

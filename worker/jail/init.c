@@ -133,6 +133,16 @@ static _Noreturn void report(const Init *init, JailOutcome outcome) {
         pause(); /* The keeper ends us once the outcome has left. */
 }
 
+/* The keeper has to know this even if it never hears from us again. */
+static void relay_warmth(const Init *init) {
+    JailMessage note;
+    if (jail_message_receive(init->command.socket, &note, MSG_PEEK) == 0 &&
+        note.type == JAIL_MESSAGE_WARM) {
+        must_receive(init->command.socket, JAIL_MESSAGE_WARM);
+        must_send(init->keeper, &note);
+    }
+}
+
 /* Fits the jail to its job and lets the command go. Returns the time at which it did. */
 static uint64_t start(Init *init) {
     AUTO(jail_message_close) JailMessage request = must_receive(init->keeper, JAIL_MESSAGE_START);
@@ -153,8 +163,8 @@ static uint64_t start(Init *init) {
     must(kernel_keep_capability(CAP_KILL), "drop init's capabilities");
 
     started.started_us = kernel_now_us();
-    must_send(init->command.socket, &request);
     must_send(init->keeper, &started);
+    must_send(init->command.socket, &request);
     return started.started_us;
 }
 
@@ -166,5 +176,7 @@ void init_run(const Keeper *keeper, int socket) {
     ready.fds[JAIL_SLOT_OBJECT] = init.space;
     must_send(socket, &ready);
     uint64_t started_us = start(&init);
+    if (keeper->template)
+        relay_warmth(&init);
     report(&init, (init.has_guest ? gvisor_wait : command_wait)(&init.command, started_us));
 }

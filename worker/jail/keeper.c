@@ -85,7 +85,7 @@ static void tell_worker(Keeper *keeper, JailMessage *message) {
 static void build(Keeper *keeper, int root) {
     must(unshare(CLONE_NEWUTS), "make a namespace");
     keeper->uid =
-        identity_of(must(openat(keeper->launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
+        identity_of(keeper->launcher->first_uid, must(openat(keeper->launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
     cgroup_create(&keeper->cgroup, &keeper->launcher->hierarchy, keeper->uid);
     spawn_init(keeper, root);
     JailMessage ready = must_receive(keeper->init_socket, JAIL_MESSAGE_READY);
@@ -141,7 +141,10 @@ static bool hear_init(Keeper *keeper, JailOutcome *outcome) {
         jail_message_send(keeper->init_socket, &blob, MSG_DONTWAIT);
     } else if (news.type == JAIL_MESSAGE_STARTED && !keeper->started_us) {
         note_started(keeper, &news);
+    } else if (news.type == JAIL_MESSAGE_WARM) {
+        outcome->warm = true;
     } else if (news.type == JAIL_MESSAGE_OUTCOME) {
+        news.outcome.warm = outcome->warm;
         *outcome = news.outcome;
         return true;
     }

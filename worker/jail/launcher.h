@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "worker/jail/filter.h"
 #include "worker/jail/hierarchy.h"
 #include "worker/jail/protocol.h"
@@ -17,6 +19,7 @@ typedef struct Launcher {
     const char *state_dir;
     const char *cache_dir; /* Holds layers and blobs. */
     const char *warm_modules;
+    uid_t first_uid;
     JailHost host;
     Hierarchy hierarchy;
     struct sock_fprog filter;

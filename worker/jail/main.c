@@ -1,4 +1,4 @@
-/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR. Descriptor 3 is the worker. */
+/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR FIRST_UID, with the worker on descriptor 3. */
 #include <fcntl.h>
 #include <linux/securebits.h>
 #include <signal.h>
@@ -14,7 +14,7 @@
 #include "worker/jail/launcher.h"
 #include "worker/jail/must.h"
 
-enum { ARGUMENT_COUNT = 6 };
+enum { ARGUMENT_COUNT = 7, UID_LEAST = 65536 };
 
 static void require_privilege(void) {
     static const cap_value_t needed[] = {CAP_SYS_ADMIN, CAP_SYS_CHROOT,   CAP_SETUID, CAP_SETGID,
@@ -60,6 +60,13 @@ static const char *take_argument(char *argument) {
     return copy;
 }
 
+static uid_t parse_first_uid(const char *text) {
+    unsigned long uid = strtoul(text, NULL, 10);
+    if (uid < UID_LEAST || uid > INT_MAX)
+        must_fail(ERANGE, "--first-uid must be from %d to %d", UID_LEAST, INT_MAX);
+    return (uid_t)uid;
+}
+
 int main(int argc, char **argv) {
     if (argc != ARGUMENT_COUNT) {
         fputs("mayfly-jail is started by mayfly-worker and mayfly --local, not by hand.\n", stderr);
@@ -77,6 +84,7 @@ int main(int argc, char **argv) {
     launcher.host.has_gvisor = launcher.runsc >= 0;
     launcher.warm_modules = take_argument(argv[4]);
     launcher.cache_dir = take_argument(argv[5]);
+    launcher.first_uid = parse_first_uid(take_argument(argv[6]));
     launcher.filter = filter_compile();
     launcher.proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");
     launcher.own_mounts = must(open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), "open /proc");

@@ -34,6 +34,7 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_FAILED,
     JAIL_MESSAGE_BLOB, /* From init to its keeper, which answers SHARED. */
     JAIL_MESSAGE_FORK, /* From init to a warm template. */
+    JAIL_MESSAGE_WARM, /* From the job's process, which goes on without an exec. */
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 

@@ -30,7 +30,7 @@ static void make_streams(int socket) {
 }
 
 static void confine(const Launcher *launcher, int root, int socket) {
-    uid_t uid = identity_of(must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
+    uid_t uid = identity_of(launcher->first_uid, must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
     pid_t parent = getppid();
     must(kernel_write(launcher->proc, "self/oom_score_adj", "1000"), "set the jobs' OOM score");
     must(setns(root, CLONE_NEWNS), "enter the image's root");
@@ -86,7 +86,7 @@ static void start(Template *template, const Launcher *launcher, const JailKind *
     template->started_us = kernel_now_us();
     template->claim = openat(launcher->proc, FORMAT(path, "%d/ns/uts", pid), O_RDONLY | O_CLOEXEC);
     if (template->claim >= 0)
-        template->uid = identity_of(template->claim);
+        template->uid = identity_of(launcher->first_uid, template->claim);
 }
 
 static void drop(Template *template) {

@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-enum { SPARES_MAX = 16 };
+enum { SPARES_MAX = 256 };
 
 typedef struct Spare {
     JailKind kind;
@@ -128,6 +128,7 @@ static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int
                           absolute(&arena, options->runsc),
                           options->warm_modules ?: "",
                           absolute(&arena, options->cache_dir),
+arena_printf(&arena, "%u", options->first_uid),
                           NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);

@@ -62,6 +62,7 @@ static int start_launcher(Host *host, const Settings *settings, JailUser user, E
     JailLauncherOptions options = {
         .state_dir = settings->state_dir,
         .cache_dir = cache_dir,
+        .first_uid = (uid_t)settings->first_uid,
         .spares = (unsigned)settings->spare_jails,
         .runsc = settings->runsc,
         .warm_modules = modules.data,

@@ -88,8 +88,7 @@ const JailPlan *warm_await_job(void) {
 }
 
 void warm_accept(void) {
-    JailMessage note = jail_message(JAIL_MESSAGE_OUTCOME);
-    note.outcome.warm = true;
+    JailMessage note = jail_message(JAIL_MESSAGE_WARM);
     must_send(init_socket, &note);
     close(init_socket);
     jail_plan_unmap(&plan);

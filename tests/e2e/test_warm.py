@@ -1,0 +1,179 @@
+"""A warm job behaves as a cold one does, in a jail of its own."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import wait_until
+
+COMPARED = ("status", "exit_code", "signal", "stdout", "stderr", "limits_hit", "files")
+
+PROGRAMS = {
+    "main": "print(__name__, __file__, __spec__, __package__, sorted(globals()))",
+    "frames": "import sys, traceback; traceback.print_stack(); print(sys._getframe().f_back)",
+    "recursion": "def f(n):\n try: return f(n + 1)\n except RecursionError: return n\nprint(f(0))",
+    "sys": "import sys; print(sys.path, sys.flags, sys.executable, len(sys.meta_path), sys.gettrace())",
+    "site": "import sys; print(getattr(sys.modules.get('sitecustomize'), '__file__', None))",
+    "traceback": "def f():\n    import json; json.loads('{')\nf()",
+    "syntax-error": "def f(:\n",
+    "warning": "import warnings; warnings.warn('old', DeprecationWarning)",
+    "exit-code": "raise SystemExit(3)",
+    "exit-with-no-globals": "import sys; (lambda exit: (globals().clear(), exit(5)))(sys.exit)",
+    "exit-in-atexit": "import atexit, sys; atexit.register(sys.exit, 6)",
+    "closed-stdout": "import os; print('lost'); os.close(1)",
+    "c-buffer": "import ctypes; ctypes.CDLL(None).puts(b'from C')",
+    "unfinished-generator": "def g():\n try: yield\n finally: print('closed')\nx = g(); next(x)",
+    "exit-text": "import sys; sys.exit('no')",
+    "exit-at-once": "import os; print('lost'); os._exit(4)",
+    "abort": "import os; os.abort()",
+    "interrupt": "import signal; signal.raise_signal(signal.SIGINT)",
+    "signals": "import signal as s; print([s.getsignal(n) for n in range(1, 32)])",
+    "atexit": "import atexit; atexit.register(print, 1); atexit.register(print, 2); print(0)",
+    "finalizer": "import json\nclass A:\n def __del__(self): print(json.dumps([1]))\na = A()",
+    "finalizer-in-a-cycle": "class A:\n def __del__(self): print('gone')\na = A(); a.a = a",
+    "thread": "import threading as t; t.Timer(0.05, print, ['late']).start()\n"
+    "print(t.current_thread().name, t.active_count())",
+    "buffering": "import os, sys; print('a'); os.write(1, b'b'); sys.stderr.write('c\\n')\n"
+    "os.write(2, b'd'); print(sys.stdout, sys.stdout.line_buffering, sys.stdout.seekable())",
+    "fork-pool": "import multiprocessing as m\nwith m.Pool(2) as p: print(p.map(abs, [-1, -2]))",
+    "spawn-pool": "import multiprocessing as m\ndef f(x): return -x\nif __name__ == '__main__':\n"
+    " with m.get_context('spawn').Pool(1) as p: print(p.map(f, [1]))",
+    "seeded": "import random; random.seed(1); print(random.random())",
+    "process": "import os, resource as r\n"
+    "print(os.getppid(), os.getsid(0) == os.getpid(), os.getcwd(), os.umask(0), os.uname()[1])\n"
+    "print(os.listdir('/proc/self/fd'), os.listdir('/sys'), [r.getrlimit(n) for n in range(16)])",
+    "confinement": "import re, socket\n"
+    "print(re.findall(r'(?m)^(?:[UG]id|Groups|Cap...|NoNewPrivs|Seccomp|Sig[BI]..):.*',"
+    " open('/proc/self/status').read()), socket.if_nameindex())\n"
+    "print(open('/proc/self/cgroup').read(), open('/proc/self/oom_score_adj').read())",
+    "namespaces": "import os\nfor n in 'user pid mnt net ipc uts cgroup'.split():\n"
+    " print(os.readlink(f'/proc/self/ns/{n}') == os.popen(f'readlink /proc/self/ns/{n}').read()[:-1])",
+}
+
+JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
+    "argv": {"code": "import sys; print(sys.argv, sys.orig_argv)", "args": ["é", "", "-c"]},
+    "env": {"code": "import os; print(os.environ, flush=True); os.system('env')", "env": {"A": "é=1"}},
+    "stdin": {"code": "import sys; print(input(), sys.stdin.read(), sys.stdin)", "stdin": "a\nb"},
+    "inputs": {"code": "import lib; print(lib.x)", "files": {"lib.py": "x = 1", "json.txt": ""}},
+    "unclosed-file": {"code": "f = open('out', 'w'); f.write('kept')", "collect": ["out"]},
+    "held-by-a-module": {
+        "code": "import json; json.f = open('out', 'w'); json.f.write('kept')",
+        "collect": ["out"],
+    },
+    "memory": {"code": "b = b'x' * 2**28", "limits": {"memory": "64m"}},
+    "cpu-time": {"code": "while True: pass", "limits": {"cpu_time": "200ms"}},
+    "timeout": {"code": "import time; time.sleep(60)", "limits": {"timeout": "200ms"}},
+    "processes": {"code": "import os; os.fork()", "limits": {"processes": 1}},
+}
+
+COLD = {
+    "shadow": {"code": "import random; print(random.x)", "files": {"random.py": "x = 1"}},
+    "shadow-package": {"code": "import json; print(json.x)", "files": {"json/__init__.py": "x = 1"}},
+    "shadow-on-the-path": {
+        "code": "import sys; sys.path.insert(0, 'lib'); import heapq; print(heapq.x)",
+        "files": {"lib/heapq.py": "x = 1"},
+    },
+    "hash-seed": {"code": "print(hash('a'))", "env": {"PYTHONHASHSEED": "7"}},
+    "time-zone": {"code": "import time; print(time.tzname)", "env": {"TZ": "EST5"}},
+    "not-python": {"language": "sh", "code": "echo 1"},
+}
+
+
+def python(job, warm=True):
+    return {"language": "python", "warm": warm} | job
+
+
+@pytest.fixture(scope="module")
+def both_ways(local):
+    jobs = JOBS | COLD
+    return [
+        local.submit({name: python(job, warm) for name, job in jobs.items()})
+        for warm in (False, True)
+    ]
+
+
+@pytest.mark.parametrize("name", [*JOBS, *COLD])
+def test_the_result_is_the_same_cold_and_warm(both_ways, name):
+    cold, warm = (results[name] for results in both_ways)
+    assert cold["fault"] in ("none", "program"), cold
+    assert {key: warm[key] for key in COMPARED} == {key: cold[key] for key in COMPARED}
+    assert (cold["warm"], warm["warm"]) == (False, name in JOBS)
+    if name in COLD:
+        assert cold["status"] == "ok"
+        assert warm["cold_reason"]
+
+
+def test_each_job_has_fresh_seeds_and_the_listed_modules(local):
+    code = (
+        "import sys; assert 'numpy' in sys.modules; import numpy, random\n"
+        "print(random.random(), numpy.random.rand(), numpy.random.default_rng().random())"
+    )
+    jobs = [python({"code": code, "limits": {"cpus": 1 + n % 2}}) for n in range(6)]
+    results = local.using(warm_modules="no_such_module,random,numpy", cpu_overcommit=2).submit(jobs)
+    assert [(result["warm"], result["stderr"]) for result in results] == [(True, "")] * 6
+    assert len({number for result in results for number in result["stdout"].split()}) == 18
+
+
+def test_nothing_passes_from_one_job_to_the_next(local):
+    code = (
+        "import json, os\n"
+        "print(hasattr(json, 'mark'), os.listdir('/tmp'), os.environ.get('MARK'))\n"
+        "json.mark = 1; open('/tmp/mark', 'w')"
+    )
+    jobs = [python({"code": code, "env": {"MARK": "1"}}), *[python({"code": code})] * 3]
+    results = local.using(slots=1).submit(jobs)
+    assert [result["stdout"] for result in results] == ["False [] 1\n", *["False [] None\n"] * 3]
+    assert all(result["warm"] for result in results)
+
+
+def test_an_untrusted_job_is_never_warm(local):
+    result = local.job(**python({"code": "print(1)", "untrusted": True}))
+    assert (result["stdout"], result["warm"]) == ("1\n", False)
+
+
+def status_of(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def descendant(pid, name):
+    """The nearest process below `pid` whose name starts so, or None."""
+    level = [str(pid)]
+    while level:
+        command = ["ps", "-o", "pid=,comm=", "--ppid", ",".join(level)]
+        listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+        names = dict(line.split(None, 1) for line in listing.splitlines())
+        for child, child_name in names.items():
+            if child_name.startswith(name):
+                return int(child)
+        level = list(names)
+    return None
+
+
+def test_the_template_has_no_privilege_and_jobs_outlive_it(local):
+    code = (
+        "import ctypes, signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGUSR1])\n"
+        "ctypes.CDLL(None).prctl(15, b'waiting'); s.sigwait([s.SIGUSR1])"
+    )
+    jobs = [python({"code": code, "env": {"A": "mine"}}), *[python({"code": "print(1)"})] * 6]
+    with local.using(slots=1).popen("submit", "--local", "-") as cli:
+        cli.stdin.write("".join(json.dumps(job) + "\n" for job in jobs))
+        cli.stdin.close()
+        job = wait_until(lambda: descendant(cli.pid, "waiting"), "the first job")
+        template = descendant(cli.pid, "python")
+        status, proc = status_of(template), Path(f"/proc/{template}")
+        assert (int(status["CapPrm"], 16), status["NoNewPrivs"]) == (0, "1")
+        assert set(status["Uid"].split()).isdisjoint(["0", *status_of(job)["Uid"].split()])
+        for kind in ("net", "mnt", "ipc", "uts"):
+            assert len({os.readlink(f"/proc/{p}/ns/{kind}") for p in (template, job, "self")}) == 3
+        assert not (proc / "root/root").exists()
+        assert b"mine" not in (proc / "environ").read_bytes()
+        os.kill(template, signal.SIGKILL)
+        os.kill(job, signal.SIGUSR1)
+        results = [json.loads(line) for line in cli.stdout]
+    assert [result["status"] for result in results] == ["ok"] * 7
+    assert results[0]["warm"]

@@ -1,0 +1,94 @@
+/* The compiled filter, run on every call number without making any call. */
+#include "tests/unit/unit.h"
+
+#include <linux/seccomp.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "common/base/scope.h"
+#include "worker/jail/filter.h"
+
+#define ERRNO(code) (SECCOMP_RET_ERRNO | (code))
+
+static struct sock_fprog program;
+
+static uint32_t judge(struct seccomp_data call) {
+    uint32_t value = 0;
+    for (size_t next = 0; next < program.len; next++) {
+        struct sock_filter step = program.filter[next];
+        switch (step.code) {
+        case BPF_RET | BPF_K:
+            return step.k;
+        case BPF_LD | BPF_W | BPF_ABS:
+            memcpy(&value, (char *)&call + step.k, sizeof value);
+            break;
+        case BPF_ALU | BPF_AND | BPF_K:
+            value &= step.k;
+            break;
+        case BPF_JMP | BPF_JA:
+            next += step.k;
+            break;
+        case BPF_JMP | BPF_JEQ | BPF_K:
+            next += value == step.k ? step.jt : step.jf;
+            break;
+        case BPF_JMP | BPF_JGE | BPF_K:
+            next += value >= step.k ? step.jt : step.jf;
+            break;
+        case BPF_JMP | BPF_JGT | BPF_K:
+            next += value > step.k ? step.jt : step.jf;
+            break;
+        default:
+            fail_msg("unknown instruction %#x", step.code);
+        }
+    }
+    fail_msg("the filter ran off its end");
+    return 0;
+}
+
+static uint32_t verdict(int number, uint64_t first, uint64_t second) {
+    return judge((struct seccomp_data){number, seccomp_arch_native(), 0, {first, second}});
+}
+
+static void each_number_gets_the_verdict_of_its_name(UNUSED void **state) {
+    size_t allowed = 0;
+    for (int number = 0; number < 4096; number++) {
+        AUTO(free) char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+        uint32_t expected = ERRNO(ENOSYS);
+        if (name && number != SYS_clone3)
+            expected = filter_lists(name) ? SECCOMP_RET_ALLOW : ERRNO(EPERM);
+        assert_int_equal(verdict(number, AF_UNIX, 0), expected);
+        allowed += expected == SECCOMP_RET_ALLOW;
+    }
+    assert_in_range(allowed, 200, 300);
+    assert_false(filter_lists("mount"));
+    assert_false(filter_lists("ea")); /* It is only a part of "read". */
+}
+
+static void upper_bits_hide_nothing(UNUSED void **state) {
+    const uint64_t high = 1ULL << 32;
+    assert_int_equal(verdict(SYS_ioctl, 0, TIOCGWINSZ), SECCOMP_RET_ALLOW);
+    assert_int_equal(verdict(SYS_ioctl, 0, high | TIOCSTI), ERRNO(EPERM));
+    for (uint64_t family = 0; family < 64; family++) {
+        bool usual =
+            family == AF_UNIX || family == AF_INET || family == AF_INET6 || family == AF_NETLINK;
+        assert_int_equal(verdict(SYS_socket, family, SOCK_DGRAM) == SECCOMP_RET_ALLOW, usual);
+        assert_int_equal(verdict(SYS_socket, high | family, SOCK_DGRAM), ERRNO(EAFNOSUPPORT));
+    }
+}
+
+static void another_abi_kills(UNUSED void **state) {
+    assert_int_equal(judge((struct seccomp_data){SYS_read, SCMP_ARCH_X86}),
+                     SECCOMP_RET_KILL_PROCESS);
+}
+
+int main(void) {
+    program = filter_compile();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_number_gets_the_verdict_of_its_name),
+        cmocka_unit_test(upper_bits_hide_nothing),
+        cmocka_unit_test(another_abi_kills),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
