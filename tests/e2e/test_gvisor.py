@@ -1,9 +1,9 @@
 """A job under gVisor has the limits, files and result of a native one."""
 
 import base64
-import tomllib
 
 import pytest
+import tomllib
 
 
 def sh(code, **job):
@@ -14,12 +14,18 @@ def python(code, **job):
     return {"language": "python", "code": code} | job
 
 
-FORKS = "n=0; (while sleep 60 & do n=$((n + 1)); echo $n > count; done) 2>/dev/null; read n < count; echo $n"
+FORKS = """
+(while sleep 60 & do n=$((n + 1)); echo $n > count; done) 2>/dev/null
+read n < count; echo $n
+"""
 
 # Each job, and the status that it must have under both runtimes.
 SAME = {
     "identity": (sh("id; hostname; pwd; grep -E 'Cap[EB]|Seccomp:' /proc/self/status"), "ok"),
-    "streams": (sh("cat /dev/stdin > /dev/stdout; echo $A > /dev/stderr", stdin="a", env={"A": "é"}), "ok"),
+    "streams": (
+        sh("cat /dev/stdin > /dev/stdout; echo $A > /dev/stderr", stdin="a", env={"A": "é"}),
+        "ok",
+    ),
     "listing": (sh("ls /proc/self/fd /workspace; stat -c %s a", files={"a": "abc"}), "ok"),
     "exit-137": (sh("exit 137"), "failed"),
     "sigkill": (sh("kill -9 $$"), "signaled"),

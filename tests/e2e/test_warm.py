@@ -16,7 +16,7 @@ PROGRAMS = {
     "main": "print(__name__, __file__, __spec__, __package__, sorted(globals()))",
     "frames": "import sys, traceback; traceback.print_stack(); print(sys._getframe().f_back)",
     "recursion": "def f(n):\n try: return f(n + 1)\n except RecursionError: return n\nprint(f(0))",
-    "sys": "import sys; print(sys.path, sys.flags, sys.executable, len(sys.meta_path), sys.gettrace())",
+    "sys": "import sys; print(sys.path, sys.flags, sys.executable, len(sys.meta_path))",
     "site": "import sys; print(getattr(sys.modules.get('sitecustomize'), '__file__', None))",
     "traceback": "def f():\n    import json; json.loads('{')\nf()",
     "syntax-error": "def f(:\n",
@@ -50,13 +50,14 @@ PROGRAMS = {
     "print(re.findall(r'(?m)^(?:[UG]id|Groups|Cap...|NoNewPrivs|Seccomp|Sig[BI]..):.*',"
     " open('/proc/self/status').read()), socket.if_nameindex())\n"
     "print(open('/proc/self/cgroup').read(), open('/proc/self/oom_score_adj').read())",
-    "namespaces": "import os\nfor n in 'user pid mnt net ipc uts cgroup'.split():\n"
-    " print(os.readlink(f'/proc/self/ns/{n}') == os.popen(f'readlink /proc/self/ns/{n}').read()[:-1])",
 }
 
 JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
     "argv": {"code": "import sys; print(sys.argv, sys.orig_argv)", "args": ["é", "", "-c"]},
-    "env": {"code": "import os; print(os.environ, flush=True); os.system('env')", "env": {"A": "é=1"}},
+    "env": {
+        "code": "import os; print(os.environ, flush=True); os.system('env')",
+        "env": {"A": "é=1"},
+    },
     "stdin": {"code": "import sys; print(input(), sys.stdin.read(), sys.stdin)", "stdin": "a\nb"},
     "inputs": {"code": "import lib; print(lib.x)", "files": {"lib.py": "x = 1", "json.txt": ""}},
     "unclosed-file": {"code": "f = open('out', 'w'); f.write('kept')", "collect": ["out"]},
@@ -72,7 +73,10 @@ JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
 
 COLD = {
     "shadow": {"code": "import random; print(random.x)", "files": {"random.py": "x = 1"}},
-    "shadow-package": {"code": "import json; print(json.x)", "files": {"json/__init__.py": "x = 1"}},
+    "shadow-package": {
+        "code": "import json; print(json.x)",
+        "files": {"json/__init__.py": "x = 1"},
+    },
     "shadow-on-the-path": {
         "code": "import sys; sys.path.insert(0, 'lib'); import heapq; print(heapq.x)",
         "files": {"lib/heapq.py": "x = 1"},

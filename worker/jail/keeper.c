@@ -85,7 +85,8 @@ static void tell_worker(Keeper *keeper, JailMessage *message) {
 static void build(Keeper *keeper, int root) {
     must(unshare(CLONE_NEWUTS), "make a namespace");
     keeper->uid =
-        identity_of(keeper->launcher->first_uid, must(openat(keeper->launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
+        identity_of(keeper->launcher->first_uid,
+                    must(openat(keeper->launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
     cgroup_create(&keeper->cgroup, &keeper->launcher->hierarchy, keeper->uid);
     spawn_init(keeper, root);
     JailMessage ready = must_receive(keeper->init_socket, JAIL_MESSAGE_READY);

@@ -1,4 +1,5 @@
-/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR FIRST_UID, with the worker on descriptor 3. */
+/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR FIRST_UID, with the worker on
+ * descriptor 3. */
 #include <fcntl.h>
 #include <linux/securebits.h>
 #include <signal.h>

@@ -30,7 +30,8 @@ static void make_streams(int socket) {
 }
 
 static void confine(const Launcher *launcher, int root, int socket) {
-    uid_t uid = identity_of(launcher->first_uid, must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
+    uid_t uid = identity_of(launcher->first_uid,
+                            must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
     pid_t parent = getppid();
     must(kernel_write(launcher->proc, "self/oom_score_adj", "1000"), "set the jobs' OOM score");
     must(setns(root, CLONE_NEWNS), "enter the image's root");

@@ -128,7 +128,7 @@ static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int
                           absolute(&arena, options->runsc),
                           options->warm_modules ?: "",
                           absolute(&arena, options->cache_dir),
-arena_printf(&arena, "%u", options->first_uid),
+                          arena_printf(&arena, "%u", options->first_uid),
                           NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
