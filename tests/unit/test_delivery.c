@@ -20,6 +20,7 @@ static void expect_survival(Weather weather) {
 }
 
 static void test_scaling_restarts_no_job(UNUSED void **state) {
+    expect_survival(WEATHER_REBALANCES);
     expect_survival(WEATHER_REBALANCES | WEATHER_BAD_COMMITS);
 }
 

@@ -6,5 +6,5 @@
 typedef struct Endpoint Endpoint;
 
 int endpoint_check_settings(const Settings *settings, Error *error);
-int endpoint_new(Fleet *fleet, Endpoint **endpoint, Error *error);
+int endpoint_new(Fleet *fleet, Endpoint **out, Error *error);
 void endpoint_free(Endpoint *endpoint);

@@ -43,7 +43,7 @@ typedef struct Fleet {
 int fleet_check_settings(const Settings *settings, Error *error);
 
 /* Starts the launcher and checks every service. Call it before any thread exists. */
-int fleet_new(const Settings *settings, Fleet **fleet, Error *error);
+int fleet_new(const Settings *settings, Fleet **out, Error *error);
 /* Serves until it has drained, and returns the exit code. */
 int fleet_run(Fleet *fleet);
 /* Can wait long for a service that is away. */

@@ -11,7 +11,7 @@ typedef struct Intake Intake;
 
 int intake_check_settings(const Settings *settings, Error *error);
 /* Subscribes to both job topics. */
-int intake_new(Fleet *fleet, Intake **intake, Error *error);
+int intake_new(Fleet *fleet, Intake **out, Error *error);
 /* Leaves the group, so that the partitions move at once. */
 void intake_leave(Intake *intake);
 void intake_free(Intake *intake);

@@ -75,9 +75,10 @@ static const char *const scripts[] = {
                                  "return {'done', cancelled}\n",
 
     /* ARGV from 6: status, result, audit. */
-    [REQUEST_PARK] = PREAMBLE /* The identity stays held while the next owner publishes. */
+    [REQUEST_PARK] = PREAMBLE
     "if is_ours() then\n"
     "  store('token', '', 'status', ARGV[6], 'result', ARGV[7], 'audit', ARGV[8])\n"
+    "  lease_ms = 3 * lease_ms\n" /* A repeat should wait until the next owner has published. */
     "  hold()\n"
     "end\n"
     "return {'done', cancelled}\n",

@@ -50,7 +50,7 @@ static inline Work *work_of(const Ticket *ticket) {
  * schema that is being looked up: try again, with the same `received_ms`.
  */
 int work_new(Fleet *fleet, Place place, const rd_kafka_message_t *message, int64_t received_ms,
-             Work **work, Error *error);
+             Work **out, Error *error);
 void work_free(Work *work);
 
 #define work_log(level, work, ...)                                                                 \

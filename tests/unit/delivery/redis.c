@@ -59,6 +59,7 @@ static AnswerKind store(World *world, SimTicket *ticket, Request request) {
     if (request == REQUEST_PARK) {
         lease->parked = world->flaw != FLAW_NO_PARKING;
         lease->parked_result = ticket->said;
+        hold(world, ticket->record, 3 * (int64_t)LEASE_MS);
     } else {
         lease->attempts = ticket->sent_attempts;
         lease->death = ticket->sent_death;

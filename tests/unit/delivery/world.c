@@ -112,7 +112,7 @@ static void check_identity(World *world, int identity) {
         repeats += record->identity == identity && record->said == SAID_REPEAT;
     }
     world_require(world, verdicts > 0 || repeats == 0, "a repeat follows a verdict");
-    if (!(world->weather & ~WEATHER_BAD_COMMITS))
+    if (!(world->weather & ~WEATHER_REBALANCES))
         world_require(world, verdicts <= 1, "an identity has one verdict");
 }
 

@@ -1,0 +1,160 @@
+"""Jobs flow while workers and services are killed, stalled and restarted. See tests/chaos."""
+
+import os
+import random
+import signal
+import statistics
+import threading
+import time
+
+import pytest
+import redis
+
+from support import Fleet
+from support.tally import IMPATIENT, ROOMY, Tally, encode_job, shell, starts
+
+JOBS = int(os.environ.get("MAYFLY_TEST_CHAOS_JOBS", "0"))  # 0 is the short run.
+SEED = int(os.environ.get("MAYFLY_TEST_CHAOS_SEED", "1"))
+PARTITIONS = 6
+JOBS_PER_SECOND = 50 if JOBS else 25
+STALL_S = 12 if JOBS else 3  # Past the lease and the group timeout.
+
+
+def job_number(n, dice):
+    seconds = dice.choices([0, 0.05, 0.5, 2], [80, 15, 4, 1])[0]
+    return shell(f"sleep {seconds}; echo $(({n} * {n})); exit {n % 3}", id=str(n), max_attempts=20)
+
+
+def is_right(n, result):
+    expected = (str(n), "failed" if n % 3 else "ok", n % 3, b"%d\n" % (n * n))
+    return (result["id"], result["status"], result["exit_code"], result["stdout"]) == expected
+
+
+class Storm:
+    """Each fault leaves three workers behind, which may not be ready yet."""
+
+    def __init__(self, fleet, dice):
+        self.fleet = fleet
+        self.dice = dice
+        self.live = list(fleet.workers)
+        self.leavers = []
+
+    def victim(self):
+        worker = self.live.pop(self.dice.randrange(len(self.live)))
+        worker.wait_ready()
+        return worker
+
+    def join(self):
+        self.live.append(self.fleet.start_worker(wait=False))
+
+    def kill(self):
+        self.victim().kill()
+        self.join()
+
+    def stall(self):
+        worker = self.victim()
+        worker.signal(signal.SIGSTOP)
+        time.sleep(STALL_S)
+        worker.signal(signal.SIGCONT)
+        self.live.append(worker)
+
+    def leave_and_join(self):
+        self.leavers.append(self.victim())
+        self.leavers[-1].signal(signal.SIGTERM)
+        self.join()
+
+    def wipe_redis(self):
+        redis.Redis.from_url(self.fleet.settings["redis"]).flushall()
+
+    def restart_broker(self):
+        for worker in self.live:  # One that is still starting would give up.
+            worker.wait_ready()
+        self.fleet.stack.kill("kafka")
+        self.fleet.stack.start("kafka")
+
+    def kill_and_wipe(self):
+        self.kill()
+        self.wipe_redis()
+
+    def stall_and_leave(self):
+        self.leave_and_join()
+        self.stall()
+
+    def faults(self):
+        """Each kind once in the short run, and endless shuffled rounds in a long one."""
+        kinds = [self.kill_and_wipe, self.stall_and_leave, self.restart_broker]
+        if JOBS:
+            kinds += [self.kill, self.kill, self.stall, self.leave_and_join, self.wipe_redis]
+        while True:
+            yield from self.dice.sample(kinds, len(kinds))
+            if not JOBS:
+                return
+
+
+def feed(tally, stop):
+    dice, started = random.Random(SEED), time.monotonic()
+    for n in range(JOBS or 10**6):
+        if stop.wait(started + n / JOBS_PER_SECOND - time.monotonic()):
+            break
+        lane = "jobs.interactive" if n % 10 == 0 else "jobs"
+        tally.produce(encode_job(**job_number(n, dice)), str(n), lane)
+    tally.flush()
+
+
+def blow(storm, tally):
+    """Returns, by fault, the seconds until every job that was sent before it had its result."""
+    stop, recoveries = threading.Event(), {}
+    feeder = threading.Thread(target=feed, args=(tally, stop))
+    feeder.start()
+    try:
+        for fault in storm.faults():
+            time.sleep(storm.dice.uniform(0.5, 2))
+            if not feeder.is_alive():
+                break
+            started, due = time.monotonic(), len(tally.sent) + JOBS_PER_SECOND
+            fault()
+            time.sleep(max(0, started + 1.1 - time.monotonic()))
+            stuck = tally.wait_for(list(tally.sent)[:due], 90)
+            assert not stuck, f"no result after {fault.__name__}: {stuck[:10]}"
+            recoveries.setdefault(fault.__name__, []).append(time.monotonic() - started)
+    finally:
+        stop.set()
+        feeder.join()
+    return recoveries
+
+
+@pytest.mark.timeout(300 + JOBS / 10)
+def test_no_result_is_lost_doubled_or_wrong(private_stack, capsys):
+    private_stack.start()
+    settings = {"slots": 16, **ROOMY, **({} if JOBS else IMPATIENT)}
+    with (
+        Fleet.open(private_stack, workers=3, partitions=PARTITIONS, **settings) as fleet,
+        Tally(fleet, PARTITIONS) as tally,
+    ):
+        storm = Storm(fleet, random.Random(SEED))
+        recoveries = blow(storm, tally)
+        lost = tally.wait_for(tally.sent, 120)
+        exit_codes = [worker.stop() for worker in storm.live + storm.leavers]
+        doubled = tally.doubled()
+        wrong = [
+            record
+            for record, name in tally.sent.items()
+            if record not in lost
+            and not (
+                is_right(int(name), tally.result(record))
+                and tally.audit(record)["result"] == tally.result(record)
+            )
+        ]
+        repeated = sum(count - 1 for count in starts(*fleet.workers).values())
+
+    with capsys.disabled():
+        print(f"\nseed {SEED}: {len(tally.sent)} jobs, {repeated} repeated executions")
+        print(f"lost {len(lost)}, doubled {len(doubled)}, wrong {len(wrong)}")
+        for name, seconds in sorted(recoveries.items()):
+            print(
+                f"{name} x {len(seconds)}: recovered in {statistics.median(seconds):.1f} s "
+                f"(median), {max(seconds):.1f} s (worst)"
+            )
+    assert len(tally.sent) >= (JOBS or 50)
+    assert (lost, doubled, wrong) == ([], set(), [])
+    assert set(exit_codes) == {0}
