@@ -1,3 +1,6 @@
+# Each jail starts as a copy of the launcher, and a static one has fewer mappings to copy.
+option(MAYFLY_STATIC_JAIL "Link mayfly-jail statically" ON)
+
 pkg_check_modules(jail_libraries REQUIRED IMPORTED_TARGET libseccomp libcap)
 
 # The part that the launcher's client links too.
@@ -9,8 +12,18 @@ add_library(mayfly-jail-core STATIC ${sources})
 target_link_libraries(mayfly-jail-core PUBLIC mayfly-jail-protocol PkgConfig::jail_libraries)
 
 add_executable(mayfly-jail main.c)
-target_link_libraries(mayfly-jail mayfly-jail-core)
 install(TARGETS mayfly-jail)
+if(MAYFLY_SANITIZE OR MAYFLY_FUZZ OR NOT MAYFLY_STATIC_JAIL)
+  target_link_libraries(mayfly-jail mayfly-jail-core)
+else()
+  # By file, so that the shared libraries stay out. CMake's own -pie would undo -static-pie.
+  add_dependencies(mayfly-jail mayfly-jail-core)
+  target_link_libraries(mayfly-jail $<TARGET_FILE:mayfly-jail-core> mayfly-jail-protocol
+                        ${jail_libraries_STATIC_LIBRARIES})
+  target_link_options(mayfly-jail PRIVATE -static-pie)
+  target_compile_options(mayfly-jail PRIVATE -fPIE)
+  set_property(TARGET mayfly-jail PROPERTY POSITION_INDEPENDENT_CODE)
+endif()
 
 # The kit, which kit.c compiles in. It runs in a job's image, where no sanitizer's runtime is.
 set(confinement command.c kernel.c must.c plan.c protocol.c)

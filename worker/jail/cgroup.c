@@ -56,20 +56,28 @@ static uint64_t get(const Cgroup *cgroup, Controller controller, const char *fil
     must_fail(ENOTSUP, "the cgroup's %s lacks \"%s\"", file, key);
 }
 
-/* Another launcher's sweep may remove the folder before it is locked. */
-static int make_locked_folder(int parent, const char *name) {
+/* Another launcher's sweep may remove the folder before it is locked, and its door with it. */
+static void make_locked_folder(Cgroup *cgroup, unsigned index) {
+    /* Moving oneself through `tasks` avoids a host-wide lock that waits for an RCU grace period. */
+    const char *door_name = is_v1(cgroup) ? "tasks" : "cgroup.procs";
+    int parent = cgroup->hierarchy->folders[index];
     for (int attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
-        bool is_new = mkdirat(parent, name, 0700) == 0;
+        bool is_new = mkdirat(parent, cgroup->name, 0700) == 0;
         if (!is_new && errno != EEXIST)
             break;
-        AUTO(close) int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (fd < 0 || flock(fd, LOCK_EX) < 0 || faccessat(fd, "cgroup.procs", F_OK, 0) < 0)
+        AUTO(close) int fd = openat(parent, cgroup->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0 || flock(fd, LOCK_EX) < 0)
             continue;
-        if (is_new)
-            return fd_take(&fd);
-        unlinkat(parent, name, AT_REMOVEDIR); /* A leftover, with another job's counts. */
+        AUTO(close) int door = openat(fd, door_name, O_WRONLY | O_CLOEXEC);
+        if (door >= 0 && is_new) {
+            cgroup->folders[index] = fd_take(&fd);
+            cgroup->doors[index] = fd_take(&door);
+            return;
+        }
+        if (door >= 0)
+            unlinkat(parent, cgroup->name, AT_REMOVEDIR); /* It has another job's counts. */
     }
-    return must(-1, "make the cgroup %s", name);
+    must(-1, "make the cgroup %s", cgroup->name);
 }
 
 /* v1 kills one process and lets the rest go on, so the keeper has to hear of it. */
@@ -86,13 +94,8 @@ void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid) {
     *cgroup =
         (Cgroup){.hierarchy = hierarchy, .oom_event = -1, .limits = {.memory_bytes = UINT64_MAX}};
     FORMAT(cgroup->name, HIERARCHY_PREFIX "%u", uid);
-    /* Moving oneself through `tasks` avoids a host-wide lock that waits for an RCU grace period. */
-    const char *door = is_v1(cgroup) ? "tasks" : "cgroup.procs";
-    for (unsigned i = 0; i < hierarchy->count; i++) {
-        cgroup->folders[i] = make_locked_folder(hierarchy->folders[i], cgroup->name);
-        cgroup->doors[i] =
-            must(openat(cgroup->folders[i], door, O_WRONLY | O_CLOEXEC), "open %s", door);
-    }
+    for (unsigned i = 0; i < hierarchy->count; i++)
+        make_locked_folder(cgroup, i);
     if (is_v1(cgroup)) {
         set(cgroup, CONTROLLER_MEMORY, "memory.swappiness", 0);
         watch_oom(cgroup);
@@ -155,9 +158,12 @@ bool cgroup_limit(Cgroup *cgroup, const JailLimits *limits) {
 
 void cgroup_remove(Cgroup *cgroup) {
     fd_close(&cgroup->oom_event);
-    for (unsigned i = 0; i < cgroup->hierarchy->count; i++)
+    for (unsigned i = 0; i < cgroup->hierarchy->count; i++) {
+        fd_close(&cgroup->doors[i]);
         must(unlinkat(cgroup->hierarchy->folders[i], cgroup->name, AT_REMOVEDIR),
              "remove the cgroup %s", cgroup->name);
+        fd_close(&cgroup->folders[i]);
+    }
 }
 
 int cgroup_clone_target(const Cgroup *cgroup) {

@@ -39,8 +39,8 @@ static void close_keepers_descriptors(const Init *init, const Keeper *keeper) {
     int keep[2 + CONTROLLERS] = {init->keeper};
     if (init->has_guest)
         keep[1] = init->launcher->runsc;
-    if (keeper->template) {
-        keep[1] = keeper->template->socket;
+    if (keeper->order.template) {
+        keep[1] = keeper->order.template->socket;
         memcpy(keep + 2, keeper->cgroup.doors, sizeof keeper->cgroup.doors);
     }
     must(kernel_close_others(keep, COUNT_OF(keep)), "close the keeper's descriptors");
@@ -88,7 +88,8 @@ static void build(Init *init, const Keeper *keeper) {
     mount_proc();
     mount_terminals();
     init->space = space_create();
-    if (keeper->template && template_fork(keeper->template, &keeper->cgroup, &init->command))
+    if (keeper->order.template &&
+        template_fork(keeper->order.template, &keeper->cgroup, &init->command))
         return;
     if (!init->has_guest)
         init->command = command_fork(&init->launcher->filter);
@@ -169,14 +170,14 @@ static uint64_t start(Init *init) {
 }
 
 void init_run(const Keeper *keeper, int socket) {
-    Init init = {keeper->launcher, keeper->runtime == JAIL_GVISOR, socket};
+    Init init = {keeper->launcher, keeper->order.runtime == JAIL_GVISOR, socket};
     must_report_to(socket);
     build(&init, keeper);
     JailMessage ready = jail_message(JAIL_MESSAGE_READY);
     ready.fds[JAIL_SLOT_OBJECT] = init.space;
     must_send(socket, &ready);
     uint64_t started_us = start(&init);
-    if (keeper->template)
+    if (keeper->order.template)
         relay_warmth(&init);
     report(&init, (init.has_guest ? gvisor_wait : command_wait)(&init.command, started_us));
 }

@@ -37,11 +37,16 @@ static void kill_jail(Keeper *keeper) {
     keeper->init = 0;
 }
 
-static _Noreturn void tear_down(Keeper *keeper) {
+static void tear_down(Keeper *keeper) {
     kill_jail(keeper);
+    fd_close(&keeper->init_socket);
     fd_close(&keeper->space);
     fd_close(&keeper->mounts);
     cgroup_remove(&keeper->cgroup);
+}
+
+static _Noreturn void quit(Keeper *keeper) {
+    tear_down(keeper);
     _exit(EXIT_SUCCESS);
 }
 
@@ -51,7 +56,7 @@ static Event next_event(Keeper *keeper, bool watch_jail, uint64_t deadline_us) {
         [EVENT_TIME] = {keeper->launcher->lifeline, POLLIN},
         [EVENT_INIT] = {watch_jail ? keeper->init_socket : -1, POLLIN},
         [EVENT_OOM] = {watch_jail ? keeper->cgroup.oom_event : -1, POLLIN},
-        [EVENT_WORKER] = {keeper->worker, POLLIN},
+        [EVENT_WORKER] = {keeper->order.channel, POLLIN},
     };
     uint64_t now_us = kernel_now_us();
     uint64_t left_us = deadline_us - MIN(deadline_us, now_us);
@@ -60,7 +65,7 @@ static Event next_event(Keeper *keeper, bool watch_jail, uint64_t deadline_us) {
              ppoll(events, COUNT_OF(events), deadline_us == NEVER ? NULL : &left, NULL)),
          "watch the jail");
     if (events[EVENT_TIME].revents)
-        tear_down(keeper);
+        quit(keeper);
     for (Event event = EVENT_INIT; event <= EVENT_WORKER; event++)
         if (events[event].revents)
             return event;
@@ -71,24 +76,20 @@ static Event next_event(Keeper *keeper, bool watch_jail, uint64_t deadline_us) {
 static JailMessage hear_worker(Keeper *keeper) {
     JailMessage message;
     next_event(keeper, false, NEVER);
-    if (jail_message_receive(keeper->worker, &message, MSG_DONTWAIT) < 0)
-        tear_down(keeper);
+    if (jail_message_receive(keeper->order.channel, &message, MSG_DONTWAIT) < 0)
+        quit(keeper);
     return message;
 }
 
 static void tell_worker(Keeper *keeper, JailMessage *message) {
-    if (jail_message_send(keeper->worker, message, MSG_DONTWAIT) < 0)
-        tear_down(keeper);
+    if (jail_message_send(keeper->order.channel, message, MSG_DONTWAIT) < 0)
+        quit(keeper);
     jail_message_close(message);
 }
 
-static void build(Keeper *keeper, int root) {
-    must(unshare(CLONE_NEWUTS), "make a namespace");
-    keeper->uid =
-        identity_of(keeper->launcher->first_uid,
-                    must(openat(keeper->launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
+static void build(Keeper *keeper) {
     cgroup_create(&keeper->cgroup, &keeper->launcher->hierarchy, keeper->uid);
-    spawn_init(keeper, root);
+    spawn_init(keeper);
     JailMessage ready = must_receive(keeper->init_socket, JAIL_MESSAGE_READY);
     keeper->space = fd_take(&ready.fds[JAIL_SLOT_OBJECT]);
     keeper->idle_cpu_us = cgroup_cpu_us(&keeper->cgroup);
@@ -99,10 +100,14 @@ static void build(Keeper *keeper, int root) {
 static bool start(Keeper *keeper) {
     AUTO(jail_message_close) JailMessage request = hear_worker(keeper);
     if (request.type != JAIL_MESSAGE_START || request.fds[JAIL_SLOT_LAYER] >= 0)
-        tear_down(keeper);
+        quit(keeper);
+    /* A jail that was built ahead would show a deleted tree. The worker tries again. */
+    if (keeper->order.root->image[0] &&
+        !root_is_current(keeper->order.root, keeper->launcher->state_dir))
+        must_fail(ESTALE, "the image was removed or replaced as the job started");
     keeper->start = request.start;
     JailLimits limits = request.start.limits;
-    if (keeper->runtime == JAIL_GVISOR)
+    if (keeper->order.runtime == JAIL_GVISOR)
         gvisor_add_overhead(&limits);
     if (!cgroup_limit(&keeper->cgroup, &limits))
         return false;
@@ -116,7 +121,7 @@ static bool start(Keeper *keeper) {
 
 static void note_started(Keeper *keeper, JailMessage *started) {
     keeper->started_us = started->started_us;
-    if (keeper->runtime == JAIL_GVISOR)
+    if (keeper->order.runtime == JAIL_GVISOR)
         keeper->idle_cpu_us = cgroup_cpu_us(&keeper->cgroup);
     keeper->mounts = fd_take(&started->fds[JAIL_SLOT_OBJECT]);
     if (jail_start_returns_fds(&keeper->start))
@@ -208,7 +213,7 @@ static void watch(Keeper *keeper, JailOutcome *outcome) {
             break;
         case EVENT_WORKER:
             if (hear_worker(keeper).type != JAIL_MESSAGE_KILL)
-                tear_down(keeper);
+                quit(keeper);
             return;
         case EVENT_TIME:
             if (!was_started)
@@ -268,18 +273,30 @@ static void share_scratch(Keeper *keeper) {
     tell_worker(keeper, &shared);
 }
 
-void keeper_run(const Launcher *launcher, JailRuntime runtime, int root, const Template *template,
-                int channel) {
-    if (runtime == JAIL_GVISOR && !launcher->host.has_gvisor)
-        must_fail(ENOTSUP, "this worker has no runsc");
-    Keeper keeper = {launcher, runtime, template, .worker = channel, .space = -1, .mounts = -1};
-    build(&keeper, root);
-    run(&keeper);
+/* After the outcome. Returns if the worker wants another jail. */
+static void linger(Keeper *keeper) {
     for (;;) {
-        AUTO(jail_message_close) JailMessage request = hear_worker(&keeper);
-        if (request.type == JAIL_MESSAGE_SHARE && keeper.mounts >= 0)
-            share_scratch(&keeper);
+        AUTO(jail_message_close) JailMessage request = hear_worker(keeper);
+        if (request.type == JAIL_MESSAGE_RENEW)
+            return;
+        if (request.type == JAIL_MESSAGE_SHARE && keeper->mounts >= 0)
+            share_scratch(keeper);
         else if (request.type != JAIL_MESSAGE_KILL)
-            tear_down(&keeper);
+            quit(keeper);
+    }
+}
+
+void keeper_run(const Launcher *launcher, Order order) {
+    if (order.runtime == JAIL_GVISOR && !launcher->host.has_gvisor)
+        must_fail(ENOTSUP, "this worker has no runsc");
+    must(unshare(CLONE_NEWUTS), "make a namespace");
+    int claim = must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid");
+    uid_t uid = identity_of(launcher->first_uid, claim);
+    for (;;) {
+        Keeper keeper = {launcher, order, uid, .space = -1, .mounts = -1};
+        build(&keeper);
+        run(&keeper);
+        linger(&keeper);
+        tear_down(&keeper);
     }
 }

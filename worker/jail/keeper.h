@@ -1,19 +1,26 @@
 /*
- * A keeper sees one jail through its life: it builds the jail ahead of the job, holds the job to
- * its limits, reports the outcome, and takes the jail down once the worker hangs up.
+ * A keeper sees one jail at a time through its life: it builds the jail ahead of the job, holds the
+ * job to its limits, reports the outcome, and takes the jail down when the worker is done with it.
+ * It never reads a job's command, environment or files.
  */
 #pragma once
 
 #include "worker/jail/cgroup.h"
 #include "worker/jail/launcher.h"
+#include "worker/jail/root.h"
 #include "worker/jail/template.h"
+
+typedef struct Order {
+    int channel; /* To the worker. */
+    JailRuntime runtime;
+    const Root *root;
+    const Template *template; /* NULL for a cold jail. */
+} Order;
 
 typedef struct Keeper {
     const Launcher *launcher;
-    JailRuntime runtime;
-    const Template *template; /* If the jail is warm. */
-    int worker;               /* The channel. */
-    uid_t uid;                /* On the host, of the jail's init. The job has the next one. */
+    Order order;
+    uid_t uid; /* On the host, of the jail's init. The job has the next one. */
     Cgroup cgroup;
     pid_t init; /* 0 once it has been reaped. */
     int init_socket;
@@ -24,6 +31,4 @@ typedef struct Keeper {
     uint64_t started_us;
 } Keeper;
 
-/* `root` is the namespace from root_build. `template` may be NULL. */
-_Noreturn void keeper_run(const Launcher *launcher, JailRuntime runtime, int root,
-                          const Template *template, int channel);
+_Noreturn void keeper_run(const Launcher *launcher, Order order);

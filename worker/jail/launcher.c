@@ -6,81 +6,62 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "worker/jail/keeper.h"
 #include "worker/jail/must.h"
 #include "worker/jail/root.h"
-#include "worker/jail/store.h"
 
 enum { ROOTS_MAX = 32 };
 
-typedef struct Root {
-    char image[JAIL_DIGEST_SIZE];
-    struct stat source; /* As it was when the root was built. */
-    int mounts;
+typedef struct KeptRoot {
+    Root root;
     uint64_t last_use; /* 0 for a free entry. */
-} Root;
+} KeptRoot;
 
 typedef struct Server {
     const Launcher *launcher;
     int socket, children, lifeline;
-    Root roots[ROOTS_MAX];
+    KeptRoot roots[ROOTS_MAX];
     uint64_t uses;
     Templates templates;
 } Server;
 
-/* An image may be removed and imported again, and installing a package changes the host's /etc. */
-static struct stat source_of(const Launcher *launcher, const char *image) {
-    AUTO(close)
-    int fd = *image ? store_open(launcher->state_dir, STORE_IMAGE, image)
-                    : open("/etc", O_PATH | O_CLOEXEC);
-    struct stat status;
-    return fd >= 0 && fstat(fd, &status) == 0 ? status : (struct stat){0};
-}
-
-static bool is_unchanged(const struct stat *then, const struct stat *now) {
-    return then->st_ino == now->st_ino && then->st_ctim.tv_sec == now->st_ctim.tv_sec &&
-           then->st_ctim.tv_nsec == now->st_ctim.tv_nsec;
-}
-
 /* The image's entry, or else the one that has gone unused for longest. */
-static Root *root_entry(Server *server, const char *image) {
-    Root *oldest = server->roots;
-    for (Root *root = server->roots; root < server->roots + ROOTS_MAX; root++) {
-        if (root->last_use && strcmp(root->image, image) == 0)
-            return root;
-        if (root->last_use < oldest->last_use)
-            oldest = root;
+static KeptRoot *root_entry(Server *server, const char *image) {
+    KeptRoot *oldest = server->roots;
+    for (KeptRoot *kept = server->roots; kept < server->roots + ROOTS_MAX; kept++) {
+        if (kept->last_use && strcmp(kept->root.image, image) == 0)
+            return kept;
+        if (kept->last_use < oldest->last_use)
+            oldest = kept;
     }
     return oldest;
 }
 
-/* Returns -1 after sending FAILED to `channel`. */
-static int root_get(Server *server, const char *image, int channel) {
-    Root *root = root_entry(server, image);
-    struct stat source = source_of(server->launcher, image);
-    if (!root->last_use || strcmp(root->image, image) != 0 ||
-        !is_unchanged(&root->source, &source)) {
-        if (root->last_use) {
+/* Returns NULL after sending FAILED to `channel`. */
+static const Root *root_get(Server *server, const char *image, int channel) {
+    const char *state_dir = server->launcher->state_dir;
+    KeptRoot *kept = root_entry(server, image);
+    Root *root = &kept->root;
+    if (!kept->last_use || strcmp(root->image, image) != 0 || !root_is_current(root, state_dir)) {
+        if (kept->last_use) {
             close(root->mounts);
             templates_drop(&server->templates, root->image);
         }
-        *root = (Root){.source = source};
-        FORMAT(root->image, "%s", image);
-        root->mounts = root_build(server->launcher->state_dir, image, channel);
+        *root = root_build(state_dir, image, channel);
     }
-    root->last_use = root->mounts < 0 ? 0 : ++server->uses;
-    return root->mounts;
+    kept->last_use = root->mounts < 0 ? 0 : ++server->uses;
+    return kept->last_use ? root : NULL;
 }
 
 static void prepare(Server *server, const JailKind *kind, int channel) {
-    int root = root_get(server, kind->image, channel);
-    if (root < 0)
+    const Root *root = root_get(server, kind->image, channel);
+    if (!root)
         return;
     const Template *template =
-        kind->warm[0] ? templates_get(&server->templates, server->launcher, kind, root) : NULL;
+        kind->warm[0] ? templates_get(&server->templates, server->launcher, kind, root->mounts)
+                      : NULL;
     pid_t keeper = fork();
     if (keeper < 0)
         failure_send(channel, errno, "cannot start a process: %s", strerror(errno));
@@ -90,7 +71,7 @@ static void prepare(Server *server, const JailKind *kind, int channel) {
     close(server->socket);
     close(server->children);
     close(server->lifeline);
-    keeper_run(server->launcher, kind->runtime, root, template, channel);
+    keeper_run(server->launcher, (Order){channel, kind->runtime, root, template});
 }
 
 /* A keeper that failed or was killed leaves a cgroup, which empties once its init comes to us. */

@@ -71,6 +71,7 @@ static const struct Shape {
                             start_is_valid},
     [JAIL_MESSAGE_STARTED] = {sizeof(uint64_t), 0, SLOT(LISTENER) | SLOT(TERMINAL) | SLOT(OBJECT)},
     [JAIL_MESSAGE_KILL] = {0},
+    [JAIL_MESSAGE_RENEW] = {0},
     [JAIL_MESSAGE_WARM] = {0},
     [JAIL_MESSAGE_OUTCOME] = {sizeof(JailOutcome), 0, SLOT(OBJECT)},
     [JAIL_MESSAGE_SHARE] = {0},

@@ -4,7 +4,7 @@
  *
  *     worker → launcher   PREPARE, with one end of a new channel, which a keeper then serves
  *     keeper → worker     READY, STARTED (if it carries descriptors), OUTCOME, SHARED; or FAILED
- *     worker → keeper     START, KILL, SHARE; hanging up ends the jail
+ *     worker → keeper     START, KILL, SHARE, RENEW; hanging up ends the jail
  */
 #pragma once
 
@@ -32,9 +32,10 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_SHARE,
     JAIL_MESSAGE_SHARED,
     JAIL_MESSAGE_FAILED,
-    JAIL_MESSAGE_BLOB, /* From init to its keeper, which answers SHARED. */
-    JAIL_MESSAGE_FORK, /* From init to a warm template. */
-    JAIL_MESSAGE_WARM, /* From the job's process, which goes on without an exec. */
+    JAIL_MESSAGE_BLOB,  /* From init to its keeper, which answers SHARED. */
+    JAIL_MESSAGE_FORK,  /* From init to a warm template. */
+    JAIL_MESSAGE_WARM,  /* From the job's process, which goes on without an exec. */
+    JAIL_MESSAGE_RENEW, /* Take this jail down, and build a new one of its kind. */
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 

@@ -175,13 +175,28 @@ static _Noreturn void build(const char *state_dir, const char *digest, int socke
     _exit(EXIT_SUCCESS);
 }
 
-int root_build(const char *state_dir, const char *digest, int channel) {
+static struct stat source_of(const char *state_dir, const char *image) {
+    AUTO(close)
+    int fd = *image ? store_open(state_dir, STORE_IMAGE, image) : open("/etc", O_PATH | O_CLOEXEC);
+    struct stat status;
+    return fd >= 0 && fstat(fd, &status) == 0 ? status : (struct stat){0};
+}
+
+bool root_is_current(const Root *root, const char *state_dir) {
+    struct stat now = source_of(state_dir, root->image);
+    return root->source.st_ino == now.st_ino && root->source.st_ctim.tv_sec == now.st_ctim.tv_sec &&
+           root->source.st_ctim.tv_nsec == now.st_ctim.tv_nsec;
+}
+
+Root root_build(const char *state_dir, const char *image, int channel) {
+    Root root = {.source = source_of(state_dir, image)};
+    FORMAT(root.image, "%s", image);
     int sockets[2];
     must_pair(sockets);
     pid_t builder = kernel_clone(CLONE_NEWNS | CLONE_NEWPID, NULL, -1);
     if (builder == 0) {
         must_report_to(channel);
-        build(state_dir, digest, sockets[1]);
+        build(state_dir, image, sockets[1]);
     }
     if (builder < 0)
         failure_send(channel, errno, "cannot make namespaces: %s", strerror(errno));
@@ -191,5 +206,6 @@ int root_build(const char *state_dir, const char *digest, int channel) {
     close(sockets[0]);
     if (builder > 0)
         waitpid(builder, NULL, 0);
-    return built.fds[JAIL_SLOT_OBJECT];
+    root.mounts = built.fds[JAIL_SLOT_OBJECT];
+    return root;
 }

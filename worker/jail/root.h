@@ -5,7 +5,19 @@
  */
 #pragma once
 
+#include <sys/stat.h>
+
+#include "worker/jail/protocol.h"
+
 #define ROOT_PROC_FLAGS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
-/* Returns the namespace, or -1 after sending FAILED to `channel`. An empty digest is the host. */
-int root_build(const char *state_dir, const char *digest, int channel);
+typedef struct Root {
+    char image[JAIL_DIGEST_SIZE]; /* Empty for the host. */
+    struct stat source;           /* As it was when the root was built. */
+    int mounts;                   /* The namespace. */
+} Root;
+
+/* On failure `mounts` is -1, and FAILED has been sent to `channel`. */
+Root root_build(const char *state_dir, const char *image, int channel);
+/* An image may be removed and imported again, and installing a package changes the host's /etc. */
+bool root_is_current(const Root *root, const char *state_dir);

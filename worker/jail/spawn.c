@@ -20,15 +20,15 @@ static void describe_init(const Keeper *keeper) {
     close(folder);
 }
 
-void spawn_init(Keeper *keeper, int root) {
+void spawn_init(Keeper *keeper) {
     int sockets[2];
     must_pair(sockets);
-    must(setns(root, CLONE_NEWNS), "enter the image's root");
+    must(setns(keeper->order.root->mounts, CLONE_NEWNS), "enter the image's root");
     /*
      * What a user namespace uses up, such as inotify watches, counts against its creator's uid.
      * That uid may also enter it, which is all the privilege that a warm template has.
      */
-    must(seteuid(keeper->template ? keeper->template->uid : keeper->uid),
+    must(seteuid(keeper->order.template ? keeper->order.template->uid : keeper->uid),
          "take the jail's uid (is Mayfly the host's root?)");
     keeper->init = must(kernel_clone(FIRST_NAMESPACES, NULL, cgroup_clone_target(&keeper->cgroup)),
                         "make the jail's namespaces (is user.max_user_namespaces above 0?)");

@@ -4,4 +4,4 @@
 #include "worker/jail/keeper.h"
 
 /* Sets the keeper's `init` and `init_socket`. */
-void spawn_init(Keeper *keeper, int root);
+void spawn_init(Keeper *keeper);

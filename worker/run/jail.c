@@ -11,8 +11,9 @@
 
 struct Jail {
     JailLauncher *launcher;
-    JailKind kind;
-    int channel, listener, terminal, scratch;
+    JailChannel channel;
+    int listener, terminal, scratch;
+    bool has_outcome;
 };
 
 static int copy_digest(char out[JAIL_DIGEST_SIZE], const char *digest, Error *error) {
@@ -55,23 +56,23 @@ static void add_streams(JailMessage *request, const int stdio[3]) {
 /* Returns a detached mount. */
 static int share_scratch(const Jail *build, Error *error) {
     JailMessage message = jail_message(JAIL_MESSAGE_SHARE);
-    if (build->scratch < 0 || jail_message_send(build->channel, &message, 0) < 0)
+    if (build->scratch < 0 || jail_message_send(build->channel.fd, &message, 0) < 0)
         return error_set(error, -EPIPE, "the build's output is gone");
-    int result = jail_channel_expect(build->channel, JAIL_MESSAGE_SHARED, &message, error);
+    int result = jail_channel_expect(build->channel.fd, JAIL_MESSAGE_SHARED, &message, error);
     return result < 0 ? result : message.fds[JAIL_SLOT_OBJECT];
 }
 
 static int send_start(Jail *jail, const JailMessage *request, Error *error) {
-    int channel = jail_launcher_take(jail->launcher, &jail->kind, error);
-    if (channel < 0)
-        return channel;
-    jail->channel = channel;
+    int result = jail_launcher_take(jail->launcher, &jail->channel, error);
+    if (result < 0)
+        return result;
+    int channel = jail->channel.fd;
     if (jail_message_send(channel, request, 0) < 0)
         return error_errno(error, "cannot reach the jail");
     if (!jail_start_returns_fds(&request->start))
         return 0;
     JailMessage started;
-    int result = jail_channel_expect(channel, JAIL_MESSAGE_STARTED, &started, error);
+    result = jail_channel_expect(channel, JAIL_MESSAGE_STARTED, &started, error);
     jail->listener = started.fds[JAIL_SLOT_LISTENER];
     jail->terminal = started.fds[JAIL_SLOT_TERMINAL];
     return result;
@@ -83,9 +84,9 @@ int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error 
     if (spec->runtime == JAIL_GVISOR && spec->terminal)
         return error_set(error, -ENOTSUP, "a terminal needs the native runtime");
     AUTO(jail_free) Jail *started = xcalloc(1, sizeof *started);
-    *started = (Jail){launcher, .channel = -1, .listener = -1, .terminal = -1, .scratch = -1};
+    *started = (Jail){launcher, .channel.fd = -1, .listener = -1, .terminal = -1, .scratch = -1};
     JailMessage request = jail_message(JAIL_MESSAGE_START);
-    int result = describe(spec, &started->kind, &request.start, error);
+    int result = describe(spec, &started->channel.kind, &request.start, error);
     if (result < 0)
         return result;
 
@@ -107,7 +108,7 @@ int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error 
 }
 
 int jail_fd(const Jail *jail) {
-    return jail->channel;
+    return jail->channel.fd;
 }
 
 int jail_take_listener(Jail *jail) {
@@ -120,15 +121,16 @@ int jail_take_terminal(Jail *jail) {
 
 void jail_kill(Jail *jail) {
     JailMessage request = jail_message(JAIL_MESSAGE_KILL);
-    jail_message_send(jail->channel, &request, MSG_DONTWAIT);
+    jail_message_send(jail->channel.fd, &request, MSG_DONTWAIT);
 }
 
 int jail_wait(Jail *jail, JailOutcome *outcome, Error *error) {
     JailMessage report;
-    int result = jail_channel_expect(jail->channel, JAIL_MESSAGE_OUTCOME, &report, error);
+    int result = jail_channel_expect(jail->channel.fd, JAIL_MESSAGE_OUTCOME, &report, error);
     if (result < 0)
         return result;
     jail->scratch = report.fds[JAIL_SLOT_OBJECT];
+    jail->has_outcome = true;
     *outcome = report.outcome;
     return 0;
 }
@@ -143,9 +145,7 @@ void jail_free(Jail *jail) {
     fd_close(&jail->listener);
     fd_close(&jail->terminal);
     fd_close(&jail->scratch);
-    if (jail->channel >= 0) {
-        close(jail->channel);
-        jail_launcher_restock(jail->launcher, &jail->kind);
-    }
+    if (jail->channel.fd >= 0)
+        jail_launcher_give_back(jail->launcher, &jail->channel, jail->has_outcome);
     free(jail);
 }

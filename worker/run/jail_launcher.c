@@ -1,6 +1,7 @@
 #include "worker/run/jail_launcher.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <spawn.h>
 #include <string.h>
@@ -8,12 +9,13 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-enum { SPARES_MAX = 256 };
+#include "common/base/clock.h"
 
-typedef struct Spare {
-    JailKind kind;
-    int channel;
-} Spare;
+enum {
+    SPARES_MAX = 256,
+    /* Keeping a keeper saves a fork. Only a new one sees a changed image or a new template. */
+    KEEPER_LIFE_MS = 1000,
+};
 
 struct JailLauncher {
     pid_t pid;
@@ -21,7 +23,7 @@ struct JailLauncher {
     JailHost host;
     unsigned spares_wanted;
     pthread_mutex_t lock;
-    Spare spares[SPARES_MAX]; /* Oldest first. */
+    JailChannel *spares; /* Oldest first. */
     unsigned spare_count;
 };
 
@@ -42,64 +44,79 @@ int jail_channel_expect(int channel, JailMessageType type, JailMessage *message,
     return error_set(error, misleads ? -EIO : -code, "%s", message->failure.text);
 }
 
-/* Returns a channel at once, on which the jail will say when it is built. */
-static int order(const JailLauncher *launcher, const JailKind *kind, Error *error) {
+/* Returns at once. The jail says on the channel when it is built. */
+static int order(const JailLauncher *launcher, JailChannel *channel, Error *error) {
     int sockets[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
         return error_errno(error, "cannot make a channel to mayfly-jail");
-    AUTO(close) int channel = sockets[0];
+    AUTO(close) int fd = sockets[0];
     AUTO(jail_message_close) JailMessage request = jail_message(JAIL_MESSAGE_PREPARE);
-    request.kind = *kind;
+    request.kind = channel->kind;
     request.fds[JAIL_SLOT_OBJECT] = sockets[1];
     if (jail_message_send(launcher->socket, &request, 0) < 0)
         return error_errno(error, "cannot reach mayfly-jail");
-    return fd_take(&channel);
+    channel->fd = fd_take(&fd);
+    channel->opened_ms = clock_steady_ms();
+    return 0;
 }
 
-static int remove_spare(JailLauncher *launcher, unsigned index) {
-    Spare *spare = &launcher->spares[index];
-    int channel = spare->channel;
+static JailChannel remove_spare(JailLauncher *launcher, unsigned index) {
+    JailChannel *spare = &launcher->spares[index], removed = *spare;
     memmove(spare, spare + 1, (--launcher->spare_count - index) * sizeof *spare);
-    return channel;
+    return removed;
 }
 
-static int take_spare(JailLauncher *launcher, const JailKind *kind) {
-    int channel = -1;
+static bool take_spare(JailLauncher *launcher, JailChannel *channel) {
     pthread_mutex_lock(&launcher->lock);
-    for (unsigned i = 0; i < launcher->spare_count && channel < 0; i++)
-        if (memcmp(&launcher->spares[i].kind, kind, sizeof *kind) == 0)
-            channel = remove_spare(launcher, i);
+    for (unsigned i = 0; i < launcher->spare_count && channel->fd < 0; i++)
+        if (memcmp(&launcher->spares[i].kind, &channel->kind, sizeof channel->kind) == 0)
+            *channel = remove_spare(launcher, i);
     pthread_mutex_unlock(&launcher->lock);
-    return channel;
+    return channel->fd >= 0;
 }
 
-static int await_ready(int channel, Error *error) {
+static void add_spare(JailLauncher *launcher, const JailChannel *channel) {
+    pthread_mutex_lock(&launcher->lock);
+    if (launcher->spare_count >= launcher->spares_wanted)
+        close(remove_spare(launcher, 0).fd);
+    launcher->spares[launcher->spare_count++] = *channel;
+    pthread_mutex_unlock(&launcher->lock);
+}
+
+static int await_ready(JailChannel *channel, Error *error) {
     JailMessage ready;
-    int result = jail_channel_expect(channel, JAIL_MESSAGE_READY, &ready, error);
-    if (result == 0)
-        return channel;
-    close(channel);
+    int result = jail_channel_expect(channel->fd, JAIL_MESSAGE_READY, &ready, error);
+    if (result < 0)
+        fd_close(&channel->fd);
     return result;
 }
 
-int jail_launcher_take(JailLauncher *launcher, const JailKind *kind, Error *error) {
-    /* A spare may have failed long ago, for a reason that has passed. */
-    int channel = take_spare(launcher, kind);
-    if (channel >= 0 && await_ready(channel, NULL) >= 0)
-        return channel;
-    channel = order(launcher, kind, error);
-    return channel < 0 ? channel : await_ready(channel, error);
+/* After READY a keeper has nothing to say, unless it has died. */
+static bool is_alive(JailChannel *spare) {
+    if (poll(&(struct pollfd){spare->fd, POLLIN}, 1, 0) != 0)
+        fd_close(&spare->fd);
+    return spare->fd >= 0;
 }
 
-void jail_launcher_restock(JailLauncher *launcher, const JailKind *kind) {
-    int channel = launcher->spares_wanted ? order(launcher, kind, NULL) : -1;
-    if (channel < 0)
-        return;
-    pthread_mutex_lock(&launcher->lock);
-    if (launcher->spare_count == launcher->spares_wanted)
-        close(remove_spare(launcher, 0));
-    launcher->spares[launcher->spare_count++] = (Spare){*kind, channel};
-    pthread_mutex_unlock(&launcher->lock);
+int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *error) {
+    /* A spare may have failed long ago, for a reason that has passed. */
+    if (take_spare(launcher, channel) && await_ready(channel, NULL) == 0 && is_alive(channel))
+        return 0;
+    int result = order(launcher, channel, error);
+    return result < 0 ? result : await_ready(channel, error);
+}
+
+void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool went_well) {
+    /* What failed this jail, such as a replaced image, would fail its siblings too. */
+    for (JailChannel sibling = {channel->kind, -1}; !went_well && take_spare(launcher, &sibling);)
+        fd_close(&sibling.fd);
+    JailMessage renew = jail_message(JAIL_MESSAGE_RENEW);
+    if (!launcher->spares_wanted || !went_well ||
+        clock_steady_ms() - channel->opened_ms > KEEPER_LIFE_MS ||
+        jail_message_send(channel->fd, &renew, 0) < 0)
+        fd_close(&channel->fd);
+    if (channel->fd >= 0 || (launcher->spares_wanted && order(launcher, channel, NULL) == 0))
+        add_spare(launcher, channel);
 }
 
 static const char *beside_self(Arena *arena, const char *name) {
@@ -148,17 +165,17 @@ static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int
 
 /* The jail that proves the host becomes the first spare, with its READY left unread. */
 static int prove(JailLauncher *launcher, Error *error) {
-    const JailKind usual = {0};
-    int channel = order(launcher, &usual, error);
-    if (channel < 0)
-        return channel;
-    launcher->spares[launcher->spare_count++] = (Spare){usual, channel};
+    JailChannel usual = {0};
+    int result = order(launcher, &usual, error);
+    if (result < 0)
+        return result;
+    launcher->spares[launcher->spare_count++] = usual;
     JailMessage first;
-    if (jail_message_receive(channel, &first, MSG_PEEK) < 0 || first.type != JAIL_MESSAGE_READY)
-        return error_wrap(error, jail_channel_expect(channel, JAIL_MESSAGE_READY, &first, error),
+    if (jail_message_receive(usual.fd, &first, MSG_PEEK) < 0 || first.type != JAIL_MESSAGE_READY)
+        return error_wrap(error, jail_channel_expect(usual.fd, JAIL_MESSAGE_READY, &first, error),
                           "this host cannot build a jail");
-    for (unsigned i = 1; i < launcher->spares_wanted; i++)
-        jail_launcher_restock(launcher, &usual);
+    while (launcher->spare_count < launcher->spares_wanted && order(launcher, &usual, NULL) == 0)
+        add_spare(launcher, &usual);
     return 0;
 }
 
@@ -169,6 +186,7 @@ int jail_launcher_start(const JailLauncherOptions *options, JailLauncher **launc
     AUTO(jail_launcher_free) JailLauncher *started = xcalloc(1, sizeof *started);
     started->socket = sockets[0];
     started->spares_wanted = MIN(options->spares, SPARES_MAX);
+    started->spares = xcalloc(started->spares_wanted + 1, sizeof *started->spares);
     pthread_mutex_init(&started->lock, NULL);
     int result = spawn(started, options, sockets[1], error);
     close(sockets[1]);
@@ -199,10 +217,11 @@ void jail_launcher_free(JailLauncher *launcher) {
     if (!launcher)
         return;
     while (launcher->spare_count)
-        close(remove_spare(launcher, 0));
+        close(remove_spare(launcher, 0).fd);
     close(launcher->socket);
     if (launcher->pid > 0)
         TEMP_FAILURE_RETRY(waitpid(launcher->pid, NULL, 0));
     pthread_mutex_destroy(&launcher->lock);
+    free(launcher->spares);
     free(launcher);
 }

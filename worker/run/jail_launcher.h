@@ -4,10 +4,20 @@
 #include "worker/jail/protocol.h"
 #include "worker/run/jail.h"
 
-/* Returns the channel of a jail that is built and has never been used. */
-int jail_launcher_take(JailLauncher *launcher, const JailKind *kind, Error *error);
-/* Has another jail of this kind built, in place of the oldest spare if there are enough. */
-void jail_launcher_restock(JailLauncher *launcher, const JailKind *kind);
+/* The line to a keeper. */
+typedef struct JailChannel {
+    JailKind kind;
+    int fd;
+    int64_t opened_ms;
+} JailChannel;
+
+/* Fills in the rest of `channel`, for a jail of its kind that is built and has never been used. */
+int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *error);
+/*
+ * Ends the channel's jail, and has another of its kind built, in place of the oldest spare if there
+ * are enough. `went_well` says that the keeper has given its outcome.
+ */
+void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool went_well);
 
 /* Waits for a message of that type. FAILED, or any other, becomes an error. */
 int jail_channel_expect(int channel, JailMessageType type, JailMessage *message, Error *error);
