@@ -11,7 +11,8 @@
 void version_print(FILE *out, const char *program) {
     fprintf(out, "%s %s\n", program, MAYFLY_VERSION);
     fprintf(out, "librdkafka %s\n", rd_kafka_version_str());
-    /* hiredis cannot be asked, so this is the version that it was built with. */
+    /* These two cannot be asked, so these are the versions that the program was built with. */
+    fprintf(out, "avro-c %s\n", AVRO_C_VERSION);
     fprintf(out, "hiredis %d.%d.%d\n", HIREDIS_MAJOR, HIREDIS_MINOR, HIREDIS_PATCH);
     fprintf(out, "jansson %s\n", jansson_version_str());
     fprintf(out, "libevent %s\n", event_get_version());

@@ -30,7 +30,7 @@ def settle(fleet):
     for _ in range(60):
         results = fleet.mayfly.submit([{"argv": ["true"]}] * 200)
         if len({result["worker"] for result in results}) == len(fleet.workers):
-            time.sleep(4)  # A cooperative rebalance takes two rounds.
+            time.sleep(4)  # The last worker to join starts one more rebalance.
             return
     raise AssertionError("some workers got no jobs")
 
