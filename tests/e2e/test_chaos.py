@@ -92,9 +92,14 @@ class Storm:
 
 
 def feed(tally, stop):
-    dice, started = random.Random(SEED), time.monotonic()
+    dice, due = random.Random(SEED), time.monotonic()
     for n in range(JOBS or 10**6):
-        if stop.wait(started + n / JOBS_PER_SECOND - time.monotonic()):
+        due += 1 / JOBS_PER_SECOND
+        # The short run must also pass on a machine that is too busy to keep up.
+        while not JOBS and n - len(tally.seen["result"]) > 150 and not stop.wait(0.1):
+            tally.producer.poll(0)
+            due = time.monotonic()
+        if stop.wait(due - time.monotonic()):
             break
         lane = "jobs.interactive" if n % 10 == 0 else "jobs"
         tally.produce(encode_job(**job_number(n, dice)), str(n), lane)

@@ -17,7 +17,7 @@ enum {
     DELIVERY_TICK_MS = 100,  /* While there are tickets, step at least this often. */
     DELIVERY_RETRY_MS = 200, /* The pause after anything that failed or was busy. */
     /* With jobs still waiting, transactions start this far apart, so that each carries more. */
-    DELIVERY_PACE_MS = 50,
+    DELIVERY_PACE_MS = 200,
     DELIVERY_COMMIT_MAX_TICKETS = 1000,
     DELIVERY_COMMIT_MAX_BYTES = 16 << 20,
     /* With more results than this unpublished, no job is read or started. */

@@ -252,7 +252,9 @@ int fleet_run(Fleet *fleet) {
     } while (0)
 
 void fleet_free(Fleet *fleet) {
-    /* Threads that use tickets go first, and leaving the group goes before anything else slow. */
+    /* The process may be cut short here, so what others would notice comes first. */
+    if (fleet->runner && delivery_is_idle(&fleet->delivery))
+        runner_free(TAKE(fleet->runner));
     if (fleet->intake)
         intake_leave(fleet->intake);
     FREE_PART(redis_async_free, fleet->redis);

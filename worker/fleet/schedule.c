@@ -274,13 +274,18 @@ static bool start_lane(Delivery *delivery, Lane lane, const Ticket **waiting) {
 }
 
 static void claim_ahead(Delivery *delivery) {
+    /* Leases are topped up only when half are used, so that several claims share a round trip. */
+    size_t most = schedule_ahead_max(delivery), wanted[LANE_COUNT];
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        wanted[i] = delivery->census.lanes[i].ahead <= most / 2 ? most : 0;
+
     Ticket *ticket;
     TAILQ_FOREACH (ticket, &delivery->tickets, link) {
         if (ticket->state != TICKET_QUEUED)
             continue;
         /* One that will not run needs no turn. It still asks, in case it has already run. */
         LaneCensus *lane = &delivery->census.lanes[ticket->place.lane];
-        if (lane->ahead >= schedule_ahead_max(delivery) && !ticket->cancelled &&
+        if (lane->ahead >= wanted[ticket->place.lane] && !ticket->cancelled &&
             !is_late(delivery, ticket))
             continue;
         if (ticket->asking == REQUEST_CLAIM)
