@@ -68,11 +68,13 @@ static const char *const scripts[] = {
     [REQUEST_CHECK] = PREAMBLE "return {'done', cancelled}\n",
 
     /* ARGV from 6: attempts, history. */
-    [REQUEST_RELEASE] = PREAMBLE "if is_ours() then\n"
-                                 "  store('token', '', 'attempts', ARGV[6], 'history', ARGV[7])\n"
-                                 "  if may_hold() then redis.call('DEL', holder) end\n"
-                                 "end\n"
-                                 "return {'done', cancelled}\n",
+    [REQUEST_RELEASE] =
+        PREAMBLE "if is_ours() then\n"
+                 "  store('token', '', 'attempts', ARGV[6], 'history', ARGV[7])\n"
+                 "  local parked = redis.call('HEXISTS', lease, 'result') == 1\n"
+                 "  if may_hold() and not parked then redis.call('DEL', holder) end\n"
+                 "end\n"
+                 "return {'done', cancelled}\n",
 
     /* ARGV from 6: status, result, audit. */
     [REQUEST_PARK] = PREAMBLE

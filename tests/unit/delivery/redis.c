@@ -55,7 +55,7 @@ static AnswerKind store(World *world, SimTicket *ticket, Request request) {
     lease->exists = true;
     lease->token = request == REQUEST_KEEP ? ticket->token : 0;
     lease->until_ms = world->now_ms + LEASE_MS;
-    hold(world, ticket->record, request == REQUEST_RELEASE ? 0 : LEASE_MS);
+    hold(world, ticket->record, request == REQUEST_RELEASE && !lease->parked ? 0 : LEASE_MS);
     if (request == REQUEST_PARK) {
         lease->parked = world->flaw != FLAW_NO_PARKING;
         lease->parked_result = ticket->said;
