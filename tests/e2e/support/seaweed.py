@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -36,7 +35,8 @@ class Seaweed:
 
 @contextlib.contextmanager
 def seaweed():
-    """Starts the server with an empty bucket. Mark the test with `conda`."""
+    """Starts the server with an empty bucket. Mark the test with `conda`.
+    A new server holds its second write for some 13 s."""
     assert shutil.which("weed"), "weed is not on PATH; tests/run installs it"
     first = free_port(8)
     ports = [
@@ -55,9 +55,7 @@ def seaweed():
         command += ["-master.peers=none", "-master.telemetry=false", "-volume.minFreeSpace=0"]
         command += ["-master.volumeSizeLimitMB=2048", "-volume.max=16"]
         command += [f"-filer.localSocket={folder}/filer", f"-s3.localSocket={folder}/s3"]
-        # A new master makes its first volume at once, and any more only after 15 s.
-        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        with subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log) as process:
+        with subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
             try:
 
                 def is_ready():
