@@ -10,7 +10,7 @@
 
 enum {
     SEND_BURST_JOBS = 512,
-    WAIT_SENDING_MS = 5, /* Room to send more may come without a result. */
+    WAIT_SENDING_MS = 5, /* Kafka's queue makes room without any result arriving. */
     WAIT_MS = 100,
 };
 
@@ -107,18 +107,23 @@ static int send_burst(Submission *submission, Error *error) {
     return 0;
 }
 
+static int patience_ms(const Submission *submission) {
+    if (!has_unsent(submission))
+        return WAIT_MS;
+    if (session_has_room(submission->session))
+        return 0;
+    return submission->local ? WAIT_MS : WAIT_SENDING_MS;
+}
+
 /* Takes what has arrived. Output is flushed only before a wait, so a flood costs few writes. */
 static int receive(Submission *submission, Error *error) {
     Session *session = submission->session;
-    bool can_send = has_unsent(submission) && session_has_room(session);
-    int wait_ms = can_send                                       ? 0
-                  : has_unsent(submission) && !submission->local ? WAIT_SENDING_MS
-                                                                 : WAIT_MS;
+    int wait_ms = patience_ms(submission);
     for (int i = 0; i < SEND_BURST_JOBS; i++, wait_ms = 0) {
         AUTO(result_free) Result *result = NULL;
         int r = wait_ms ? print_flush(error) : 0;
         if (r < 0 || (r = session_receive(session, wait_ms, &result, error)) <= 0 ||
-            (r = settle(submission, result, false, error)) < 0)
+            (!submission->detach && (r = settle(submission, result, false, error)) < 0))
             return r;
     }
     return 0;
