@@ -207,6 +207,13 @@ def test_it_dumps_no_core_and_is_not_shielded_from_the_oom_killer(seen):
     assert int(seen["read:/proc/self/oom_score_adj"].text) >= 0
 
 
+def test_its_open_files_are_bounded(seen):
+    [files] = (line for line in lines(seen, "read:/proc/self/limits") if "open files" in line)
+    soft, hard = map(int, files.split()[3:5])
+    assert hard <= 16384
+    assert soft == min(4096, hard)
+
+
 def test_it_has_three_descriptors(seen):
     assert lines(seen, "descriptors") == ["0", "1", "2"]
 
