@@ -11,7 +11,7 @@
  *   P workers             zset    name -> when its report goes stale
  *   P worker:NAME         string  its report, as JSON
  *
- * The keys that only workers use are in worker/fleet/lease.c.
+ * The keys that only workers use are in worker/fleet/lease.lua.
  */
 #pragma once
 

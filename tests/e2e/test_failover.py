@@ -1,6 +1,8 @@
 """Every job record gets one result: while workers and services come and go."""
 
+import os
 import signal
+from pathlib import Path
 
 import confluent_kafka as kafka
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
@@ -151,3 +153,24 @@ def test_commit_metadata_from_a_newer_release_stops_the_worker(new_fleet):
     worker = fleet.start_worker(wait=False)
     assert worker.process.wait(60) == 1
     assert "from a newer Mayfly" in worker.log
+
+
+def test_a_job_is_retried_when_the_launcher_dies(new_fleet):
+    fleet = new_fleet(partitions=1)
+    worker = fleet.workers[0]
+    with Tally(fleet, 1) as tally:
+        record = tally.send("job", shell("sleep 290", batch="b"))
+        wait_for_starts([worker], "job")
+        [launcher] = [
+            int(child)
+            for child in Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text().split()
+            if Path(f"/proc/{child}/comm").read_text() == "mayfly-jail\n"
+        ]
+        os.kill(launcher, signal.SIGKILL)
+        assert worker.process.wait(60) == 1
+
+        wait_for_starts([fleet.start_worker()], "job")
+        fleet.mayfly("cancel", "--batch", "b")
+        assert tally.result(record)["attempt"] == 2
+        assert len(tally.audit(record)["attempts"]) == 1
+        tally.check()

@@ -162,7 +162,7 @@ static int start_redis(Fleet *fleet, Error *error) {
     int r = redis_new(fleet->settings->redis, &redis, error);
     if (r < 0)
         return r;
-    fleet->leases = leases_new(redis);
+    fleet->lease_script = lease_add_script(redis);
     fleet->presence = presence_new(fleet, redis);
     r = redis_connect(redis, error);
     return r < 0 ? r : redis_async_new(fleet->loop, TAKE(redis), &fleet->redis, error);
@@ -274,7 +274,6 @@ void fleet_free(Fleet *fleet) {
     FREE_PART(event_free, fleet->next_phase);
     FREE_PART(event_free, fleet->step);
     FREE_PART(event_base_free, fleet->loop);
-    free(fleet->leases);
     free(fleet->name);
     free(fleet);
 }

@@ -24,9 +24,9 @@ typedef struct Fleet {
     Runner *runner;
     Wire *wire;
     RedisAsync *redis;
+    const char *lease_script;
     struct Intake *intake;       /* Job records in. */
-    struct Leases *leases;       /* Each ticket's requests to Redis. */
-    struct Presence *presence;   /* The worker's own. */
+    struct Presence *presence;   /* Its report in Redis. */
     struct Repeats *repeats;     /* First results, for repeated jobs. */
     struct Committer *committer; /* Results out. */
     struct Backlog *backlog;

@@ -40,7 +40,8 @@ Bytes repeat_verdict_of(const Work *work, Arena *arena) {
     Bytes value = work->result.value;
     Position at = work->result_position;
     bool small = value.size <= INLINE_MAX_BYTES;
-    if (!status_is_verdict(work->status) || work->duplicate || (!small && at.offset < 0))
+    /* With no position, the result that counts may be another worker's. */
+    if (!status_is_verdict(work->status) || work->duplicate || at.offset < 0)
         return bytes_of("");
     if (!small)
         value = bytes_of(

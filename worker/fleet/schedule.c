@@ -66,6 +66,7 @@ static void claim_answered(Delivery *delivery, Ticket *ticket, Answer answer) {
         ticket->leased = true;
         ticket->attempts = answer.attempts;
         ticket->after_death = answer.after_death;
+        ticket->taken_over = answer.taken_over;
     }
     if (ticket->state == TICKET_LEAVING)
         return;
@@ -243,8 +244,11 @@ static void begin_attempt(Delivery *delivery, Ticket *ticket) {
     delivery->census.running++;
     delivery->census.running_alone = runs_alone(ticket);
 
-    /* Losing the count of a harmless first attempt costs less than waiting for Redis each time. */
-    bool count_first = ticket->has_network || ticket->attempts > 0 ||
+    /*
+     * A harmless first attempt does not wait for Redis to count it. If it kills the worker before
+     * the count leaves, its lease expires, and whoever takes that over does wait.
+     */
+    bool count_first = ticket->has_network || ticket->attempts > 0 || ticket->taken_over ||
                        delivery->now_ms - ticket->renewed_ms > delivery->options.lease_ms / 2;
     ticket->state = count_first ? TICKET_STARTING : TICKET_RUNNING;
     ticket->attempts++;

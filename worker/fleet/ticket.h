@@ -52,6 +52,7 @@ typedef struct Answer {
     bool cancelled;
     int attempts;     /* For a CLAIM: how many are used. */
     bool after_death; /* For a CLAIM: whether one of them ended with its worker. */
+    bool taken_over;  /* For a CLAIM: whether any holder has let the lease expire. */
 } Answer;
 
 typedef enum StopCause {
@@ -110,6 +111,7 @@ typedef struct Ticket {
     bool attempts_unsent;
     int false_starts;
     bool after_death;
+    bool taken_over;
     bool cancelled;
     unsigned cancellations_seen;
     StopCause stop;

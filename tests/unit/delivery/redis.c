@@ -1,4 +1,4 @@
-/* A model of the scripts in worker/fleet/lease.c. The end-to-end tests run the real ones. */
+/* A model of worker/fleet/lease.lua. The end-to-end tests run the real one. */
 #include <string.h>
 
 #include "tests/unit/delivery/world.h"
@@ -38,6 +38,8 @@ static AnswerKind claim(World *world, SimTicket *ticket) {
         return ANSWER_REPEATED;
     if (!ticket->answer.cancelled && !may_hold(world, record))
         return ANSWER_BUSY;
+    lease->taken_over |= lease->token && lease->token != ticket->token;
+    ticket->answer.taken_over = lease->taken_over;
     lease->exists = true;
     lease->token = ticket->token;
     lease->until_ms = world->now_ms + LEASE_MS;
@@ -55,20 +57,21 @@ static AnswerKind store(World *world, SimTicket *ticket, Request request) {
     lease->exists = true;
     lease->token = request == REQUEST_KEEP ? ticket->token : 0;
     lease->until_ms = world->now_ms + LEASE_MS;
-    hold(world, ticket->record, request == REQUEST_RELEASE && !lease->parked ? 0 : LEASE_MS);
+    hold(world, ticket->record, request == REQUEST_RELEASE ? 0 : LEASE_MS);
     if (request == REQUEST_PARK) {
         lease->parked = world->flaw != FLAW_NO_PARKING;
         lease->parked_result = ticket->said;
-        hold(world, ticket->record, 3 * (int64_t)LEASE_MS);
     } else {
         lease->attempts = ticket->sent_attempts;
         lease->death = ticket->sent_death;
     }
+    if (lease->parked && request != REQUEST_KEEP)
+        hold(world, ticket->record, 3 * (int64_t)LEASE_MS);
     return ANSWER_DONE;
 }
 
 static AnswerKind settle(World *world, SimTicket *ticket) {
-    bool binds = ticket->said == SAID_VERDICT;
+    bool binds = ticket->said == SAID_VERDICT && ticket->surely_ours;
     world->identities[ticket->record->identity].bound |= binds;
     hold(world, ticket->record, 0);
     int attempts = binds ? 0 : ticket->sent_attempts;

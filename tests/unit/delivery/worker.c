@@ -66,6 +66,7 @@ static void commit(void *context, UNUSED const Commit *batch) {
 }
 
 static void published(void *context, Ticket *ticket) {
+    ((SimTicket *)ticket)->surely_ours = ((SimWorker *)context)->outcome == COMMIT_DONE;
     world_require(((SimWorker *)context)->world, ((SimTicket *)ticket)->record->results > 0,
                   "what is called published is visible");
 }

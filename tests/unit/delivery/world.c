@@ -39,6 +39,8 @@ static void make_jobs(World *world) {
             .deadline_ms = world_random(world, 15) ? 0 : produced_ms + world_random(world, 1000),
         };
         record->max_attempts = record->network ? 1 : 3;
+        if (record->poison && world_random(world, 2)) /* Faster than any message to Redis. */
+            record->length_ms = 0;
         world->ends[partition] += world_random(world, 4) ? 1 : 2 + world_random(world, 300);
     }
 }
@@ -96,6 +98,9 @@ static void check_record(World *world, const JobRecord *record) {
                       "only a cancellation or a deadline cancels");
     if (!(weather & ~WEATHER_MILD))
         world_require(world, record->executions <= 1, "scaling restarts no job");
+    if (record->poison && weather == WEATHER_POISON)
+        world_require(world, record->executions <= record->max_attempts + 1,
+                      "a job that kills workers is given up");
     if (record->network && !(weather & WEATHER_REDIS_WIPES))
         world_require(world, record->executions <= record->max_attempts,
                       "a job with network access keeps to its attempts");

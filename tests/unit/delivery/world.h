@@ -54,6 +54,7 @@ typedef struct Lease {
     int64_t until_ms;
     int attempts;
     bool death;
+    bool taken_over;
     bool parked;
     Said parked_result;
 } Lease;
@@ -106,6 +107,7 @@ typedef struct SimTicket {
     bool death; /* As the history has it. */
     int64_t ends_ms;
     Said said;
+    bool surely_ours; /* The broker confirmed the commit that published it. */
 
     /* Its request to Redis, as sent. */
     STAILQ_ENTRY(SimTicket) request_link;
