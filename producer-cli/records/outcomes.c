@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/kafka/names.h"
 #include "producer-cli/cluster/watch.h"
 #include "producer-cli/output/print.h"
 
@@ -19,19 +20,20 @@ static uint64_t mark_of(Source source) {
     return id_mark_of(text);
 }
 
-/* The id of the batch's job that the record holds, or NULL. Other producers set no headers. */
-static const char *job_id_in(History *history, const rd_kafka_message_t *message, Arena *arena) {
-    if (message_header(message, HEADER_BATCH).data)
-        return message_header_is(message, HEADER_BATCH, history->batch)
-                   ? arena_bytes(arena, message_key(message)).data
-                   : NULL;
+/* Sets *id if the record is a job of the batch. Other producers may set no header, and any key. */
+static int job_id_in(History *history, const rd_kafka_message_t *message, Arena *arena,
+                     const char **id, Error *error) {
     Bytes value = message_value(message);
-    if (!value.data || !memmem(value.data, value.size, history->batch, strlen(history->batch)))
-        return NULL;
+    if (!message_header_is(message, HEADER_BATCH, history->batch) &&
+        !(value.data && memmem(value.data, value.size, history->batch, strlen(history->batch))))
+        return 0;
     AUTO(job_free) Job *job = NULL;
-    Error ignored;
-    wire_decode_job(history->cluster->wire, value, WIRE_WAIT, &job, &ignored);
-    return job && text_equal(job->batch, history->batch) ? arena_text(arena, job->id) : NULL;
+    if (wire_decode_job(history->cluster->wire, value, WIRE_WAIT, &job, error) == -EAGAIN)
+        return -EAGAIN;
+    RecordNames names = record_names(message, job, arena);
+    if (text_equal(names.batch, history->batch))
+        *id = names.id;
+    return 0;
 }
 
 static int survey_topic(Outcomes *outcomes, Reader *reader, const char *topic, Error *error) {
@@ -39,7 +41,9 @@ static int survey_topic(Outcomes *outcomes, Reader *reader, const char *topic, E
     const rd_kafka_message_t *message;
     while (r == 0 && (r = reader_scan(reader, &message, error)) > 0) {
         AUTO(arena_clear) Arena arena = {0};
-        const char *id = job_id_in(outcomes->history, message, &arena);
+        const char *id = NULL;
+        if ((r = job_id_in(outcomes->history, message, &arena, &id, error)) < 0)
+            break;
         bool added = false;
         if (id)
             id_table_add(&outcomes->ids, id, &added)->mark =

@@ -115,6 +115,16 @@ def test_a_record_that_is_no_job_is_rejected_by_its_place(client, value, words):
     assert source["topic"] in result["message"]
 
 
+def test_results_waits_for_another_producers_jobs_whatever_their_keys(fleet, client):
+    job, header = {"batch": "foreign", "argv": ["sleep", "0.3"]}, {"mayfly-batch": "foreign"}
+    client.send("not the id", single_object(job | {"id": "named"}), headers=header)
+    client.send(None, single_object(job))
+    client.send("empty", single_object(job | {"id": ""}))
+    done = fleet.mayfly("results", "foreign", "--wait", expect=None, timeout=60)
+    statuses = sorted(json.loads(line)["status"] for line in done.stdout.splitlines())
+    assert statuses == ["ok", "ok", "rejected"]
+
+
 def test_older_and_newer_jobs_are_read_by_name(client):
     for name, writer in (("older", OLDER_JOB), ("newer", NEWER_JOB)):
         client.publish(writer)
