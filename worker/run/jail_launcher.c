@@ -15,6 +15,7 @@ enum {
     SPARES_MAX = 256,
     /* Keeping a keeper saves a fork. Only a new one sees a changed image or a new template. */
     KEEPER_LIFE_MS = 1000,
+    UNWANTED_AFTER_MS = 50, /* A spare that has waited so long gives way to another kind. */
 };
 
 struct JailLauncher {
@@ -66,10 +67,14 @@ static JailChannel remove_spare(JailLauncher *launcher, unsigned index) {
     return removed;
 }
 
+static bool is_same_kind(const JailChannel *a, const JailChannel *b) {
+    return memcmp(&a->kind, &b->kind, sizeof a->kind) == 0;
+}
+
 static bool take_spare(JailLauncher *launcher, JailChannel *channel) {
     pthread_mutex_lock(&launcher->lock);
     for (unsigned i = 0; i < launcher->spare_count && channel->fd < 0; i++)
-        if (memcmp(&launcher->spares[i].kind, &channel->kind, sizeof channel->kind) == 0)
+        if (is_same_kind(&launcher->spares[i], channel))
             *channel = remove_spare(launcher, i);
     pthread_mutex_unlock(&launcher->lock);
     return channel->fd >= 0;
@@ -79,8 +84,27 @@ static void add_spare(JailLauncher *launcher, const JailChannel *channel) {
     pthread_mutex_lock(&launcher->lock);
     if (launcher->spare_count >= launcher->spares_wanted)
         close(remove_spare(launcher, 0).fd);
-    launcher->spares[launcher->spare_count++] = *channel;
+    launcher->spares[launcher->spare_count] = *channel;
+    launcher->spares[launcher->spare_count++].stocked_ms = clock_steady_ms();
     pthread_mutex_unlock(&launcher->lock);
+}
+
+/* Ends the oldest spare if jobs of another kind, that of `wanted`, have been passing it by. */
+static bool drop_unwanted(JailLauncher *launcher, const JailChannel *wanted) {
+    pthread_mutex_lock(&launcher->lock);
+    bool dropped = launcher->spare_count && !is_same_kind(launcher->spares, wanted) &&
+                   clock_steady_ms() - launcher->spares[0].stocked_ms > UNWANTED_AFTER_MS;
+    if (dropped)
+        close(remove_spare(launcher, 0).fd);
+    pthread_mutex_unlock(&launcher->lock);
+    return dropped;
+}
+
+static bool has_room(JailLauncher *launcher) {
+    pthread_mutex_lock(&launcher->lock);
+    bool room = launcher->spare_count < launcher->spares_wanted;
+    pthread_mutex_unlock(&launcher->lock);
+    return room;
 }
 
 static int await_ready(JailChannel *channel, Error *error) {
@@ -107,15 +131,22 @@ int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *erro
 }
 
 void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool went_well) {
+    if (!launcher->spares_wanted) {
+        fd_close(&channel->fd);
+        return;
+    }
     /* What failed this jail, such as a replaced image, would fail its siblings too. */
     for (JailChannel sibling = {channel->kind, -1}; !went_well && take_spare(launcher, &sibling);)
         fd_close(&sibling.fd);
     JailMessage renew = jail_message(JAIL_MESSAGE_RENEW);
-    if (!launcher->spares_wanted || !went_well ||
-        clock_steady_ms() - channel->opened_ms > KEEPER_LIFE_MS ||
+    bool is_needed = has_room(launcher) || drop_unwanted(launcher, channel);
+    if (!is_needed || !went_well || clock_steady_ms() - channel->opened_ms > KEEPER_LIFE_MS ||
         jail_message_send(channel->fd, &renew, 0) < 0)
         fd_close(&channel->fd);
-    if (channel->fd >= 0 || (launcher->spares_wanted && order(launcher, channel, NULL) == 0))
+    if (channel->fd >= 0 || (is_needed && order(launcher, channel, NULL) == 0))
+        add_spare(launcher, channel);
+    /* So the stock follows what is being run. */
+    if (went_well && drop_unwanted(launcher, channel) && order(launcher, channel, NULL) == 0)
         add_spare(launcher, channel);
 }
 

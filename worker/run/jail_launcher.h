@@ -8,14 +8,14 @@
 typedef struct JailChannel {
     JailKind kind;
     int fd;
-    int64_t opened_ms;
+    int64_t opened_ms, stocked_ms;
 } JailChannel;
 
 /* Fills in the rest of `channel`, for a jail of its kind that is built and has never been used. */
 int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *error);
 /*
- * Ends the channel's jail, and has another of its kind built, in place of the oldest spare if there
- * are enough. `went_well` says that the keeper has given its outcome.
+ * Ends the channel's jail, and has another of its kind built if the spares have room.
+ * `went_well` says that the keeper has given its outcome.
  */
 void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool went_well);
 

@@ -1,0 +1,63 @@
+"""The launcher says what a host lacks, and its jails give inputs and scratch as promised."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from support import Programs
+
+
+def run_true(local, *wrapper, program=None):
+    command = [*wrapper, program or Programs.path("mayfly"), "run", "--local", "--", "true"]
+    done = subprocess.run(command, env=local.env, capture_output=True, text=True, check=False)
+    assert done.returncode == 125, done.stderr
+    return done.stderr
+
+
+def test_a_missing_capability_is_named(local):
+    assert "cap_sys_admin" in run_true(local, "setpriv", "--bounding-set=-sys_admin")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("umount -R /sys/fs/cgroup", "cgroup is mounted"),
+        ("findmnt -rno TARGET -t cgroup,cgroup2 | xargs -n1 mount -o remount,bind,ro", "Read-only"),
+    ],
+)
+def test_a_host_without_usable_cgroups_is_told_the_fix(local, change, cause):
+    message = run_true(local, "unshare", "--mount", "sh", "-ec", f'{change}; exec "$@"', "sh")
+    assert cause in message
+    assert "Delegate=yes" in message
+
+
+def test_a_missing_launcher_is_named(local, folder):
+    shutil.copy(Programs.path("mayfly-egress"), folder)
+    alone = shutil.copy(Programs.path("mayfly"), folder)
+    assert f"{folder}/mayfly-jail" in run_true(local, program=alone)
+
+
+def test_inputs_are_plain_files_that_do_not_use_up_scratch(local):
+    code = """
+        find . -type f -name 'in*' | sort
+        echo new > d/beside && ./d/in.sh
+        (echo x > d/in.txt) 2>/dev/null || chmod u+w d/in.txt 2>/dev/null || echo read-only
+        head -c 900000 /dev/zero > /tmp/fits && wc -c < /workspace/d/in.txt
+    """
+    files = {"d/in.txt": "x" * 500_000, "d/in.sh": {"text": "#!/bin/sh\necho ran", "executable": True}}
+    result = local.job(language="sh", code=code, files=files, limits={"scratch": "1m"})
+    assert result["stdout"].split() == ["./d/in.sh", "./d/in.txt", "ran", "read-only", "500000"]
+
+
+def test_successive_jails_of_one_keeper_share_nothing(local):
+    code = """
+        ls -A /tmp /dev/shm ~ | tr -d '\\n'; ipcs -m | grep -c ^0x; echo $$
+        touch /tmp/a /dev/shm/a ~/a; ipcmk -M 1 > /dev/null
+    """
+    hungry = {"language": "sh", "code": "sleep 9 & sleep 9", "limits": {"processes": 1}}
+    jobs = [hungry, {"language": "sh", "code": code}, {"language": "sh", "code": code}] * 4
+    results = local.using(slots=1, spare_jails=1).submit(jobs)
+    assert [result["limits_hit"] for result in results] == [["processes"], [], []] * 4
+    seen = {result["stdout"] for result in results if not result["limits_hit"]}
+    assert seen == {"/dev/shm:/home/mayfly:/tmp:0\n2\n"}
