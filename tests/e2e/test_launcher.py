@@ -61,3 +61,17 @@ def test_successive_jails_of_one_keeper_share_nothing(local):
     assert [result["limits_hit"] for result in results] == [["processes"], [], []] * 4
     seen = {result["stdout"] for result in results if not result["limits_hit"]}
     assert seen == {"/dev/shm:/home/mayfly:/tmp:0\n2\n"}
+
+
+def test_acls_cannot_hold_memory_outside_the_limit_and_copying_still_works(local):
+    code = """
+import errno, os, shutil, subprocess
+try:
+    os.setxattr("main.py", "system.posix_acl_access", b"")
+except OSError as error:
+    print(error.errno == errno.EOPNOTSUPP)
+shutil.copy2("main.py", "a")
+subprocess.run("cp -a a b && mkdir d && cp -a d e && sed -i s/a/b/ b", shell=True, check=True)
+"""
+    result = local.job(language="python", code=code)
+    assert (result["status"], result["stdout"], result["stderr"]) == ("ok", "True\n", "")

@@ -58,6 +58,8 @@ static void each_number_gets_the_verdict_of_its_name(UNUSED void **state) {
         uint32_t expected = ERRNO(ENOSYS);
         if (name && number != SYS_clone3)
             expected = filter_lists(name) ? SECCOMP_RET_ALLOW : ERRNO(EPERM);
+        if (name && strstr(name, "setxattr") && !strstr(name, "xattrat"))
+            expected = ERRNO(EOPNOTSUPP);
         assert_int_equal(verdict(number, AF_UNIX, 0), expected);
         allowed += expected == SECCOMP_RET_ALLOW;
     }
@@ -78,6 +80,13 @@ static void upper_bits_hide_nothing(UNUSED void **state) {
     }
 }
 
+static void only_unix_sockets_have_sequenced_packets(UNUSED void **state) {
+    assert_int_equal(verdict(SYS_socket, AF_UNIX, SOCK_SEQPACKET), SECCOMP_RET_ALLOW);
+    assert_int_equal(verdict(SYS_socket, AF_INET, SOCK_SEQPACKET | SOCK_CLOEXEC),
+                     ERRNO(EPROTONOSUPPORT));
+    assert_int_equal(verdict(SYS_socket, AF_INET6, SOCK_SEQPACKET), ERRNO(EPROTONOSUPPORT));
+}
+
 static void another_abi_kills(UNUSED void **state) {
     assert_int_equal(judge((struct seccomp_data){SYS_read, SCMP_ARCH_X86}),
                      SECCOMP_RET_KILL_PROCESS);
@@ -88,6 +97,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_number_gets_the_verdict_of_its_name),
         cmocka_unit_test(upper_bits_hide_nothing),
+        cmocka_unit_test(only_unix_sockets_have_sequenced_packets),
         cmocka_unit_test(another_abi_kills),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

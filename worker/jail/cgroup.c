@@ -180,8 +180,8 @@ uint64_t cgroup_cpu_us(const Cgroup *cgroup) {
                          : get(cgroup, CONTROLLER_CPU, "cpu.stat", "usage_usec ");
 }
 
-/* The longest that any live thread has spent runnable but not running. */
-static uint64_t longest_delay_us(const Cgroup *cgroup) {
+/* The longest that any live thread was kept waiting, less what the job's other threads ran. */
+static uint64_t longest_delay_us(const Cgroup *cgroup, uint64_t cpu_us) {
     const char *file = is_v1(cgroup) ? "tasks" : "cgroup.threads";
     FILE *threads = fdopen(openat(folder(cgroup, CONTROLLER_CPU), file, O_RDONLY | O_CLOEXEC), "r");
     if (!threads)
@@ -191,8 +191,10 @@ static uint64_t longest_delay_us(const Cgroup *cgroup) {
     while (fgets(line, sizeof line, threads)) {
         FORMAT(path, "/proc/%ld/schedstat", strtol(line, NULL, 10));
         kernel_read(AT_FDCWD, path, text, sizeof text);
-        uint64_t delay_ns = strtoull(strchrnul(text, ' '), NULL, 10);
-        longest_ns = MAX(longest_ns, delay_ns);
+        char *rest;
+        uint64_t ran_ns = strtoull(text, &rest, 10), delay_ns = strtoull(rest, NULL, 10);
+        uint64_t others_ns = cpu_us * 1000 - MIN(cpu_us * 1000, ran_ns);
+        longest_ns = MAX(longest_ns, delay_ns - MIN(delay_ns, others_ns));
     }
     fclose(threads);
     return longest_ns / 1000;
@@ -203,7 +205,7 @@ uint64_t cgroup_cpu_wait_us(const Cgroup *cgroup, uint64_t wall_us, uint64_t cpu
     double unused_us = (double)wall_us - (double)cpu_us / cgroup->limits.cpus;
     double throttled_us = (double)get(cgroup, CONTROLLER_CPU, "cpu.stat", "nr_throttled ") *
                           PERIOD_US; /* In these periods it got all that it was due. */
-    double delay_us = (double)longest_delay_us(cgroup) - throttled_us;
+    double delay_us = (double)longest_delay_us(cgroup, cpu_us) - throttled_us;
     return (uint64_t)MAX(0, MIN(unused_us, delay_us));
 }
 

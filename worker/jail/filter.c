@@ -40,8 +40,8 @@ static const char allowed[] =
     "pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat readv "
     "rename renameat renameat2 rmdir sendfile splice stat statfs statx symlink symlinkat "
     "sync_file_range tee truncate umask unlink unlinkat utime utimensat utimes write writev "
-    "fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr "
-    "lremovexattr lsetxattr removexattr setxattr "
+    "fgetxattr flistxattr fremovexattr getxattr lgetxattr listxattr llistxattr "
+    "lremovexattr removexattr "
     /* Waiting for events */
     "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
     "inotify_add_watch inotify_init inotify_init1 inotify_rm_watch poll ppoll pselect6 select "
@@ -99,6 +99,8 @@ static void screen_sockets(scmp_filter_ctx filter) {
     /* SCTP, DCCP and their like would have the host load modules that few have reviewed. */
     REFUSE(filter, EPROTONOSUPPORT, socket, SCMP_A2(SCMP_CMP_GT, IPPROTO_UDP));
     REFUSE(filter, EPROTONOSUPPORT, socket, SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, SOCK_DCCP));
+    REFUSE(filter, EPROTONOSUPPORT, socket, SCMP_A0(SCMP_CMP_NE, AF_UNIX),
+           SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, SOCK_SEQPACKET));
 }
 
 static void screen_arguments(scmp_filter_ctx filter) {
@@ -116,6 +118,10 @@ static void screen_arguments(scmp_filter_ctx filter) {
     /* Lowering this limit to 0 would let the host's crash handler at the job. Feign success. */
     REFUSE(filter, 0, setrlimit, INT_IS(0, RLIMIT_CORE));
     REFUSE(filter, 0, prlimit64, INT_IS(1, RLIMIT_CORE), SCMP_A2(SCMP_CMP_NE, 0));
+    /* No cgroup is charged for an ACL on tmpfs. Programs expect this errno of a file system. */
+    const int setters[] = {SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr)};
+    for (size_t i = 0; i < COUNT_OF(setters); i++)
+        check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), setters[i], 0));
     screen_sockets(filter);
 }
 

@@ -96,6 +96,14 @@ static void build(Keeper *keeper) {
     tell_worker(keeper, &ready);
 }
 
+static bool limit(Keeper *keeper, double cpus) {
+    JailLimits limits = keeper->start.limits;
+    limits.cpus = cpus;
+    if (keeper->order.runtime == JAIL_GVISOR)
+        gvisor_add_overhead(&limits);
+    return cgroup_limit(&keeper->cgroup, &limits);
+}
+
 /* Returns false if the empty jail is already over the memory limit. */
 static bool start(Keeper *keeper) {
     AUTO(jail_message_close) JailMessage request = hear_worker(keeper);
@@ -106,10 +114,8 @@ static bool start(Keeper *keeper) {
         !root_is_current(keeper->order.root, keeper->launcher->state_dir))
         must_fail(ESTALE, "the image was removed or replaced as the job started");
     keeper->start = request.start;
-    JailLimits limits = request.start.limits;
-    if (keeper->order.runtime == JAIL_GVISOR)
-        gvisor_add_overhead(&limits);
-    if (!cgroup_limit(&keeper->cgroup, &limits))
+    /* A small share of a CPU is for the job, not for putting its files in place. */
+    if (!limit(keeper, MAX(request.start.limits.cpus, 1)))
         return false;
     if (request.start.layer[0])
         request.fds[JAIL_SLOT_LAYER] =
@@ -121,6 +127,7 @@ static bool start(Keeper *keeper) {
 
 static void note_started(Keeper *keeper, JailMessage *started) {
     keeper->started_us = started->started_us;
+    limit(keeper, keeper->start.limits.cpus);
     if (keeper->order.runtime == JAIL_GVISOR)
         keeper->idle_cpu_us = cgroup_cpu_us(&keeper->cgroup);
     keeper->mounts = fd_take(&started->fds[JAIL_SLOT_OBJECT]);

@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 
 #include "worker/jail/gvisor.h"
+#include "worker/jail/kernel.h"
 #include "worker/jail/launcher.h"
 #include "worker/jail/must.h"
 
@@ -48,9 +49,18 @@ static void settle(void) {
         syscall(SYS_rt_sigaction, number, default_action, NULL, NSIG / CHAR_BIT);
     must(chdir("/"), "leave the working directory");
     umask(0);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}); /* See command.c. It may be 0 for good. */
     /* A keeper changes its effective uid for a moment, and needs its capabilities meanwhile. */
     must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "set the securebits");
+}
+
+/* Only a limit of exactly 1 keeps a crashed job's memory from a handler on the host. */
+static void forbid_cores(void) {
+    char pattern[2];
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 &&
+        kernel_read(AT_FDCWD, "/proc/sys/kernel/core_pattern", pattern, sizeof pattern) > 0 &&
+        pattern[0] == '|')
+        must_fail(EPERM, "with a hard core limit of 0, this host would hand a crashed job's "
+                         "secrets to its crash handler: set LimitCORE=1, or --ulimit core=1");
 }
 
 /* Every init is a copy of this process, and a job can read its command line. */
@@ -78,6 +88,7 @@ int main(int argc, char **argv) {
         must_fail(EPROTO, "mayfly-jail is from release " MAYFLY_VERSION ": install Mayfly again");
     require_privilege();
     settle();
+    forbid_cores();
 
     static Launcher launcher;
     launcher.state_dir = take_argument(argv[2]);
