@@ -75,11 +75,21 @@ static int write_checked(int fd, const Upload *upload) {
     return code == 0 && strcmp(written.hex, upload->sha256.hex) != 0 ? -ETXTBSY : code;
 }
 
+/* Another user's file is believed only once it is hashed. */
+static bool is_stored(const char *path, const Upload *upload) {
+    AUTO(close) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    Sha256 found;
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+        (uint64_t)status.st_size != upload->size)
+        return false;
+    return status.st_uid == geteuid() || status.st_uid == 0 ||
+           (hash_file(fd, &found, NULL) == 0 && text_equal(found.hex, upload->sha256.hex));
+}
+
 static int folder_put(const BlobStore *store, const char *name, const Upload *upload) {
     AUTO(free) char *path = xasprintf("%s/%s", store->location, name);
-    struct stat status;
-    if (lstat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-        (uint64_t)status.st_size == upload->size)
+    if (is_stored(path, upload))
         return 0;
     if (store->state_dir)
         fd_close(&(int){state_open(store->state_dir, STATE_STORE, NULL)});
@@ -97,9 +107,7 @@ static int folder_put(const BlobStore *store, const char *name, const Upload *up
     if (code < 0)
         unlink(part);
     /* In a sticky folder, another user who stored the same blob meanwhile keeps the name. */
-    return code == -EPERM && lstat(path, &status) == 0 && (uint64_t)status.st_size == upload->size
-               ? 0
-               : code;
+    return code == -EPERM && is_stored(path, upload) ? 0 : code;
 }
 
 static int put(const BlobStore *store, const Upload *upload, Blob *out, Error *error) {

@@ -18,8 +18,8 @@ typedef struct TreeSize {
     uint64_t entries;
 } TreeSize;
 
-/* Appends what is to be stored in place of `in`. */
-typedef void TreeFilter(const void *context, Bytes in, Buffer *out);
+/* Gets each text in pieces, and appends what is to be stored in its place. */
+typedef void TreeFilter(void *context, Bytes piece, bool is_last, Buffer *out);
 
 /* A hard link to add after the tree's own entries. */
 typedef struct TreeReference {
@@ -35,7 +35,7 @@ typedef struct TreeRules {
     LIST(TreeReference) references;
     bool copy_hard_links; /* Write each name of a file with its content. */
     TreeFilter *filter;   /* Optional. Rewrites each name, link target and content. */
-    const void *filter_context;
+    void *filter_context;
     /* Unpacking. */
     bool is_rootfs; /* Links resolve as if the tree were "/", and OCI whiteouts apply. */
 } TreeRules;

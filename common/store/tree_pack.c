@@ -2,12 +2,12 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <limits.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/base/io.h"
 #include "common/store/tree.h"
 
 enum { CHUNK_BYTES = 128 * 1024 };
@@ -18,6 +18,7 @@ typedef struct Packer {
     const TreeRules *rules;
     struct archive *tar;
     struct archive_entry_linkresolver *hard_links;
+    json_t *left_out; /* As a set. */
     char *chunk;
     TreeSize used;
     Error *error;
@@ -34,7 +35,7 @@ static char *filtered(const Packer *packer, const char *text) {
     if (!packer->rules->filter)
         return xstrdup(text);
     Buffer out = {0};
-    packer->rules->filter(packer->rules->filter_context, bytes_of(text), &out);
+    packer->rules->filter(packer->rules->filter_context, bytes_of(text), true, &out);
     return out.data ?: xstrdup("");
 }
 
@@ -42,37 +43,44 @@ static int write_header(const Packer *packer, struct archive_entry *entry) {
     return archive_write_header(packer->tar, entry) < ARCHIVE_WARN ? write_failed(packer) : 0;
 }
 
-/* A filter can change a file's size, which the header has to give first. */
-static int pack_filtered_file(const Packer *packer, int fd, const char *path,
-                              struct archive_entry *entry) {
-    AUTO(buffer_clear) Buffer in = {0};
+/* Returns the size of the file once filtered. With `is_measuring` it writes nothing. */
+static int64_t pass_content(const Packer *packer, int fd, const char *path, int64_t size,
+                            bool is_measuring) {
     AUTO(buffer_clear) Buffer out = {0};
-    errno = -fd_read_all(fd, (size_t)archive_entry_size(entry), &in);
-    if (errno)
-        return error_errno(packer->error, "cannot read %s", path);
-    packer->rules->filter(packer->rules->filter_context, buffer_bytes(&in), &out);
-    archive_entry_set_size(entry, (int64_t)out.size);
-    int code = write_header(packer, entry);
-    if (code == 0 && archive_write_data(packer->tar, out.data, out.size) != (ssize_t)out.size)
-        return write_failed(packer);
-    return code;
-}
-
-static int pack_file(const Packer *packer, int fd, const char *path, struct archive_entry *entry) {
-    if (write_header(packer, entry) < 0)
-        return -EIO;
-    int64_t size = archive_entry_size(entry);
-    while (size > 0) {
-        ssize_t got = read(fd, packer->chunk, size < CHUNK_BYTES ? (size_t)size : CHUNK_BYTES);
+    int64_t total = 0;
+    for (int64_t at = 0; at < size;) {
+        ssize_t got = pread(fd, packer->chunk,
+                            size - at < CHUNK_BYTES ? (size_t)(size - at) : CHUNK_BYTES, at);
         if (got < 0)
             return error_errno(packer->error, "cannot read %s", path);
         if (got == 0)
             return error_set(packer->error, -EIO, "%s shrank while it was read", path);
-        if (archive_write_data(packer->tar, packer->chunk, (size_t)got) != got)
+        at += got;
+        Bytes piece = {packer->chunk, (size_t)got};
+        if (packer->rules->filter) {
+            out.size = 0;
+            packer->rules->filter(packer->rules->filter_context, piece, at == size, &out);
+            piece = buffer_bytes(&out);
+        }
+        if (!is_measuring &&
+            archive_write_data(packer->tar, piece.data, piece.size) != (ssize_t)piece.size)
             return write_failed(packer);
-        size -= got;
+        total += (int64_t)piece.size;
     }
-    return 0;
+    return total;
+}
+
+static int pack_file(const Packer *packer, int fd, const char *path, struct archive_entry *entry) {
+    int64_t size = archive_entry_size(entry);
+    /* A filter can change the size, which the header has to give first. */
+    int64_t stored = packer->rules->filter ? pass_content(packer, fd, path, size, true) : size;
+    if (stored < 0)
+        return (int)stored;
+    archive_entry_set_size(entry, stored);
+    if (write_header(packer, entry) < 0)
+        return -EIO;
+    stored = pass_content(packer, fd, path, size, false);
+    return stored < 0 ? (int)stored : 0;
 }
 
 static struct archive_entry *describe(const Packer *packer, const char *path,
@@ -139,8 +147,7 @@ static int pack_entry(Packer *packer, int dir_fd, const char *name, const char *
         return error_errno(packer->error, "cannot read %s", path);
     if (S_ISDIR(status.st_mode))
         return pack_folder(packer, fd, path, depth + 1);
-    return packer->rules->filter ? pack_filtered_file(packer, fd, path, entry)
-                                 : pack_file(packer, fd, path, entry);
+    return pack_file(packer, fd, path, entry);
 }
 
 static int pack_folder(Packer *packer, int dir_fd, const char *prefix, unsigned depth) {
@@ -154,7 +161,7 @@ static int pack_folder(Packer *packer, int dir_fd, const char *prefix, unsigned 
                          strerror(-code));
     for (size_t i = 0; code == 0 && i < names.count; i++) {
         AUTO(free) char *path = xasprintf("%s%s%s", prefix, depth ? "/" : "", names.items[i]);
-        if (!strings_contain(packer->rules->left_out, path))
+        if (!json_object_get(packer->left_out, path))
             code = pack_entry(packer, dir_fd, names.items[i], path, depth);
     }
     return code;
@@ -174,7 +181,11 @@ static int pack_references(const Packer *packer) {
 
 int tree_pack(int dir_fd, int tar_fd, const TreeRules *rules, Error *error) {
     AUTO(free) char *chunk = xcalloc(1, CHUNK_BYTES);
+    json_auto_t *left_out = json_object();
+    FOR_EACH (path, rules->left_out)
+        json_object_set_new_nocheck(left_out, *path, json_true());
     Packer packer = {.rules = rules,
+                     .left_out = left_out,
                      .tar = archive_write_new(),
                      .hard_links = archive_entry_linkresolver_new(),
                      .chunk = chunk,

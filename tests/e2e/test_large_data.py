@@ -76,6 +76,14 @@ def test_the_default_store_is_in_the_state_folder(host, folder):
     assert (folder / "state/store" / digest.replace(":", "-")).exists()
 
 
+def test_a_file_that_another_user_planted_is_not_taken_for_the_blob(host):
+    job = {"argv": ["true"], "snapshot": {"save": True}}
+    path = stored(host, host.job(**job)["snapshot"])
+    path.write_bytes(b"x" * path.stat().st_size)
+    os.chown(path, 1, 1)
+    assert host.using(user="nobody").job(**job, max_attempts=1)["reason"] == "blob_store_failed"
+
+
 def test_users_share_a_state_folder(host):
     job = {"argv": ["cat", "a"], "files": {"a": store(host, b"data")}}
     for user in (None, "nobody", "daemon", None):

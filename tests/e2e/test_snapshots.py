@@ -63,12 +63,14 @@ def test_a_mounted_input_is_saved_as_a_reference(local):
 
 
 def test_a_secret_is_not_saved(local):
-    job = step('echo "a $KEY b" >f; touch "$KEY"; ln -s "$KEY" link', secrets=["KEY"])
+    # The secret in f lies across two of the pieces in which a file is read.
+    script = 'head -c 131067 /dev/zero >f; echo "a $KEY b" >>f; touch "$KEY"; ln -s "$KEY" link'
+    job = step(script, secrets=["KEY"])
     (result,) = local.submit([job], env={"MAYFLY_SECRET_KEY": "hunter2-hunter2"})
     archive = stored(local, result["snapshot"]).read_bytes()
     assert b"hunter2" not in archive
     with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
-        assert opened.extractfile("f").read().endswith(b" b\n")
+        assert opened.extractfile("f").read() == bytes(131067) + b"a *** b\n"
 
 
 def test_a_directory_that_cannot_be_saved_keeps_its_verdict(local):

@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 
 #include "common/base/digest.h"
+#include "common/store/tree.h"
+#include "worker/run/mask.h"
 
 /* Leaves room in a jail's list for the job's own files. */
 enum { MAX_FILES = JAIL_FILES_MAX / 2, MAX_NAME_BYTES = 16 << 20 };
@@ -252,14 +254,24 @@ void restored_free(Restored *restored) {
     free(restored);
 }
 
+static void mask_piece(void *context, Bytes piece, bool is_last, Buffer *out) {
+    Mask *mask = context;
+    mask_feed(mask, piece, out);
+    if (!is_last)
+        return;
+    mask_finish(mask, out);
+    *mask = (Mask){.secrets = mask->secrets};
+}
+
 static int pack_scratch(void *context, int fd, Error *error) {
     SnapshotSource *source = context;
     AUTO(arena_clear) Arena arena = {0};
+    Mask mask = {.secrets = source->secrets};
     /* A hard link would lose its content if the next job's files replaced the first name. */
     TreeRules rules = {.limit = {source->max_bytes, MAX_FILES},
                        .copy_hard_links = true,
-                       .filter = source->mask,
-                       .filter_context = source->mask_context};
+                       .filter = source->secrets.count > 0 ? mask_piece : NULL,
+                       .filter_context = &mask};
     if (source->left_out)
         *LIST_ADD(&arena, &rules.left_out) = source->left_out;
     FOR_EACH (file, source->files) {
@@ -271,6 +283,7 @@ static int pack_scratch(void *context, int fd, Error *error) {
             file->executable ? 0555 : 0444};
     }
     int code = tree_pack(source->scratch_fd, fd, &rules, error);
+    buffer_clear(&mask.held);
     /* Only below JAIL_DEPTH_MAX can a job keep a file from the worker. */
     return code == -EACCES ? -EFBIG : code;
 }

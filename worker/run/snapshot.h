@@ -7,7 +7,6 @@
 #pragma once
 
 #include "common/blob/cache.h"
-#include "common/store/tree.h"
 #include "worker/run/jail.h"
 
 /* The memory behind the files that a snapshot added. */
@@ -31,8 +30,7 @@ typedef struct SnapshotSource {
     JailFiles files;      /* What the jail was given. */
     const char *left_out; /* One path not to save, or NULL. */
     uint64_t max_bytes;
-    TreeFilter *mask; /* Hides secrets. NULL if the job had none. */
-    const void *mask_context;
+    Pairs secrets; /* To mask in names and contents. */
 } SnapshotSource;
 
 /* Returns -EFBIG if the job made its directory too large or too deep to save. */

@@ -107,12 +107,6 @@ static Jail *run_program(Task *task, const JobCase *test, bool may_keep, RunResu
     return step_run(task, &step, run);
 }
 
-static void mask_for_snapshot(const void *secrets, Bytes in, Buffer *out) {
-    Mask mask = {.secrets = *(const Pairs *)secrets};
-    mask_feed(&mask, in, out);
-    mask_finish(&mask, out);
-}
-
 static void save_snapshot(Task *task, int scratch, RunResult *run) {
     Result *result = task->result;
     SnapshotSource source = {
@@ -120,8 +114,7 @@ static void save_snapshot(Task *task, int scratch, RunResult *run) {
         .files = task->files,
         .left_out = collect_code_is_untouched(task, scratch) ? task->code_file : NULL,
         .max_bytes = (uint64_t)task->plan.limits.scratch_bytes.value,
-        .mask = task->plan.secrets.count > 0 ? mask_for_snapshot : NULL,
-        .mask_context = &task->plan.secrets,
+        .secrets = task->plan.secrets,
     };
     Blob blob;
     Error error;
