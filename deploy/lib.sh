@@ -91,8 +91,9 @@ cached() {
 fetch_kafka() {
     command -v mvn >/dev/null || die "Maven is not installed. Run deploy/quickstart."
     say "Fetching Apache Kafka with Maven into $1"
-    mvn --quiet --batch-mode --file "$root/deploy/kafka/pom.xml" dependency:copy-dependencies \
-        -DoutputDirectory="$1" -DmarkersDirectory="$1"
+    local log
+    log=$(mvn --quiet --batch-mode --file "$root/deploy/kafka/pom.xml" -DoutputDirectory="$1" \
+        -DmarkersDirectory="$1" dependency:copy-dependencies 2>&1) || die "Maven failed: $log"
 }
 
 # Prints the folder that holds the broker's jars.
