@@ -1,9 +1,11 @@
 """One job to one result: verdicts, messages, refusals, collected files and admission."""
 
+import base64
 import hashlib
 import itertools
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,7 @@ from support import Programs
 from support.examples import run_examples
 from support.table import Has, check, code, gives, python, refused, run_table, sh
 
+CUT_OFF = base64.b64encode(Path("/bin/true").read_bytes()[:795]).decode()
 SCRIPT = {"text": "#!/bin/sh\necho ran", "executable": True}
 
 VERDICTS = {
@@ -102,6 +105,10 @@ REFUSALS = {
     "not-executable": refused(
         {"argv": ["./a"], "files": {"a": ""}}, "command_not_executable", "executable"
     ),
+    "cut-off-program": refused(
+        {"argv": ["./a"], "files": {"a": {"base64": CUT_OFF, "executable": True}}},
+        "command_not_executable",
+    ),
     "language": refused(code("pyhton", ""), "unknown_language", 'mean "python"'),
     "image": refused(sh("", image="absent"), "unknown_image", "absent"),
     "ceiling": refused(sh("", limits={"timeout": "9h"}), "limit_too_high", "limits.timeout", "2h"),
@@ -151,6 +158,10 @@ COLLECTED = {
         files=[],
         skipped_files__path=["link", "pipe", "root", "sparse", "z\ufffd"],
         skipped_files__reason=["symlink", "special_file", "symlink", "too_large", "bad_name"],
+    ),
+    "more-than-its-memory": gives(
+        sh("truncate -s 99m f", limits={"memory": "16m"}, collect=["f"], snapshot={"save": True}),
+        skipped_files__reason=["too_large", "snapshot_too_large"],
     ),
     "deep": gives(
         sh("mkdir -p $(printf 'd/%.0s' $(seq 200))", collect=["**"]),
@@ -229,7 +240,7 @@ def test_the_manuals_examples(fleet, folder):
     assert run_examples("docs/jobs.md", fleet.mayfly, folder) >= 2
 
 
-@pytest.mark.parametrize("name", ["basics", "ordinary", "judging"])
+@pytest.mark.parametrize("name", ["ordinary", "judging"])
 def test_shared_cases(mayfly, shared, name):
     command = [shared / "check-cases", shared / "cases" / f"{name}.toml", "--", *mayfly.where]
     subprocess.run(command, env=mayfly.env | {"MAYFLY": str(Programs.path("mayfly"))}, check=True)

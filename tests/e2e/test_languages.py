@@ -163,7 +163,8 @@ run = a
 
 [stamped]
 file = build.sh
-prepare = date +%N >"$OUT/stamp"; echo "${FROM_JOB:-clean}" >>"$OUT/stamp"; ls >>"$OUT/stamp"
+prepare = head -c 2000000 /dev/zero >/tmp/more-than-the-job-allows
+    date +%N >"$OUT/stamp"; echo "${FROM_JOB:-clean}" >>"$OUT/stamp"; ls >>"$OUT/stamp"
 build = sh "$SOURCE"; cp "$PREPARED/stamp" "$OUT"
 run = cat {build}/stamp
 """
@@ -172,7 +173,12 @@ run = cat {build}/stamp
 def test_an_operator_adds_languages(local, folder):
     (folder / "languages.ini").write_text(OPERATORS)
     extended = local.using(languages=folder / "languages.ini")
-    poison = code("stamped", 'echo bad >"$PREPARED/stamp" || true', env={"FROM_JOB": "bad"})
+    poison = code(
+        "stamped",
+        'echo bad >"$PREPARED/stamp" || true',
+        env={"FROM_JOB": "bad"},
+        build_limits={"scratch": "1m"},
+    )
     awk, missing, *stamped = extended.submit(
         [code("AWK", 'BEGIN { print ENVIRON["GREETING"] }'), code("missing", ""), poison, poison]
     )

@@ -176,6 +176,9 @@ def test_a_secret_can_be_tied_to_hosts(local, server):
         "its-host": gives(
             sh(call, allow_hosts=[server], **KEY), stdout="***", connections__allowed=[True]
         ),
+        "never-starts": gives(
+            sh("", allow_hosts=[server], limits={"memory": "8k"}), "memory_limit"
+        ),
         "no-host": gives(sh("", **KEY)),
         "another-too": refused(
             sh("", allow_hosts=[server, "other.invalid"], **KEY),

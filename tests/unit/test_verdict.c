@@ -29,7 +29,7 @@ static void a_timeout_stands_only_if_the_job_had_its_time(UNUSED void **state) {
 
 static void the_hosts_troubles_are_not_the_programs(UNUSED void **state) {
     assert_verdict((JailOutcome){JAIL_HOST_OOM}, STATUS_ERROR, "host_out_of_memory");
-    assert_verdict((JailOutcome){JAIL_EXEC_FAILED, .failure_errno = EIO}, STATUS_ERROR,
+    assert_verdict((JailOutcome){JAIL_EXEC_FAILED, .failure_errno = ENFILE}, STATUS_ERROR,
                    "host_failed");
 }
 

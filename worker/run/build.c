@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "worker/run/step.h"
 
-enum { MAX_QUOTED_BYTES = 200, PREPARE_TIMEOUT_MS = 600000 };
+enum { MAX_QUOTED_BYTES = 200 };
 
 /* The first line that speaks of an error, or else the first that is no heading. May be empty. */
 static Bytes find_complaint(Bytes text) {
@@ -71,11 +71,8 @@ static int run_prepare_script(void *context, Jail **out, Error *error) {
     const char *argv[] = {"/bin/sh", "-ec", task->plan.language->prepare};
     Pair variable = {"OUT", JAIL_SCRATCH "/" BUILD_FOLDER};
     JailFile folder = output_folder();
-    Limits limits = task->plan.build_limits;
-    limits.timeout_ms = some_long(PREPARE_TIMEOUT_MS);
-    limits.cpu_time_ms = (MaybeLong){0};
     Step step = {.kind = STEP_LAYER,
-                 .limits = &limits,
+                 .limits = &task->plan.prepare_limits,
                  .argv = {argv, COUNT_OF(argv)},
                  .env = {&variable, 1},
                  .files = {&folder, 1},

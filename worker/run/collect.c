@@ -210,7 +210,7 @@ int collect_files(Task *task, int scratch, Error *error) {
     Walk walk = {
         .task = task,
         .globs = globs_split(task->job->collect, &task->arena),
-        .bytes_left = task->plan.limits.scratch_bytes.value,
+        .bytes_left = task->plan.files_bytes,
         .error = error,
     };
     FOR_EACH (file, task->files)

@@ -69,8 +69,8 @@ static void add_code(Task *task) {
 static bool add_snapshot(Task *task) {
     Error error;
     int code = snapshot_restore(inputs_blob_hold(task), task->job->snapshot.from,
-                                (uint64_t)task->plan.limits.scratch_bytes.value, &task->arena,
-                                &task->files, &task->restored, &error);
+                                (uint64_t)task->plan.files_bytes, &task->arena, &task->files,
+                                &task->restored, &error);
     if (code < 0)
         fail_to_fetch(task, &task->result->run, snapshot_refusal(code), &error);
     return code >= 0;

@@ -9,6 +9,7 @@
 
 #define SECRET_PREFIX "MAYFLY_SECRET_"
 #define UNTRUSTED_TIMEOUT_MS 10000
+#define PREPARE_TIMEOUT_MS 600000
 #define SMALLEST_CPUS 0.01 /* The kernel's least quota is 1 ms in each 100 ms. */
 
 #define refuse(result, ...) (result_set(result, STATUS_REJECTED, __VA_ARGS__), false)
@@ -183,6 +184,12 @@ static bool plan_limits(const Policy *policy, const Job *job, Plan *plan, Result
         plan->build_limits = job->build_limits;
     if (job->lockfile.text)
         fill_limits(&plan->build_limits, install_defaults(policy->settings), ceilings);
+    plan->files_bytes = least(plan->limits.scratch_bytes.value, plan->limits.memory_bytes.value);
+    if (plan->builds && plan->language->prepare) {
+        plan->prepare_limits.timeout_ms = some_long(PREPARE_TIMEOUT_MS);
+        fill_limits(&plan->prepare_limits, plan->language->build_limits, ceilings);
+        fill_limits(&plan->prepare_limits, build_defaults, ceilings);
+    }
     if (plan->builds) {
         fill_limits(&plan->build_limits, plan->language->build_limits, ceilings);
         fill_limits(&plan->build_limits, build_defaults, ceilings);

@@ -26,7 +26,7 @@ int policy_load(Policy *policy, const Settings *settings, Error *error);
 void policy_fit_host(Policy *policy, const JailHost *host, const Egress *egress);
 void policy_clear(Policy *policy);
 
-/* One job's terms. Every limit but cpu_time is set; build_limits only if there is a build. */
+/* One job's terms. Every limit but cpu_time is set; those of other steps only if it has them. */
 typedef struct Plan {
     const Language *language; /* NULL for a job that gives argv. */
     bool builds;
@@ -34,6 +34,9 @@ typedef struct Plan {
     Runtime runtime;
     Limits limits;
     Limits build_limits;
+    Limits prepare_limits; /* Other jobs wait for this step, so the job has no say in them. */
+    /* The most that scratch can really hold. Sparse files claim more, at no cost to the job. */
+    int64_t files_bytes;
     int64_t total_timeout_ms;
     Pairs secrets;
 } Plan;

@@ -148,9 +148,12 @@ static Resources needs_of(const Plan *plan, Resources capacity) {
     int64_t memory = plan->limits.memory_bytes.value + build->scratch_bytes.value;
     if (memory < build->memory_bytes.value)
         memory = build->memory_bytes.value;
+    if (memory < plan->prepare_limits.memory_bytes.value)
+        memory = plan->prepare_limits.memory_bytes.value;
+    double cpus = fmax(build->cpus.value, plan->prepare_limits.cpus.value);
     return (Resources){
         .slots = 1,
-        .millicpus = llround(1000 * fmax(plan->limits.cpus.value, build->cpus.value)),
+        .millicpus = llround(1000 * fmax(plan->limits.cpus.value, cpus)),
         .memory_bytes = memory < capacity.memory_bytes ? memory : capacity.memory_bytes,
     };
 }

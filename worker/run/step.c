@@ -11,7 +11,7 @@
 #include "worker/run/terminal.h"
 #include "worker/run/verdict.h"
 
-enum { PROXY_PORT = 3128 };
+enum { PROXY_PORT = 3128, FREE_SETUP_MS = 1000 };
 
 /* A step while it runs. */
 typedef struct Running {
@@ -129,6 +129,8 @@ static bool start(Running *running) {
         return true;
 
     AUTO(close) int listener = jail_take_listener(running->jail);
+    if (listener < 0) /* The jail ended before its command started, and its outcome says why. */
+        return true;
     task->report.had_network |= !is_layer;
     code = proxy_start(&running->proxy, task->host->egress, listener, step->hosts,
                        is_layer ? PROXY_FOR_INSTALL : PROXY_FOR_JOB, &error);
@@ -187,6 +189,12 @@ static void note_warmth(Task *task, bool warm) {
         reason ? reason : "no warm interpreter suits this job's image, variables or packages";
 }
 
+/* A job's files and limits decide how long its set-up takes, so a slow one counts against it. */
+static int64_t spent_ms(const JailOutcome *outcome) {
+    int64_t setup_ms = (int64_t)(outcome->setup_us / 1000);
+    return verdict_charged_ms(outcome) + (setup_ms > FREE_SETUP_MS ? setup_ms - FREE_SETUP_MS : 0);
+}
+
 static void finish(Running *running) {
     Task *task = running->task;
     Evidence evidence = {
@@ -209,7 +217,7 @@ static void finish(Running *running) {
     }
     verdict_reach(&evidence, &task->result->arena, running->run);
     if (running->step->kind != STEP_LAYER)
-        task->spent_ms += verdict_charged_ms(&evidence.outcome);
+        task->spent_ms += spent_ms(&evidence.outcome);
     if (task->job->warm && running->step->kind == STEP_PROGRAM)
         note_warmth(task, evidence.outcome.warm);
     if (proxy_code < 0)

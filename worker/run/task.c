@@ -113,7 +113,7 @@ static void save_snapshot(Task *task, int scratch, RunResult *run) {
         .scratch_fd = scratch,
         .files = task->files,
         .left_out = collect_code_is_untouched(task, scratch) ? task->code_file : NULL,
-        .max_bytes = (uint64_t)task->plan.limits.scratch_bytes.value,
+        .max_bytes = (uint64_t)task->plan.files_bytes,
         .secrets = task->plan.secrets,
     };
     Blob blob;

@@ -166,7 +166,7 @@ static void judge_failed_exec(const Evidence *evidence, Arena *arena, RunResult 
                        strchr(command, ' ')   ? " (argv is not split as a shell would split it)"
                        : strchr(command, '/') ? ", or not the interpreter that it names"
                                               : "");
-    else if (cause == EIO || cause == ENOMEM || cause == EAGAIN || cause == ENFILE)
+    else if (cause == ENOMEM || cause == EAGAIN || cause == ENFILE)
         run_result_set(arena, run, STATUS_ERROR, "host_failed",
                        "The host could not start \"%s\": %s.", command, strerrordesc_np(cause));
     else
