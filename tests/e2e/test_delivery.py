@@ -58,6 +58,13 @@ def test_a_record_that_is_no_job_is_rejected_by_its_position(tally, value, reaso
     assert f"topic {topic}, partition {partition}, offset {offset}" in result["message"]
 
 
+def test_records_with_an_unknown_schema_share_one_lookup(tally):
+    for _ in range(5000):  # At one lookup each, these would take minutes.
+        tally.produce(b"\xc3\x01nameless", "bad")
+    tally.flush()
+    assert not tally.wait_for(tally.sent)
+
+
 def test_jobs_without_an_id_are_not_repeats_of_each_other(tally):
     results = [tally.result(tally.send(None, shell("true"))) for _ in range(2)]
     assert [(r["status"], r["duplicate"]) for r in results] == [("ok", False)] * 2
@@ -105,6 +112,15 @@ def test_a_long_job_delays_nothing_and_is_the_whole_backlog(fleet, tally, worker
 
     fleet.mayfly("cancel", "--batch", "long", "long-0")
     assert (tally.result(long)["status"], tally.result(long)["attempt"]) == ("cancelled", 1)
+
+
+def test_large_repeats_of_a_running_job_delay_nothing(fleet, tally, worker):
+    job = shell("sleep 290", batch="large", env={f"V{n}": "x" * 100_000 for n in range(9)})
+    records = [tally.send("large", job) for _ in range(12)]  # More than the read-ahead.
+    assert tally.result(tally.send("behind", shell("true")))["status"] == "ok"
+    assert not any(map(tally.has, records))
+    fleet.mayfly("cancel", "--batch", "large")
+    assert not tally.wait_for(records)
 
 
 def test_queued_jobs_end_early_while_every_slot_is_busy(fleet, tally, worker):

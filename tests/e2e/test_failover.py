@@ -117,7 +117,7 @@ def test_without_redis_running_jobs_finish_and_new_ones_wait(new_fleet, private_
         private_stack.start("redis")
         assert tally.result(waiting)["status"] == "ok"
         worker.wait_ready()
-        assert (worker.log.count("lost Redis"), worker.log.count("Redis is back")) == (1, 1)
+        assert (worker.log.count("Redis is away"), worker.log.count("Redis is back")) == (1, 1)
         tally.check()
 
 

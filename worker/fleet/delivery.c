@@ -8,6 +8,7 @@
 enum {
     READ_AHEAD_SPARE_TICKETS = 64, /* Beyond those with a lease. A cancellation reaches these. */
     LANE_SPARE_TICKETS = 2000,     /* Beyond those that run. Blocked and unpublished ones count. */
+    BLOCKED_MAX_BYTES = 64 << 20,  /* Jobs that run elsewhere must not use up the read-ahead. */
 };
 
 void delivery_init(Delivery *delivery, DeliveryOptions options, const DeliveryPorts *ports,
@@ -86,6 +87,7 @@ bool delivery_wants(const Delivery *delivery, Lane lane) {
     size_t ahead = schedule_ahead_max(delivery);
     return census->waiting < ahead + READ_AHEAD_SPARE_TICKETS &&
            census->waiting_bytes < delivery->options.read_ahead_bytes &&
+           census->blocked_bytes < BLOCKED_MAX_BYTES &&
            census->tickets < 2 * ahead + LANE_SPARE_TICKETS &&
            delivery->census.unpublished_bytes < DELIVERY_UNPUBLISHED_MAX_BYTES;
 }

@@ -91,6 +91,7 @@ typedef struct LaneCensus {
     size_t tickets;
     size_t waiting; /* Queued or leased. */
     size_t waiting_bytes;
+    size_t blocked_bytes;
     size_t ahead; /* Of the waiting, those that have a lease or are asking for one. */
     size_t claiming;
     size_t strays; /* Kept through a rebalance, and expected to be read again. */
@@ -99,6 +100,7 @@ typedef struct LaneCensus {
 typedef struct Census {
     LaneCensus lanes[LANE_COUNT];
     size_t running;
+    int64_t oldest_start_ms; /* Of those that run. */
     bool running_alone;
     size_t unpublished_bytes;
 } Census;

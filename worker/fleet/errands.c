@@ -58,7 +58,8 @@ static void on_returned(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
         pthread_mutex_unlock(&errands->lock);
         if (!errand)
             return;
-        errand->done(errand->context);
+        if (errand->done)
+            errand->done(errand->context);
     }
 }
 

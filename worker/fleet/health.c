@@ -25,7 +25,7 @@ void health_failed(Health *health, Service service, const char *cause) {
         return;
     health->lost[service] = true;
     health->lost_ms[service] = health->failed_ms[service];
-    log_write(LEVEL_WARNING, LOG_FIELDS("service", service_name(service)), "lost %s, so %s: %s",
+    log_write(LEVEL_WARNING, LOG_FIELDS("service", service_name(service)), "%s is away, so %s: %s",
               services[service].title, services[service].effect, cause);
 }
 

@@ -19,6 +19,9 @@ typedef struct LaneQueue {
     rd_kafka_queue_t *queue;
     rd_kafka_message_t *head; /* Taken from the queue, and not yet accepted. */
     int64_t head_ms;
+    /* The head, and this many behind it, were here by this time. One schema lookup serves all. */
+    size_t arrived_count;
+    int64_t arrived_ms;
 } LaneQueue;
 
 struct Intake {
@@ -42,6 +45,7 @@ static void drop_head(LaneQueue *lane) {
 
 static void drop_records(Intake *intake) {
     for (LaneQueue *lane = intake->lanes; lane < intake->lanes + LANE_COUNT; lane++) {
+        lane->arrived_count = 0;
         do
             drop_head(lane);
         while ((lane->head = rd_kafka_consume_queue(lane->queue, 0)));
@@ -151,7 +155,7 @@ static bool accept_head(Intake *intake, const LaneQueue *lane, Place place) {
     Fleet *fleet = intake->fleet;
     Work *work;
     Error error;
-    if (work_new(fleet, place, lane->head, lane->head_ms, &work, &error) < 0) {
+    if (work_new(fleet, place, lane->head, lane->arrived_ms, &work, &error) < 0) {
         bool outage = clock_steady_ms() - lane->head_ms > SCHEMA_PATIENCE_MS;
         fleet->health.lost[SERVICE_SCHEMAS] |= outage;
         struct timeval pause = timeval_of_ms(outage ? DELIVERY_RETRY_MS : SCHEMA_RETRY_MS);
@@ -181,19 +185,30 @@ static bool offer_head(Intake *intake, Lane lane) {
     if (offer != OFFER_SKIP)
         return offer == OFFER_TAKE && accept_head(intake, &intake->lanes[lane], place);
     int64_t wanted = delivery_next_wanted(delivery, place);
-    if (wanted - message->offset > SEEK_MIN_RECORDS)
+    if (wanted - message->offset > SEEK_MIN_RECORDS) {
         rd_kafka_seek(message->rkt, message->partition, wanted, 0);
+        intake->lanes[lane].arrived_count = 0;
+    }
     return true;
+}
+
+static void take_head(LaneQueue *lane) {
+    lane->head = rd_kafka_consume_queue(lane->queue, 0);
+    bool counted = lane->head && lane->arrived_count;
+    lane->arrived_count = counted      ? lane->arrived_count - 1
+                          : lane->head ? rd_kafka_queue_length(lane->queue)
+                                       : 0;
+    lane->head_ms = clock_steady_ms();
+    if (!counted)
+        lane->arrived_ms = lane->head_ms;
 }
 
 static bool read_lane(Intake *intake, Lane index) {
     LaneQueue *lane = &intake->lanes[index];
     int count = 0;
     for (; count < READ_MAX_RECORDS && delivery_wants(&intake->fleet->delivery, index); count++) {
-        if (!lane->head) {
-            lane->head = rd_kafka_consume_queue(lane->queue, 0);
-            lane->head_ms = clock_steady_ms();
-        }
+        if (!lane->head)
+            take_head(lane);
         if (!lane->head || !offer_head(intake, index))
             break;
         drop_head(lane);

@@ -13,7 +13,9 @@ enum { HASH_BYTES = sizeof(Sha256) - 1, INLINE_MAX_BYTES = 2048, OUTAGE_PAUSE_US
 struct Repeats {
     Fleet *fleet;
     Errands *errands;
-    Reader *reader; /* The errands'. Made when first needed. */
+    size_t lookup_count;
+    Reader
+        *reader; /* The errands'. It would go on fetching, so it lasts only while it is needed. */
 };
 
 typedef struct Lookup {
@@ -29,10 +31,15 @@ Repeats *repeats_new(Fleet *fleet) {
     return repeats;
 }
 
+static void drop_reader(void *context) {
+    Repeats *repeats = context;
+    if (repeats->reader)
+        reader_free(TAKE(repeats->reader));
+}
+
 void repeats_free(Repeats *repeats) {
     errands_free(repeats->errands);
-    if (repeats->reader)
-        reader_free(repeats->reader);
+    drop_reader(repeats);
     free(repeats);
 }
 
@@ -63,8 +70,13 @@ static int fetch(Repeats *repeats, Bytes position, Bytes *record, Error *error) 
         r = reader_start_partition(repeats->reader, at.topic, (int32_t)at.partition, at.offset,
                                    error);
     const rd_kafka_message_t *message = NULL;
+    bool outage = r < 0 && r != -ENOENT && r != -EACCES;
     if (r >= 0)
         r = reader_next(repeats->reader, KAFKA_TIMEOUT_MS, &message, error);
+    if (outage || r == -ENOTRECOVERABLE) {
+        drop_reader(repeats);
+        return -EAGAIN;
+    }
     if (r < 0)
         return r;
     if (r == 0) {
@@ -102,6 +114,8 @@ static void on_looked_up(void *context) {
     Lookup *lookup = context;
     Work *work = lookup->work;
     Result *result = lookup->first;
+    if (--lookup->repeats->lookup_count == 0)
+        errands_send(lookup->repeats->errands, drop_reader, NULL, lookup->repeats);
     if (result && !text_equal(result->id, work->id)) {
         result_free(TAKE(result));
         error_set(&lookup->error, 0, "another record has taken its place");
@@ -123,6 +137,7 @@ void repeats_answer(Repeats *repeats, Work *work) {
         memcmp(work->verdict.data, work->content.hex, HASH_BYTES) == 0) {
         Lookup *lookup = arena_alloc(&work->arena, 1, sizeof *lookup);
         *lookup = (Lookup){.repeats = repeats, .work = work};
+        repeats->lookup_count++;
         errands_send(repeats->errands, look_up, on_looked_up, lookup);
         return;
     }

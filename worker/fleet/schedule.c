@@ -38,6 +38,7 @@ void delivery_concluded(Ticket *ticket, size_t result_bytes) {
 
 static void prepare(Delivery *delivery, Ticket *ticket) {
     ticket->state = TICKET_LEASED;
+    ticket->since_ms = delivery->now_ms;
     if (!delivery->ports->prepare(delivery->context, ticket))
         conclude(delivery, ticket, ENDING_RUN);
 }
@@ -217,11 +218,14 @@ static void count(Delivery *delivery, const Ticket *ticket) {
     lane->tickets++;
     lane->claiming += claiming;
     lane->ahead += claiming || ticket->state == TICKET_LEASED || ticket->state == TICKET_CONCLUDING;
-    if (ticket->state < TICKET_STARTING) {
-        lane->waiting += ticket->state != TICKET_BLOCKED;
+    if (ticket->state == TICKET_BLOCKED) {
+        lane->blocked_bytes += ticket->bytes;
+    } else if (ticket->state < TICKET_STARTING) {
+        lane->waiting++;
         lane->waiting_bytes += ticket->bytes;
     } else if (ticket->state <= TICKET_RUNNING) {
-        census->running++;
+        if (census->running++ == 0 || ticket->since_ms < census->oldest_start_ms)
+            census->oldest_start_ms = ticket->since_ms;
     } else if (ticket->state == TICKET_FINISHED || ticket->state == TICKET_COMMITTING) {
         /* A stray must not stop the reading that would bring it home. */
         census->unpublished_bytes += ticket->home || !delivery->loaded ? ticket->bytes : 0;
@@ -241,7 +245,9 @@ static void begin_attempt(Delivery *delivery, Ticket *ticket) {
     lane->ahead--;
     lane->waiting--;
     lane->waiting_bytes -= ticket->bytes;
-    delivery->census.running++;
+    ticket->since_ms = delivery->now_ms;
+    if (delivery->census.running++ == 0)
+        delivery->census.oldest_start_ms = delivery->now_ms;
     delivery->census.running_alone = runs_alone(ticket);
 
     /*
@@ -266,8 +272,12 @@ static bool start_lane(Delivery *delivery, Lane lane, const Ticket **waiting) {
     TAILQ_FOREACH (ticket, &delivery->tickets, link) {
         if (ticket->place.lane != lane || ticket->state != TICKET_LEASED)
             continue;
-        if (census->running_alone || census->running >= delivery->options.slots ||
-            (runs_alone(ticket) && census->running))
+        if (census->running_alone || census->running >= delivery->options.slots)
+            return false;
+        /* Others may pass it only while a job that was there before it keeps it waiting anyway. */
+        if (runs_alone(ticket) && census->running && census->oldest_start_ms < ticket->since_ms)
+            continue;
+        if (runs_alone(ticket) && census->running)
             return false;
         if (delivery->ports->admit(delivery->context, ticket, *waiting))
             begin_attempt(delivery, ticket);

@@ -105,6 +105,7 @@ typedef struct Ticket {
     Request asking;         /* At most one request is on its way. */
     int64_t asked_ms;
     int64_t retry_ms; /* No request, and no start, before this. */
+    int64_t since_ms; /* When it began to wait for a slot, or got one. */
     bool leased;
     int64_t renewed_ms;
     int attempts; /* With the one that is running. */

@@ -1,39 +1,20 @@
 #include "worker/fleet/work.h"
 
-#include <string.h>
-
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/kafka/names.h"
 #include "common/kafka/reader.h"
 #include "worker/fleet/presence.h"
 
 enum { HISTORY_MAX_ATTEMPTS = JOB_MAX_ATTEMPTS, HISTORY_MESSAGE_MAX_BYTES = 512 };
 
-/* A copy of `text` if it will do as a name, else NULL. */
-static const char *usable_name(Arena *arena, Bytes text) {
-    if (!text.size || text.size > JOB_MAX_NAME_BYTES || !utf8_is_valid(text) ||
-        memchr(text.data, '\0', text.size))
-        return NULL;
-    return arena_bytes(arena, text).data;
-}
-
-static const char *name_or(Work *work, const char *name, Bytes fallback) {
-    return usable_name(&work->arena, name ? bytes_of(name) : fallback);
-}
-
-/* Where there is no job, the key and the headers still say who waits for the rejection. */
 static void take_names(Work *work, const rd_kafka_message_t *message) {
-    static const Job no_job;
-    const Job *job = work->job ? work->job : &no_job;
-    const Bytes none = {0};
-    work->id = name_or(work, job->id, work->job ? none : message_key(message));
-    work->batch =
-        name_or(work, job->batch, work->job ? none : message_header(message, HEADER_BATCH));
-    work->session =
-        name_or(work, job->session, work->job ? none : message_header(message, HEADER_SESSION));
-    if (!work->id) /* Every worker must arrive at the same one. */
-        work->id = arena_printf(&work->arena, "%.32s", sha256_of(bytes_of(work->name)).hex);
-    if (work->job && !job->id)
+    RecordNames names = record_names(message, work->job, &work->arena);
+    work->name = names.record;
+    work->id = names.id;
+    work->batch = names.batch;
+    work->session = names.session;
+    if (work->job && !work->job->id)
         work->job->id = arena_text(&work->job->arena, work->id);
 }
 
@@ -69,8 +50,6 @@ int work_new(Fleet *fleet, Place place, const rd_kafka_message_t *message, int64
         .flaw_reason = r == -EMSGSIZE ? "job_too_large" : "undecodable",
     };
     work->ticket.bytes = job ? job->arena.size : 0;
-    work->name = arena_printf(&work->arena, "%s:%d:%lld:%lld", work->source.topic, place.partition,
-                              (long long)message->offset, (long long)timestamp_ms);
     take_names(work, message);
     if (r >= 0) {
         r = job_validate(job, error);
