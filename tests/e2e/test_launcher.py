@@ -45,7 +45,10 @@ def test_inputs_are_plain_files_that_do_not_use_up_scratch(local):
         (echo x > d/in.txt) 2>/dev/null || chmod u+w d/in.txt 2>/dev/null || echo read-only
         head -c 900000 /dev/zero > /tmp/fits && wc -c < /workspace/d/in.txt
     """
-    files = {"d/in.txt": "x" * 500_000, "d/in.sh": {"text": "#!/bin/sh\necho ran", "executable": True}}
+    files = {
+        "d/in.txt": "x" * 500_000,
+        "d/in.sh": {"text": "#!/bin/sh\necho ran", "executable": True},
+    }
     result = local.job(language="sh", code=code, files=files, limits={"scratch": "1m"})
     assert result["stdout"].split() == ["./d/in.sh", "./d/in.txt", "ran", "read-only", "500000"]
 
