@@ -1,6 +1,8 @@
 """The check that every module ends with must itself be able to see what it looks for."""
 
+import os
 import subprocess
+from pathlib import Path
 
 from support import wait_until
 
@@ -15,3 +17,14 @@ def test_a_detached_process_and_a_cgroup_are_seen(enclosure):
         wait_until(lambda: enclosure.contents() - before == expected, "both to be listed", 10)
     group.rmdir()
     assert enclosure.contents() == before
+
+
+def test_a_mount_is_seen_here_and_nowhere_else(enclosure, folder):
+    before = enclosure.contents()
+    subprocess.run(["mount", "-t", "tmpfs", "forgotten", folder], check=True)
+    try:
+        (line,) = enclosure.contents() - before
+        assert line.startswith(f"mount forgotten {folder} ")
+        assert str(folder) not in Path(f"/proc/{os.getppid()}/mounts").read_text()
+    finally:
+        subprocess.run(["umount", folder], check=True)

@@ -94,7 +94,7 @@ _mayfly; printf '%s\n' "${COMPREPLY[@]}"
 """
 # zsh completes only on a terminal, so the function that would show the matches prints them.
 ZSH = """words=(${=1}); CURRENT=$#words; PREFIX=$words[-1]
-_describe() { print -l ${(M)${${(P)2}%%:*}:#$PREFIX*}; }
+_describe() { print -l -- ${(M)${${(P)2}%%:*}:#$PREFIX*}; }
 source zsh/vendor-completions/_mayfly
 """
 FISH = "for f in fish/*/*; source $f; end; complete --do-complete $argv[1] | cut -f1"

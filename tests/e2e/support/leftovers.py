@@ -1,13 +1,16 @@
 """Finds the processes, cgroups and mounts that the programs under test left behind.
 
-The test process moves into cgroups of its own. Everything that it starts is then in or beneath
-them, however it detaches, and nothing else on the machine is.
+The test process moves into cgroups and a mount namespace of its own. Everything that it starts is
+then in or beneath them, however it detaches, and nothing else on the machine is.
 """
 
 import contextlib
+import ctypes
 import os
+import subprocess
 from pathlib import Path
 
+CLONE_NEWNS = 0x20000
 CGROUPS = Path("/sys/fs/cgroup")
 V1_CONTROLLERS = {"cpu", "cpuacct", "freezer", "memory", "pids"}
 # On v2 only a leaf can hold processes. The launcher makes its jails beside a leaf of this name.
@@ -45,10 +48,19 @@ def _delegate(group):
     return group / V2_LEAF
 
 
+def _own_the_mounts():
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS) < 0:
+        raise OSError(ctypes.get_errno(), "cannot make a mount namespace")
+    # Cut off from the host, then shared as under systemd, where a jail's careless mount spreads.
+    for propagation in ("--make-rprivate", "--make-rshared"):
+        subprocess.run(["mount", propagation, "/"], check=True)
+
+
 class Enclosure:
     """While it is open, this process and its descendants are in cgroups made for them."""
 
     def __enter__(self):
+        _own_the_mounts()
         homes = own_cgroups()
         if (homes[0] / "cgroup.controllers").exists():
             parent = homes[0].parent if homes[0].name == V2_LEAF else homes[0]
@@ -89,5 +101,5 @@ class Enclosure:
         return {
             *(f"process {pid}: {command[:200]}" for pid, command in self.processes().items()),
             *(f"cgroup {group}" for group in self.cgroups()),
-            *(f"mount {line}" for line in _text(Path("/proc/self/mounts")).splitlines()),
+            *(f"mount {line}" for line in _text(Path("/proc/thread-self/mounts")).splitlines()),
         }
