@@ -101,8 +101,7 @@ static bool is_identifier(const char *name) {
 }
 
 static int check_environment(const Job *job, Error *error) {
-    if (check_pairs("env", job->env, JOB_MAX_LIST_ITEMS, VARIABLE_MAX_BYTES, error) <
-            0 ||
+    if (check_pairs("env", job->env, JOB_MAX_LIST_ITEMS, VARIABLE_MAX_BYTES, error) < 0 ||
         check_name_list("secrets", job->secrets, error) < 0)
         return -EINVAL;
     FOR_EACH (variable, job->env)

@@ -1,7 +1,6 @@
 """The outside corpora that --shared names: HumanEval, and jobs with their right results."""
 
 import json
-import re
 import subprocess
 import sys
 from collections import Counter
@@ -26,18 +25,9 @@ def test_humaneval_through_two_workers(shared, two_workers, options, status):
     assert len({result["worker"] for result in results}) == 2
 
 
-def test_basic_cases(shared, mayfly):
-    done = subprocess.run(
-        [sys.executable, shared / "check-cases", shared / "cases/basics.toml", "--", *mayfly.where],
-        env=mayfly.env | {"MAYFLY": str(Programs.path("mayfly"))},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    # A job is given back the time that it waited for a CPU, so only on an idle host does the
-    # endless loop end within the case's upper bound. Everything else about it must hold.
-    late = re.fullmatch(
-        r"FAIL basics/endless-loop: wall_ms is (\d+), expected [^;\n]*\n\d+ passed, 1 failed\n",
-        done.stdout,
-    )
-    assert done.returncode == 0 or (late and int(late[1]) > 2000), done.stdout + done.stderr
+@pytest.mark.parametrize(
+    "name", [pytest.param("basics", marks=pytest.mark.alone), "ordinary", "judging"]
+)
+def test_cases(mayfly, shared, name):
+    command = [shared / "check-cases", shared / "cases" / f"{name}.toml", "--", *mayfly.where]
+    subprocess.run(command, env=mayfly.env | {"MAYFLY": str(Programs.path("mayfly"))}, check=True)

@@ -4,12 +4,10 @@ import base64
 import hashlib
 import itertools
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import Programs
 from support.examples import run_examples
 from support.table import Has, check, code, gives, python, refused, run_table, sh
 
@@ -238,9 +236,3 @@ def test_a_large_job_is_not_starved(local):
 
 def test_the_manuals_examples(fleet, folder):
     assert run_examples("docs/jobs.md", fleet.mayfly, folder) >= 2
-
-
-@pytest.mark.parametrize("name", ["ordinary", "judging"])
-def test_shared_cases(mayfly, shared, name):
-    command = [shared / "check-cases", shared / "cases" / f"{name}.toml", "--", *mayfly.where]
-    subprocess.run(command, env=mayfly.env | {"MAYFLY": str(Programs.path("mayfly"))}, check=True)

@@ -28,3 +28,21 @@ def test_a_mount_is_seen_here_and_nowhere_else(enclosure, folder):
         assert str(folder) not in Path(f"/proc/{os.getppid()}/mounts").read_text()
     finally:
         subprocess.run(["umount", folder], check=True)
+
+
+def test_jobs_leave_no_descriptor_in_the_worker(fleet):
+    jobs = [
+        {"argv": ["true"]},
+        {"argv": ["no-such-command"]},
+        {"argv": ["sleep", "9"], "limits": {"timeout": "50ms"}},
+        {"language": "sh", "code": "cat > out", "stdin": "x", "collect": ["out"]},
+        {"language": "sh", "code": "touch a", "snapshot": {"save": True}, "cases": [{}, {}]},
+        {"language": "c", "code": "int main(void) { return 0; }"},
+    ]
+    (worker,) = fleet.workers
+    fleet.mayfly.submit(jobs * 2)
+    # Only the number of spare jails varies, and a leak would add ten or more.
+    most = worker.descriptors() + 4
+    statuses = {result["status"] for result in fleet.mayfly.submit(jobs * 10)}
+    assert statuses == {"ok", "rejected", "timeout"}
+    wait_until(lambda: worker.descriptors() <= most, f"{most} descriptors or fewer", 10)

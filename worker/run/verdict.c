@@ -34,9 +34,8 @@ static bool printed(const RunResult *run, const char *const *symptoms) {
     const Bytes streams[] = {run->err.kept, run->out.kept};
     for (size_t i = 0; i < COUNT_OF(streams); i++) {
         size_t size = streams[i].size < ADVICE_WINDOW_BYTES ? streams[i].size : ADVICE_WINDOW_BYTES;
-        const char *end = streams[i].data + streams[i].size;
         for (const char *const *symptom = symptoms; size > 0 && *symptom; symptom++)
-            if (memmem(end - size, size, *symptom, strlen(*symptom)))
+            if (memmem(streams[i].data + streams[i].size - size, size, *symptom, strlen(*symptom)))
                 return true;
     }
     return false;
