@@ -40,6 +40,11 @@ int jail_launcher_start(const JailLauncherOptions *options, JailLauncher **launc
 int jail_launcher_fd(const JailLauncher *launcher);
 /* What this process was given, and whether runsc is there. */
 const JailHost *jail_launcher_host(const JailLauncher *launcher);
+/*
+ * Has the jails that were freed taken down, and new ones built ahead. It is apart from jail_free
+ * so that a result can leave first. Does not wait. jail_start does it too.
+ */
+void jail_launcher_restock(JailLauncher *launcher);
 /* Free every jail first. Returns once no process or cgroup is left. */
 void jail_launcher_free(JailLauncher *launcher);
 DEFINE_AUTO(JailLauncher, jail_launcher_free)
@@ -129,6 +134,6 @@ int jail_wait(Jail *jail, JailOutcome *outcome, Error *error);
  */
 int jail_scratch_fd(const Jail *jail);
 
-/* Kills the jail if it still runs. Does not wait for the teardown. */
+/* Kills the jail if it still runs. One that has ended is taken down at the next restocking. */
 void jail_free(Jail *jail);
 DEFINE_AUTO(Jail, jail_free)

@@ -13,6 +13,7 @@
 
 enum {
     SPARES_MAX = 256,
+    SPENT_MAX = 8,
     /* Keeping a keeper saves a fork. Only a new one sees a changed image or a new template. */
     KEEPER_LIFE_MS = 1000,
     UNWANTED_AFTER_MS = 50, /* A spare that has waited so long gives way to another kind. */
@@ -26,6 +27,8 @@ struct JailLauncher {
     pthread_mutex_t lock;
     JailChannel *spares; /* Oldest first. */
     unsigned spare_count;
+    JailChannel spent[SPENT_MAX]; /* Their jobs are over, and no process of them is left. */
+    unsigned spent_count;
 };
 
 int jail_channel_expect(int channel, JailMessageType type, JailMessage *message, Error *error) {
@@ -123,6 +126,7 @@ static bool is_alive(JailChannel *spare) {
 }
 
 int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *error) {
+    jail_launcher_restock(launcher);
     /* A spare may have failed long ago, for a reason that has passed. */
     if (take_spare(launcher, channel) && await_ready(channel, NULL) == 0 && is_alive(channel))
         return 0;
@@ -130,7 +134,7 @@ int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *erro
     return result < 0 ? result : await_ready(channel, error);
 }
 
-void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool went_well) {
+static void replace(JailLauncher *launcher, JailChannel *channel, bool went_well) {
     if (!launcher->spares_wanted) {
         fd_close(&channel->fd);
         return;
@@ -148,6 +152,30 @@ void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool 
     /* So the stock follows what is being run. */
     if (went_well && drop_unwanted(launcher, channel) && order(launcher, channel, NULL) == 0)
         add_spare(launcher, channel);
+}
+
+void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool went_well) {
+    pthread_mutex_lock(&launcher->lock);
+    bool can_wait = went_well && launcher->spent_count < SPENT_MAX;
+    if (can_wait)
+        launcher->spent[launcher->spent_count++] = *channel;
+    pthread_mutex_unlock(&launcher->lock);
+    if (!can_wait)
+        replace(launcher, channel, went_well);
+}
+
+static bool take_spent(JailLauncher *launcher, JailChannel *channel) {
+    pthread_mutex_lock(&launcher->lock);
+    bool found = launcher->spent_count > 0;
+    if (found)
+        *channel = launcher->spent[--launcher->spent_count];
+    pthread_mutex_unlock(&launcher->lock);
+    return found;
+}
+
+void jail_launcher_restock(JailLauncher *launcher) {
+    for (JailChannel channel; take_spent(launcher, &channel);)
+        replace(launcher, &channel, true);
 }
 
 static const char *beside_self(Arena *arena, const char *name) {
@@ -249,6 +277,8 @@ void jail_launcher_free(JailLauncher *launcher) {
         return;
     while (launcher->spare_count)
         close(remove_spare(launcher, 0).fd);
+    for (JailChannel channel; take_spent(launcher, &channel);)
+        close(channel.fd);
     close(launcher->socket);
     if (launcher->pid > 0)
         TEMP_FAILURE_RETRY(waitpid(launcher->pid, NULL, 0));

@@ -15,7 +15,7 @@ typedef struct JailChannel {
 int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *error);
 /*
  * Ends the channel's jail, and has another of its kind built if the spares have room.
- * `went_well` says that the keeper has given its outcome.
+ * `went_well` says that the keeper has given its outcome; then all that waits for a restocking.
  */
 void jail_launcher_give_back(JailLauncher *launcher, JailChannel *channel, bool went_well);
 

@@ -3,9 +3,13 @@
 #include <event2/event.h>
 #include <sys/eventfd.h>
 
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "common/base/thread.h"
+
+/* About what a Kafka transaction takes to commit and be read. */
+enum { TIDY_PAUSE_US = 10000 };
 
 STAILQ_HEAD(Queue, Work);
 
@@ -16,6 +20,8 @@ struct Pool {
     size_t unfinished;
     struct event *event;
 
+    PoolTidy *tidy;
+    void *context;
     int wake_fd;
     pthread_mutex_t lock; /* For what follows. */
     pthread_cond_t changed;
@@ -23,6 +29,15 @@ struct Pool {
     struct Queue performed;
     bool closing;
 };
+
+static void pause_while_idle(Pool *pool) {
+    int64_t end_us = clock_steady_us() + TIDY_PAUSE_US;
+    struct timespec end = {end_us / 1000000, end_us % 1000000 * 1000};
+    pthread_mutex_lock(&pool->lock);
+    if (STAILQ_EMPTY(&pool->waiting) && !pool->closing)
+        pthread_cond_clockwait(&pool->changed, &pool->lock, CLOCK_MONOTONIC, &end);
+    pthread_mutex_unlock(&pool->lock);
+}
 
 static void *serve(void *argument) {
     Pool *pool = argument;
@@ -42,6 +57,8 @@ static void *serve(void *argument) {
         STAILQ_INSERT_TAIL(&pool->performed, work, link);
         pthread_mutex_unlock(&pool->lock);
         eventfd_write(pool->wake_fd, 1);
+        pause_while_idle(pool);
+        pool->tidy(pool->context);
     }
 }
 
@@ -60,11 +77,13 @@ static void on_wake(evutil_socket_t fd, UNUSED short events, void *argument) {
     }
 }
 
-int pool_new(Pool **out, Error *error) {
+int pool_new(Pool **out, PoolTidy *tidy, void *context, Error *error) {
     int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_fd < 0)
         return error_errno(error, "cannot make an eventfd");
     Pool *pool = xcalloc(1, sizeof *pool);
+    pool->tidy = tidy;
+    pool->context = context;
     pool->wake_fd = wake_fd;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);

@@ -15,8 +15,12 @@ typedef struct Work {
     STAILQ_ENTRY(Work) link;
 } Work;
 
-/* Starts no thread yet. */
-int pool_new(Pool **out, Error *error);
+/*
+ * Starts no thread yet. After each piece of work its thread calls `tidy`: at once if more work
+ * comes, and otherwise after a pause that leaves the CPUs to whoever passes the outcome on.
+ */
+typedef void PoolTidy(void *context);
+int pool_new(Pool **out, PoolTidy *tidy, void *context, Error *error);
 void pool_attach(Pool *pool, struct event_base *base);
 /* If no thread can be started, the work waits for one that is busy; with none at all, it aborts. */
 void pool_submit(Pool *pool, Work *work);

@@ -54,6 +54,10 @@ static void allow_all_descriptors(void) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
+static void restock(void *launcher) {
+    jail_launcher_restock(launcher);
+}
+
 static int start_launcher(Host *host, const Settings *settings, JailUser user, Error *error) {
     AUTO(free) char *cache_dir = state_cache_dir(settings->state_dir, user.uid);
     AUTO(buffer_clear) Buffer modules = {0};
@@ -89,7 +93,7 @@ int runner_new(Runner **out, const Settings *settings, Error *error) {
         (code = egress_new(&host->egress, settings, error)) < 0 ||
         (code = start_launcher(host, settings, user, error)) < 0 ||
         (code = drop_privilege(settings, user, error)) < 0 ||
-        (code = pool_new(&runner->pool, error)) < 0)
+        (code = pool_new(&runner->pool, restock, host->launcher, error)) < 0)
         return code;
     allow_all_descriptors();
     policy_fit_host(&host->policy, jail_launcher_host(host->launcher), host->egress);
