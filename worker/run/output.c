@@ -73,8 +73,9 @@ void output_feed(Output *output, int stream, Bytes bytes) {
 }
 
 static ssize_t read_once(Output *output, int stream) {
-    char data[READ_BYTES];
-    ssize_t size = read(output->pipes[stream], data, sizeof data);
+    /* Not on the stack, where every slot's thread would keep the pages for good. */
+    AUTO(free) char *data = xrealloc(NULL, READ_BYTES, 1);
+    ssize_t size = read(output->pipes[stream], data, READ_BYTES);
     if (size > 0)
         output_feed(output, stream, (Bytes){data, (size_t)size});
     if (size == 0)
