@@ -145,7 +145,7 @@ bool egress_hosts_cover(Strings patterns, const char *host) {
     return false;
 }
 
-static bool hosts_name(Strings hosts, const char *name) {
+static bool hosts_mention(Strings hosts, const char *name) {
     HostRule named;
     HostRule rule;
     if (host_rule_parse(name, &named, NULL) < 0)
@@ -167,7 +167,7 @@ void egress_add_environment(Arena *arena, Pairs *env, int port, Strings hosts) {
     static const char *const own[] = {"localhost", "127.0.0.1"};
     const char *exempt = "";
     for (size_t i = 0; i < COUNT_OF(own); i++)
-        if (!hosts_name(hosts, own[i]))
+        if (!hosts_mention(hosts, own[i]))
             exempt = arena_printf(arena, "%s%s%s", exempt, *exempt ? "," : "", own[i]);
     *LIST_ADD(arena, env) = (Pair){"no_proxy", exempt};
     *LIST_ADD(arena, env) = (Pair){"NO_PROXY", exempt};

@@ -14,8 +14,8 @@ struct Repeats {
     Fleet *fleet;
     Errands *errands;
     size_t lookup_count;
-    Reader
-        *reader; /* The errands'. It would go on fetching, so it lasts only while it is needed. */
+    /* The errands'. It would go on fetching, so it lasts only while it is needed. */
+    Reader *reader;
 };
 
 typedef struct Lookup {

@@ -1,9 +1,10 @@
 /*
  * One job record on its way to one result, as the delivery state machine sees it.
  *
+ *     v-------- platform fault --------.
  *   QUEUED -> LEASED -> STARTING -> RUNNING -> CONCLUDING -> FINISHED -> COMMITTING -> SETTLING
- *    ^  |        ^---- platform fault ---'         ^            ^-- aborted --'
- *   BLOCKED      any state before RUNNING ---------'  when the result needs no run
+ *     v         ^                                  ^            ^-- aborted --'
+ *   BLOCKED ----'  any state before RUNNING -------'  when the result needs no run
  *
  * A ticket that this worker gives up is LEAVING until its lease is released.
  */
@@ -104,7 +105,7 @@ typedef struct Ticket {
     struct Partition *home; /* NULL after a rebalance, until its record is read again. */
     Request asking;         /* At most one request is on its way. */
     int64_t asked_ms;
-    int64_t retry_ms; /* No request, and no start, before this. */
+    int64_t retry_ms; /* No request before this. */
     int64_t since_ms; /* When it began to wait for a slot, or got one. */
     bool leased;
     int64_t renewed_ms;

@@ -7,7 +7,7 @@
 #define REASON_WORKER_LOST "worker_lost"
 
 typedef struct Work {
-    Ticket ticket;
+    Ticket ticket; /* First, so that work_of can cast it back. */
     Fleet *fleet;
     Arena arena;
 

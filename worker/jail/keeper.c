@@ -52,6 +52,7 @@ static _Noreturn void quit(Keeper *keeper) {
 
 /* Ends the jail, and this process, if the launcher is gone. */
 static Event next_event(Keeper *keeper, bool watch_jail, uint64_t deadline_us) {
+    /* Time has no descriptor, so the lifeline borrows its entry. */
     struct pollfd events[] = {
         [EVENT_TIME] = {keeper->launcher->lifeline, POLLIN},
         [EVENT_INIT] = {watch_jail ? keeper->init_socket : -1, POLLIN},

@@ -1,4 +1,7 @@
-/* The state folder, where the launcher finds images, layers and blobs, and only by digest. */
+/*
+ * Where the launcher finds images, layers and blobs, and only by digest. `state_dir` is the state
+ * folder for an image, and the cache folder for a layer or a blob.
+ */
 #pragma once
 
 typedef enum StoreKind { STORE_IMAGE, STORE_LAYER, STORE_BLOB } StoreKind;

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "common/base/digest.h"
 #include "common/base/text.h"
 #include "worker/run/jail_launcher.h"
 #include "worker/run/jail_plan.h"
@@ -19,8 +20,8 @@ struct Jail {
 static int copy_digest(char out[JAIL_DIGEST_SIZE], const char *digest, Error *error) {
     if (!digest)
         return 0;
-    if (text_starts_with(digest, "sha256:"))
-        digest += strlen("sha256:");
+    if (text_starts_with(digest, DIGEST_PREFIX))
+        digest += strlen(DIGEST_PREFIX);
     if (!jail_digest_is_valid(digest))
         return error_set(error, -EINVAL, "\"%.80s\" is not a SHA-256 digest", digest);
     memcpy(out, digest, JAIL_DIGEST_SIZE);

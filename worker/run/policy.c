@@ -283,7 +283,7 @@ static bool plan_secrets(const Policy *policy, const Job *job, Plan *plan, Resul
     return true;
 }
 
-static bool check_wishes(const Job *job, Result *result) {
+static bool check_globs(const Job *job, Result *result) {
     FOR_EACH (glob, job->collect)
         if (**glob == '/' || text_starts_with(*glob, "../") || strstr(*glob, "/../"))
             return refuse(
@@ -296,6 +296,6 @@ static bool check_wishes(const Job *job, Result *result) {
 bool policy_plan(const Policy *policy, const Job *job, Plan *plan, Result *result) {
     return plan_language(policy, job, plan, result) && plan_isolation(policy, job, plan, result) &&
            plan_limits(policy, job, plan, result) && plan_secrets(policy, job, plan, result) &&
-           check_wishes(job, result) &&
+           check_globs(job, result) &&
            (!job->lockfile.text || packages_check(policy->settings, &job->lockfile, result));
 }

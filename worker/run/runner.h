@@ -92,7 +92,6 @@ void run_cancel(Run *run, const char *reason, const char *message);
 
 typedef struct RunReport {
     bool program_started; /* The job's code may have executed, so the attempt counts. */
-    bool had_network;     /* It may have reached another host, so its effects may last. */
     int64_t setup_us;     /* From run_start until the job's first process was executed. */
     int64_t run_us;       /* From then until the result was ready. */
 } RunReport;

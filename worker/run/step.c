@@ -131,7 +131,6 @@ static bool start(Running *running) {
     AUTO(close) int listener = jail_take_listener(running->jail);
     if (listener < 0) /* The jail ended before its command started, and its outcome says why. */
         return true;
-    task->report.had_network |= !is_layer;
     code = proxy_start(&running->proxy, task->host->egress, listener, step->hosts,
                        is_layer ? PROXY_FOR_INSTALL : PROXY_FOR_JOB, &error);
     return code == 0 || fail(running, STATUS_ERROR, "proxy_failed", &error);
