@@ -19,7 +19,7 @@
 
 enum { CONFIG_MAX_BYTES = 256 * 1024 };
 
-/* Which source set each row. A list grows within one source, and a weaker source leaves it be. */
+/* The environment or the file, and the rows that it has set. A list grows within one source. */
 typedef struct Source {
     Settings *settings;
     uint64_t set[2];

@@ -16,7 +16,7 @@ typedef enum Framing { FRAMING_SINGLE_OBJECT, FRAMING_CONFLUENT, FRAMING_BARE } 
 /* Text without a default is NULL until set; a number without one is 0. */
 typedef struct Settings {
     Arena arena;
-    uint64_t given[2]; /* Which rows of the table a flag has set. */
+    uint64_t given[2]; /* A bit for each row that is set, which weaker sources then leave be. */
     const char *config;
 
     /* Services. */

@@ -33,7 +33,7 @@ struct ContainerReader {
     int64_t records_left;
 };
 
-bool container_has_magic(Bytes start) {
+static bool has_magic(Bytes start) {
     return start.size >= MAGIC_BYTES && memcmp(start.data, MAGIC, MAGIC_BYTES) == 0;
 }
 
@@ -127,8 +127,7 @@ int container_reader_new(FILE *file, ContainerReader **reader, Error *error) {
     AUTO(buffer_clear) Buffer schema = {0};
     AUTO(buffer_clear) Buffer codec = {0};
     made->file = file;
-    if (read_exactly(file, MAGIC_BYTES, &made->block) < 0 ||
-        !container_has_magic(buffer_bytes(&made->block)))
+    if (read_exactly(file, MAGIC_BYTES, &made->block) < 0 || !has_magic(buffer_bytes(&made->block)))
         return error_set(error, -EBADMSG, "this is not an Avro container file");
     int code = read_metadata(file, &schema, &codec);
     if (code == 0)

@@ -5,9 +5,6 @@
 
 #include "common/avro/schema.h"
 
-/* Whether a file that starts with these bytes (four are enough) is a container. */
-bool container_has_magic(Bytes start);
-
 typedef struct ContainerReader ContainerReader;
 
 /* Reads the header. `file` is borrowed and need not seek. Codecs: null, deflate, snappy. */

@@ -2,8 +2,8 @@
 
 #include "common/avro/codec.h"
 #include "common/base/clock.h"
-#include "common/kafka/catalog.h"
 #include "common/kafka/registry.h"
+#include "common/kafka/schema_cache.h"
 
 typedef enum Kind { KIND_JOB, KIND_RESULT, KIND_AUDIT, KIND_COUNT } Kind;
 
@@ -20,7 +20,7 @@ static const struct {
 struct Wire {
     const Settings *settings;
     Topics topics;
-    Catalog *catalog;
+    SchemaCache *schemas;
     uint32_t registry_ids[KIND_COUNT];
 };
 
@@ -29,7 +29,7 @@ int wire_new(const Settings *settings, Wire **wire, Error *error) {
         return error_set(error, -EINVAL, "output-framing confluent needs schema-registry");
     AUTO(wire_free) Wire *made = xcalloc(1, sizeof *made);
     made->settings = settings;
-    made->catalog = catalog_new(settings, made->topics.schemas);
+    made->schemas = schema_cache_new(settings, made->topics.schemas);
     int r = topics_init(&made->topics, settings, error);
     if (r == 0)
         *wire = TAKE(made);
@@ -38,7 +38,7 @@ int wire_new(const Settings *settings, Wire **wire, Error *error) {
 
 void wire_free(Wire *wire) {
     if (wire)
-        catalog_free(wire->catalog);
+        schema_cache_free(wire->schemas);
     free(wire);
 }
 
@@ -152,12 +152,12 @@ static int decode_named(Wire *wire, Kind kind, Frame frame, int64_t received_ms,
         return decode_body(kind, writer, frame.body, object, error);
 
     bool wait = received_ms == WIRE_WAIT;
-    int r = catalog_borrow(wire->catalog, frame.schema, wait ? clock_steady_ms() : received_ms,
-                           wait, &writer, error);
+    int r = schema_cache_borrow(wire->schemas, frame.schema, wait ? clock_steady_ms() : received_ms,
+                                wait, &writer, error);
     if (r < 0)
         return r;
     r = decode_body(kind, writer, frame.body, object, error);
-    catalog_return(wire->catalog, writer);
+    schema_cache_return(wire->schemas, writer);
     return r;
 }
 

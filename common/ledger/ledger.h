@@ -29,7 +29,7 @@ int64_t ledger_backlog(const Ledger *ledger, int64_t low, int64_t high);
 
 /* Notes an unfinished record. Returns false, and changes nothing, when the ledger is full. */
 bool ledger_open(Ledger *ledger, int64_t offset);
-/* Finishes the offsets in [from, to). None may be unseen but for a range that starts by `next`. */
+/* Finishes the offsets in [from, to). `to` may be beyond `next`, but `from` may not. */
 void ledger_close(Ledger *ledger, int64_t from, int64_t to);
 
 /* Appends the commit metadata to `metadata`, and returns the offset to commit with it. */

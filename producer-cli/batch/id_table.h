@@ -19,7 +19,7 @@ typedef enum IdState {
 typedef struct IdEntry {
     uint32_t key[3];
     uint8_t state; /* An IdState. */
-    uint64_t mark; /* These two are the user's. */
+    uint64_t mark; /* The table's owner gives these two their meaning. */
     uint64_t place;
 } IdEntry;
 

@@ -9,8 +9,8 @@
 /* A zeroed Spool is empty. Do all the writing before any reading. */
 typedef struct Spool {
     FILE *file;
-    uint64_t size; /* Also the place of the next record. */
-    uint64_t position;
+    uint64_t size;     /* Also the place of the next record. */
+    uint64_t position; /* Where the last read ended, so that reading in order needs no seek. */
     Buffer record;
 } Spool;
 

@@ -25,7 +25,7 @@ static int run_import(Call *call, Error *error) {
     return code;
 }
 
-static void print_json(const ImageRecord *record) {
+static void print_record_json(const ImageRecord *record) {
     json_auto_t *json = json_pack("{s:s, s:s}", "name", record->name, "digest", record->digest);
     if (record->source) {
         json_object_set_new(json, "source", json_string(record->source));
@@ -66,7 +66,7 @@ static int run_ls(Call *call, Error *error) {
         return 0;
     }
     FOR_EACH (record, records)
-        print_json(record);
+        print_record_json(record);
     return 0;
 }
 

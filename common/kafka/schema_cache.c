@@ -1,4 +1,4 @@
-#include "common/kafka/catalog.h"
+#include "common/kafka/schema_cache.h"
 
 #include "common/base/clock.h"
 #include "common/base/thread.h"
@@ -26,7 +26,7 @@ typedef struct Entry {
     Error cause;
 } Entry;
 
-struct Catalog {
+struct SchemaCache {
     const Settings *settings;
     const char *topic;
     Reader *reader; /* The thread's own. */
@@ -40,31 +40,31 @@ struct Catalog {
     size_t count;
 };
 
-Catalog *catalog_new(const Settings *settings, const char *schemas_topic) {
-    Catalog *catalog = xcalloc(1, sizeof *catalog);
-    catalog->settings = settings;
-    catalog->topic = schemas_topic;
-    pthread_mutex_init(&catalog->lock, NULL);
-    pthread_cond_init(&catalog->changed, NULL);
-    return catalog;
+SchemaCache *schema_cache_new(const Settings *settings, const char *schemas_topic) {
+    SchemaCache *cache = xcalloc(1, sizeof *cache);
+    cache->settings = settings;
+    cache->topic = schemas_topic;
+    pthread_mutex_init(&cache->lock, NULL);
+    pthread_cond_init(&cache->changed, NULL);
+    return cache;
 }
 
-void catalog_free(Catalog *catalog) {
-    if (!catalog)
+void schema_cache_free(SchemaCache *cache) {
+    if (!cache)
         return;
-    pthread_mutex_lock(&catalog->lock);
-    catalog->stopping = true;
-    pthread_cond_broadcast(&catalog->changed);
-    pthread_mutex_unlock(&catalog->lock);
-    if (catalog->has_thread)
-        pthread_join(catalog->thread, NULL);
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (catalog->entries[i].schema)
-            schema_free(catalog->entries[i].schema);
+    pthread_mutex_lock(&cache->lock);
+    cache->stopping = true;
+    pthread_cond_broadcast(&cache->changed);
+    pthread_mutex_unlock(&cache->lock);
+    if (cache->has_thread)
+        pthread_join(cache->thread, NULL);
+    for (size_t i = 0; i < cache->count; i++) {
+        if (cache->entries[i].schema)
+            schema_free(cache->entries[i].schema);
     }
-    pthread_cond_destroy(&catalog->changed);
-    pthread_mutex_destroy(&catalog->lock);
-    free(catalog);
+    pthread_cond_destroy(&cache->changed);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
 }
 
 /* Anyone may have written the record, so its key is checked against its content. */
@@ -79,16 +79,17 @@ static int parse_published(Bytes text, uint64_t fingerprint, Schema **schema, Er
     return 0;
 }
 
-static int fetch_published(Catalog *catalog, uint64_t fingerprint, Schema **schema, Error *error) {
-    if (!catalog->reader && reader_new(catalog->settings, &catalog->reader, error) < 0)
+static int fetch_published(SchemaCache *cache, uint64_t fingerprint, Schema **schema,
+                           Error *error) {
+    if (!cache->reader && reader_new(cache->settings, &cache->reader, error) < 0)
         return -EAGAIN;
-    if (reader_start(catalog->reader, catalog->topic, (Offsets){0}, error) < 0)
+    if (reader_start(cache->reader, cache->topic, (Offsets){0}, error) < 0)
         return -EAGAIN;
     FingerprintKey key = fingerprint_key(fingerprint);
     Error cause = {"its writer must publish it there first"};
     const rd_kafka_message_t *message = NULL;
     int r = 0;
-    while ((r = reader_scan(catalog->reader, &message, error)) > 0) {
+    while ((r = reader_scan(cache->reader, &message, error)) > 0) {
         if (bytes_equal(message_key(message), bytes_of(key.hex)) && message->payload &&
             parse_published(message_value(message), fingerprint, schema, &cause) == 0)
             return 0;
@@ -96,20 +97,20 @@ static int fetch_published(Catalog *catalog, uint64_t fingerprint, Schema **sche
     if (r < 0)
         return -EAGAIN;
     return error_set(error, -ENOENT, "the record's schema, %s, is not in %s: %s", key.hex,
-                     catalog->topic, cause.text);
+                     cache->topic, cause.text);
 }
 
 /* Called and returns with the lock held. A wanted entry is never given away meanwhile. */
-static void look_up(Catalog *catalog, Entry *entry) {
+static void look_up(SchemaCache *cache, Entry *entry) {
     Entry answer = {.name = entry->name, .unread = true, .began_ms = clock_steady_ms()};
-    pthread_mutex_unlock(&catalog->lock);
+    pthread_mutex_unlock(&cache->lock);
     if (answer.name.framing == FRAMING_CONFLUENT)
-        answer.outcome = registry_fetch(catalog->settings, (uint32_t)answer.name.id, &answer.schema,
+        answer.outcome = registry_fetch(cache->settings, (uint32_t)answer.name.id, &answer.schema,
                                         &answer.cause);
     else
-        answer.outcome = fetch_published(catalog, answer.name.id, &answer.schema, &answer.cause);
+        answer.outcome = fetch_published(cache, answer.name.id, &answer.schema, &answer.cause);
     answer.used_ms = answer.ended_ms = clock_steady_ms();
-    pthread_mutex_lock(&catalog->lock);
+    pthread_mutex_lock(&cache->lock);
 
     bool was_away = entry->ended_ms && entry->outcome == -EAGAIN;
     if (answer.outcome == -EAGAIN && !was_away)
@@ -117,13 +118,13 @@ static void look_up(Catalog *catalog, Entry *entry) {
     else if (answer.outcome != -EAGAIN && was_away)
         log_info("schemas can be looked up again");
     *entry = answer;
-    pthread_cond_broadcast(&catalog->changed);
+    pthread_cond_broadcast(&cache->changed);
 }
 
 /* The one that has gone longest without a lookup, so that an outage starves no other source. */
-static Entry *next_wanted(Catalog *catalog) {
+static Entry *next_wanted(SchemaCache *cache) {
     Entry *next = NULL;
-    for (Entry *entry = catalog->entries; entry < catalog->entries + catalog->count; entry++) {
+    for (Entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
         if (entry->wanted && (!next || entry->ended_ms < next->ended_ms))
             next = entry;
     }
@@ -131,22 +132,22 @@ static Entry *next_wanted(Catalog *catalog) {
 }
 
 static void *serve(void *context) {
-    Catalog *catalog = context;
-    pthread_mutex_lock(&catalog->lock);
-    while (!catalog->stopping) {
-        Entry *entry = next_wanted(catalog);
+    SchemaCache *cache = context;
+    pthread_mutex_lock(&cache->lock);
+    while (!cache->stopping) {
+        Entry *entry = next_wanted(cache);
         if (entry) {
-            look_up(catalog, entry);
-        } else if (catalog->reader) {
-            pthread_mutex_unlock(&catalog->lock);
-            reader_free(TAKE(catalog->reader)); /* It would go on fetching. */
-            pthread_mutex_lock(&catalog->lock);
+            look_up(cache, entry);
+        } else if (cache->reader) {
+            pthread_mutex_unlock(&cache->lock);
+            reader_free(TAKE(cache->reader)); /* It would go on fetching. */
+            pthread_mutex_lock(&cache->lock);
         } else {
-            pthread_cond_wait(&catalog->changed, &catalog->lock);
+            pthread_cond_wait(&cache->changed, &cache->lock);
         }
     }
-    pthread_mutex_unlock(&catalog->lock);
-    reader_free(catalog->reader);
+    pthread_mutex_unlock(&cache->lock);
+    reader_free(cache->reader);
     return NULL;
 }
 
@@ -156,16 +157,16 @@ static bool is_spare(const Entry *entry) {
 }
 
 /* The name's entry, in place of the least recently used if need be. NULL if all are busy. */
-static Entry *find_entry(Catalog *catalog, SchemaName name) {
+static Entry *find_entry(SchemaCache *cache, SchemaName name) {
     Entry *spare = NULL;
-    for (Entry *entry = catalog->entries; entry < catalog->entries + catalog->count; entry++) {
+    for (Entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
         if (entry->name.framing == name.framing && entry->name.id == name.id)
             return entry;
         if (is_spare(entry) && (!spare || entry->used_ms < spare->used_ms))
             spare = entry;
     }
-    if (catalog->count < ENTRIES_MAX)
-        spare = &catalog->entries[catalog->count++];
+    if (cache->count < ENTRIES_MAX)
+        spare = &cache->entries[cache->count++];
     if (!spare)
         return NULL;
     if (spare->schema)
@@ -174,21 +175,20 @@ static Entry *find_entry(Catalog *catalog, SchemaName name) {
     return spare;
 }
 
-static int request_lookup(Catalog *catalog, Entry *entry, Error *error) {
-    if (!catalog->has_thread &&
-        thread_start(&catalog->thread, "schemas", serve, catalog, error) < 0)
+static int request_lookup(SchemaCache *cache, Entry *entry, Error *error) {
+    if (!cache->has_thread && thread_start(&cache->thread, "schemas", serve, cache, error) < 0)
         return -EAGAIN;
-    catalog->has_thread = true;
+    cache->has_thread = true;
     if (!entry->wanted)
-        pthread_cond_broadcast(&catalog->changed);
+        pthread_cond_broadcast(&cache->changed);
     entry->wanted = true;
     return 0;
 }
 
-static int borrow_locked(Catalog *catalog, SchemaName name, int64_t received_ms, bool wait,
+static int borrow_locked(SchemaCache *cache, SchemaName name, int64_t received_ms, bool wait,
                          const Schema **schema, Error *error) {
     for (;;) {
-        Entry *entry = find_entry(catalog, name);
+        Entry *entry = find_entry(cache, name);
         if (!entry)
             return error_set(error, -EAGAIN, "too many schemas are being looked up");
         entry->used_ms = clock_steady_ms();
@@ -202,26 +202,26 @@ static int borrow_locked(Catalog *catalog, SchemaName name, int64_t received_ms,
         if (entry->began_ms > received_ms && (!away || wait))
             return error_set(error, entry->outcome, "%s", entry->cause.text);
         bool resting = away && !wait && clock_steady_ms() - entry->ended_ms < RETRY_AFTER_MS;
-        if (!resting && request_lookup(catalog, entry, error) < 0)
+        if (!resting && request_lookup(cache, entry, error) < 0)
             return -EAGAIN;
         if (!wait)
             return error_set(error, -EAGAIN, "%s",
                              away ? entry->cause.text : "looking up the record's schema");
-        pthread_cond_wait(&catalog->changed, &catalog->lock);
+        pthread_cond_wait(&cache->changed, &cache->lock);
     }
 }
 
-int catalog_borrow(Catalog *catalog, SchemaName name, int64_t received_ms, bool wait,
-                   const Schema **schema, Error *error) {
-    pthread_mutex_lock(&catalog->lock);
-    int r = borrow_locked(catalog, name, received_ms, wait, schema, error);
-    pthread_mutex_unlock(&catalog->lock);
+int schema_cache_borrow(SchemaCache *cache, SchemaName name, int64_t received_ms, bool wait,
+                        const Schema **schema, Error *error) {
+    pthread_mutex_lock(&cache->lock);
+    int r = borrow_locked(cache, name, received_ms, wait, schema, error);
+    pthread_mutex_unlock(&cache->lock);
     return r;
 }
 
-void catalog_return(Catalog *catalog, const Schema *schema) {
-    pthread_mutex_lock(&catalog->lock);
-    for (size_t i = 0; i < catalog->count; i++)
-        catalog->entries[i].borrowers -= catalog->entries[i].schema == schema;
-    pthread_mutex_unlock(&catalog->lock);
+void schema_cache_return(SchemaCache *cache, const Schema *schema) {
+    pthread_mutex_lock(&cache->lock);
+    for (size_t i = 0; i < cache->count; i++)
+        cache->entries[i].borrowers -= cache->entries[i].schema == schema;
+    pthread_mutex_unlock(&cache->lock);
 }
