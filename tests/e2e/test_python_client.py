@@ -158,6 +158,13 @@ def test_large_data_goes_through_the_blob_store(client, mayfly, folder):
     assert client.run(language="sh", code="cat f* | wc -c", files=many).stdout == "10240000\n"
 
 
+def test_without_a_store_inputs_that_fit_travel_in_the_job(fleet, folder):
+    with Client(
+        **options_of(fleet.mayfly) | {"blob_store": "", "state_dir": str(folder)}
+    ) as client:
+        assert client.run(argv=["wc", "-c"], stdin=b"x" * (5 << 20)).stdout == f"{5 << 20}\n"
+
+
 @pytest.mark.conda
 def test_large_data_goes_through_s3(local, folder, monkeypatch):
     with seaweed() as server:

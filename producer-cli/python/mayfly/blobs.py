@@ -21,6 +21,7 @@ from mayfly.settings import Settings
 
 INLINE_MAX_BYTES = 256 << 10  # For one file, stdin or expected output.
 INLINE_TOTAL_MAX_BYTES = 4 << 20  # For all of those in one job.
+UNSHARED_MAX_BYTES = 7 << 20  # For both, with no store set. The rest of 8 MiB is for the code.
 CHUNK_BYTES = 1 << 20
 
 Data = str | bytes | Path
@@ -121,6 +122,9 @@ class Blobs:
         if "://" in self.place and not self.place.startswith(("s3://", "file://")):
             raise ValueError("blob_store must be a folder or s3://BUCKET/PREFIX")
         self.store = Bucket(settings) if self.place.startswith("s3://") else Folder(self.place)
+        # The default store is a folder of this machine, which a fleet's workers may not see.
+        self.inline_max_bytes = INLINE_MAX_BYTES if settings.blob_store else UNSHARED_MAX_BYTES
+        self.inline_total_max_bytes = max(INLINE_TOTAL_MAX_BYTES, self.inline_max_bytes)
         self.lock = threading.Lock()  # So that data which many threads share goes up once.
         # Many jobs tend to share one large input, which need not be hashed for each.
         self.sha256 = functools.lru_cache(maxsize=4)(_sha256)
@@ -162,7 +166,7 @@ class Blobs:
         places = [(_size(at[key]), at, key) for at, key in content_places(record)]
         inline_bytes = sum(size for size, _, _ in places)
         for size, at, key in sorted(places, key=lambda place: -place[0]):
-            if size > INLINE_MAX_BYTES or inline_bytes > INLINE_TOTAL_MAX_BYTES:
+            if size > self.inline_max_bytes or inline_bytes > self.inline_total_max_bytes:
                 at[key] = {"blob": self.put(at[key])}
                 inline_bytes -= size
             elif isinstance(at[key], Path):
