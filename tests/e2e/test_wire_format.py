@@ -10,6 +10,7 @@ from support import Fleet, plain, wait_until
 from support.examples import run_examples
 from support.plain import PlainClient, bare, confluent, single_object
 from support.schema_registry import PASSWORD, SchemaRegistry
+from support.tally import metric
 
 MIB = 1 << 20
 
@@ -246,9 +247,12 @@ def test_a_registry_outage_delays_a_job_and_does_not_reject_it(lenient, registry
         wait_until(lambda n=before: registry.requests.count(path) > n, "another try")
     other = client.send("k", single_object(echo("unhindered")), "jobs.interactive")
     assert client.result_at(other)["status"] == "ok"
+    gauge = 'mayfly_service_up{service="schemas"}'
+    wait_until(lambda: metric(fleet.workers[0], gauge) == 0, "the outage to show")
 
     registry.outage = None
     assert client.result_at(source)["stdout"] == b"patient\n"
+    assert metric(fleet.workers[0], gauge) == 1
     log = fleet.workers[0].log
     assert log.count("waiting for their schema") == log.count("can be looked up again") == 1
     assert PASSWORD not in log

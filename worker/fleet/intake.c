@@ -18,6 +18,7 @@ enum {
 typedef struct LaneQueue {
     rd_kafka_queue_t *queue;
     rd_kafka_message_t *head; /* Taken from the queue, and not yet accepted. */
+    bool lacks_schema;        /* The head has waited so long that it is an outage. */
     int64_t head_ms;
     /* The head, and this many behind it, were here by this time. One schema lookup serves all. */
     size_t arrived_count;
@@ -39,6 +40,7 @@ struct Intake {
 /* Rebalances. */
 
 static void drop_head(LaneQueue *lane) {
+    lane->lacks_schema = false;
     if (lane->head)
         rd_kafka_message_destroy(TAKE(lane->head));
 }
@@ -151,19 +153,17 @@ static void on_schema_retry(UNUSED evutil_socket_t fd, UNUSED short what, void *
     fleet_wake(context);
 }
 
-static bool accept_head(Intake *intake, const LaneQueue *lane, Place place) {
+static bool accept_head(Intake *intake, LaneQueue *lane, Place place) {
     Fleet *fleet = intake->fleet;
     Work *work;
     Error error;
     if (work_new(fleet, place, lane->head, lane->arrived_ms, &work, &error) < 0) {
         bool outage = clock_steady_ms() - lane->head_ms > SCHEMA_PATIENCE_MS;
-        fleet->health.lost[SERVICE_SCHEMAS] |= outage;
+        lane->lacks_schema = outage;
         struct timeval pause = timeval_of_ms(outage ? DELIVERY_RETRY_MS : SCHEMA_RETRY_MS);
         evtimer_add(intake->schema_retry, &pause);
         return false;
     }
-    if (clock_steady_ms() - lane->head_ms > SCHEMA_PATIENCE_MS)
-        fleet->health.lost[SERVICE_SCHEMAS] = false;
     delivery_accept(&fleet->delivery, &work->ticket);
     return true;
 }
@@ -218,7 +218,10 @@ static bool read_lane(Intake *intake, Lane index) {
 
 bool intake_read(Intake *intake) {
     bool interactive = read_lane(intake, LANE_INTERACTIVE);
-    return read_lane(intake, LANE_BATCH) || interactive;
+    bool batch = read_lane(intake, LANE_BATCH);
+    intake->fleet->health.lost[SERVICE_SCHEMAS] =
+        intake->lanes[LANE_INTERACTIVE].lacks_schema || intake->lanes[LANE_BATCH].lacks_schema;
+    return batch || interactive;
 }
 
 /* Set-up. */
