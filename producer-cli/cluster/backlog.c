@@ -38,16 +38,16 @@ static int read_lane(Cluster *cluster, rd_kafka_t *consumer, const char *topic, 
 }
 
 int backlog_read(Cluster *cluster, Backlog *backlog, Error *error) {
-    /* A read_committed client would wait here for a dead worker's transaction to time out. */
-    const Pair fixed[] = {
-        {"group.id", cluster->settings->group}, {"isolation.level", "read_uncommitted"}, {0}};
+    const Pair fixed[] = {{"group.id", cluster->settings->group}, {0}};
     rd_kafka_conf_t *config;
     AUTO(rd_kafka_destroy) rd_kafka_t *consumer = NULL;
     *backlog = (Backlog){0};
-    int r;
-    if ((r = kafka_config_new(cluster->settings, RD_KAFKA_CONSUMER, NULL, fixed, &config, error)) <
-            0 ||
-        (r = kafka_client_new(RD_KAFKA_CONSUMER, config, &consumer, error)) < 0 ||
+    int r = kafka_config_new(cluster->settings, RD_KAFKA_CONSUMER, NULL, fixed, &config, error);
+    if (r < 0)
+        return r;
+    /* It reads only offsets, and read_committed would wait for a dead worker's transaction. */
+    rd_kafka_conf_set(config, "isolation.level", "read_uncommitted", NULL, 0);
+    if ((r = kafka_client_new(RD_KAFKA_CONSUMER, config, &consumer, error)) < 0 ||
         (r = read_lane(cluster, consumer, cluster->topics->jobs, &backlog->batch, error)) < 0)
         return r;
     return read_lane(cluster, consumer, cluster->topics->interactive, &backlog->interactive, error);

@@ -146,3 +146,7 @@ def test_status_shows_a_running_job_and_cancel_stops_it(fleet):
     mayfly("cancel", "--batch", "mixed")
     summary = json.loads(mayfly("results", "mixed", "--wait", "--summary", "--json").stdout)
     assert summary["counts"] == {"ok": 8, "cancelled": 1}
+
+
+def test_status_takes_the_isolation_level_that_readers_must_use(fleet):
+    assert fleet.mayfly("status", "--json", "-X", "isolation.level=read_committed").stdout
