@@ -294,6 +294,19 @@ static int on_key(void *context, const char *section, const char *name, const ch
     return read_key(file, section, name, plain, *file->error.text ? NULL : &file->error) == 0;
 }
 
+/* A lone CR would let a comment swallow the file, and web pages put no-break spaces around "=". */
+static void normalise_spacing(char *text) {
+    static const char no_break[] = "\xc2\xa0";
+    for (char *c = text; *c; c++) {
+        if (c[0] == '\r' && c[1] != '\n')
+            *c = '\n';
+        /* One between other characters may be part of a password. */
+        else if (text_starts_with(c, no_break) &&
+                 (c == text || strchr(" \t\n=", c[-1]) || strchr(" \t\r\n=", c[2])))
+            c[0] = c[1] = ' ';
+    }
+}
+
 static int read_config(Settings *settings, Error *error) {
     const char *path = settings->config;
     AUTO(buffer_clear) Buffer text = {0};
@@ -302,6 +315,8 @@ static int read_config(Settings *settings, Error *error) {
         return error_set(error, code, "cannot read %s: %s", path, strerror(-code));
     if (strlen(text.data) != text.size)
         return error_set(error, -EINVAL, "%s is not UTF-8 text; save it as UTF-8", path);
+
+    normalise_spacing(text.data);
 
     /* Debian's inih takes these at run time. Its defaults cut lines at 200 bytes, and would read
      * an indented key as more of the value above it. */

@@ -59,6 +59,14 @@ static void a_file_as_people_write_it(UNUSED void **state) {
     assert_int_equal(strlen(settings->brokers), 300);
 }
 
+static void odd_line_ends_and_pasted_spaces(UNUSED void **state) {
+    AUTO(settings_free)
+    Settings *settings = load(NULL, NULL, "# note\rgroup\u00a0=\u00a0x\u00a0y\u00a0\rslots = 3\r");
+    assert_non_null(settings);
+    assert_string_equal(settings->group, "x\u00a0y");
+    assert_int_equal(settings->slots, 3);
+}
+
 static void mistakes_name_the_place_and_the_fix(UNUSED void **state) {
     assert_null(load(NULL, VARIABLES("MAYFLY_BROKER", "x"), NULL));
     assert_contains(error.text, "did you mean MAYFLY_BROKERS?");
@@ -93,6 +101,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_flag_beats_a_variable_beats_the_file),
         cmocka_unit_test(a_file_as_people_write_it),
+        cmocka_unit_test(odd_line_ends_and_pasted_spaces),
         cmocka_unit_test(mistakes_name_the_place_and_the_fix),
         cmocka_unit_test(credentials_are_hidden),
     };
