@@ -12,12 +12,12 @@
 
 #define ERRNO(code) (SECCOMP_RET_ERRNO | (code))
 
-static struct sock_fprog program;
+static Filter filter;
 
-static uint32_t judge(struct seccomp_data call) {
+static uint32_t judge_by(const FilterPart *part, struct seccomp_data call) {
     uint32_t value = 0;
-    for (size_t next = 0; next < program.len; next++) {
-        struct sock_filter step = program.filter[next];
+    for (size_t next = 0; next < part->length; next++) {
+        struct sock_filter step = part->code[next];
         switch (step.code) {
         case BPF_RET | BPF_K:
             return step.k;
@@ -45,6 +45,14 @@ static uint32_t judge(struct seccomp_data call) {
     }
     fail_msg("the filter ran off its end");
     return 0;
+}
+
+/* As the kernel does it: the gravest action counts, and among equals the newest filter's. */
+static uint32_t judge(struct seccomp_data call) {
+    uint32_t inner = judge_by(&filter.inner, call), outer = judge_by(&filter.outer, call);
+    bool outer_wins =
+        (int32_t)(outer & SECCOMP_RET_ACTION_FULL) < (int32_t)(inner & SECCOMP_RET_ACTION_FULL);
+    return outer_wins ? outer : inner;
 }
 
 static uint32_t verdict(int number, uint64_t first, uint64_t second) {
@@ -87,17 +95,32 @@ static void only_unix_sockets_have_sequenced_packets(UNUSED void **state) {
     assert_int_equal(verdict(SYS_socket, AF_INET6, SOCK_SEQPACKET), ERRNO(EPROTONOSUPPORT));
 }
 
+static void the_outer_part_passes_only_what_builds_a_jail(UNUSED void **state) {
+    size_t extra = 0;
+    for (int number = 0; number < 4096; number++) {
+        struct seccomp_data call = {number, seccomp_arch_native(), 0, {AF_UNIX}};
+        extra += judge_by(&filter.outer, call) != judge(call);
+    }
+    assert_int_equal(extra, 11);
+    assert_int_equal(
+        judge_by(&filter.outer, (struct seccomp_data){SYS_mount, seccomp_arch_native()}),
+        SECCOMP_RET_ALLOW);
+    assert_in_range(filter.inner.length, 1, 32); /* Every job pays for each instruction. */
+}
+
 static void another_abi_kills(UNUSED void **state) {
-    assert_int_equal(judge((struct seccomp_data){SYS_read, SCMP_ARCH_X86}),
-                     SECCOMP_RET_KILL_PROCESS);
+    for (int number = 0; number < 4096; number++)
+        assert_int_equal(judge((struct seccomp_data){number, SCMP_ARCH_X86}),
+                         SECCOMP_RET_KILL_PROCESS);
 }
 
 int main(void) {
-    program = filter_compile();
+    filter_compile(&filter);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_number_gets_the_verdict_of_its_name),
         cmocka_unit_test(upper_bits_hide_nothing),
         cmocka_unit_test(only_unix_sockets_have_sequenced_packets),
+        cmocka_unit_test(the_outer_part_passes_only_what_builds_a_jail),
         cmocka_unit_test(another_abi_kills),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -26,7 +26,7 @@ else()
 endif()
 
 # The kit, which kit.c compiles in. It runs in a job's image, where no sanitizer's runtime is.
-set(confinement command.c kernel.c must.c plan.c protocol.c)
+set(confinement command.c confine.c kernel.c must.c plan.c protocol.c)
 add_executable(mayfly-guest kit/guest.c ${confinement})
 target_compile_definitions(mayfly-guest PRIVATE IN_GVISOR)
 target_link_options(mayfly-guest PRIVATE -static)

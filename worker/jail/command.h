@@ -1,27 +1,29 @@
-/* The job's process. It confines itself completely, and only then learns what it is to run. */
+/* The job's process, from its start to its end. */
 #pragma once
 
-#include <linux/filter.h>
 #include <sys/types.h>
 
+#include "worker/jail/filter.h"
 #include "worker/jail/plan.h"
+#include "worker/jail/protocol.h"
 
 typedef struct Command {
     pid_t pid;
-    int socket; /* START goes here. */
+    int socket;     /* To one that was started ahead, and waits for START. Or -1. */
+    int exec_errno; /* Of one that was not. */
 } Command;
 
-/* In init. Returns once the new process is confined, and waits for START. */
-Command command_fork(const struct sock_fprog *filter);
+/*
+ * In init, after confine_heirs and the outer filter. Returns once the confined process has left
+ * init's memory. If it cannot be confined, it sends FAILED to `upstream`, the socket of must().
+ */
+Command command_spawn(const Filter *filter, const JailMessage *request, const JailPlan *plan,
+                      int upstream);
 /* In init. Reaps orphans until the command ends, and then kills whatever it left running. */
 JailOutcome command_wait(const Command *command, uint64_t started_us);
 void command_kill_all(void);
 
-/* The steps that the job's process takes, in order. It starts with the capabilities of init. */
-void command_confine(int socket, const struct sock_fprog *filter);
-/* Also connects the standard streams. */
-JailPlan command_await_job(int socket);
-_Noreturn void command_exec(int socket, const JailPlan *plan);
-
-/* A part of command_confine. */
-void command_set_limits(void);
+/* In the job's process. */
+void command_take_streams(const JailMessage *request);
+/* Returns only on failure, with the errno. */
+int command_exec(const JailPlan *plan);

@@ -22,13 +22,18 @@
 
 enum { CALLS_MAX = 1024 };
 
+typedef enum Fate { FATE_ALLOW, FATE_REFUSE, FATE_UNKNOWN, FATES } Fate;
+
 /* Call numbers from `first` up to the next range's share one fate. */
 typedef struct Range {
     unsigned first;
-    unsigned fate;
+    Fate fate;
 } Range;
 
-enum { FATE_ALLOW, FATE_REFUSE, FATE_UNKNOWN, FATES };
+typedef struct Ranges {
+    Range items[CALLS_MAX + 1];
+    size_t count;
+} Ranges;
 
 /* By name, since each architecture has only some of them. */
 static const char allowed[] =
@@ -78,6 +83,10 @@ static const char allowed[] =
     /* Those whose arguments have been screened */
     "clone ioctl socket socketpair ";
 
+/* What a keeper, an init or a warm template needs beyond those. */
+static const char for_building[] = " clone3 fsconfig fspick mount mount_setattr move_mount "
+                                   "open_tree setdomainname sethostname setns unshare ";
+
 static void check(int result) {
     errno = -result;
     must(result, "compile the system-call filter");
@@ -125,13 +134,13 @@ static void screen_arguments(scmp_filter_ctx filter) {
     screen_sockets(filter);
 }
 
-static void append(struct sock_fprog *program, struct sock_filter instruction) {
-    check(program->len < BPF_MAXINSNS ? 0 : -E2BIG);
-    program->filter[program->len++] = instruction;
+static void append(FilterPart *part, struct sock_filter instruction) {
+    check(part->length < FILTER_LENGTH_MAX ? 0 : -E2BIG);
+    part->code[part->length++] = instruction;
 }
 
 /* Refuses other ABIs and bad arguments. All else goes on to the instructions that follow. */
-static void compile_screen(struct sock_fprog *program) {
+static void compile_screen(FilterPart *part) {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     check(filter ? 0 : -ENOMEM);
     check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
@@ -139,70 +148,82 @@ static void compile_screen(struct sock_fprog *program) {
     AUTO(close) int fd = must(memfd_create("filter", MFD_CLOEXEC), "make a memfd");
     check(seccomp_export_bpf(filter, fd));
     seccomp_release(filter);
-    struct sock_filter *code = program->filter;
-    int size = must(pread(fd, code, BPF_MAXINSNS * sizeof *code, 0), "read the filter");
-    program->len = (unsigned short)((size_t)size / sizeof *code);
-    for (unsigned i = 0; i < program->len; i++)
+    struct sock_filter *code = part->code;
+    int size = must(pread(fd, code, sizeof part->code, 0), "read the filter");
+    part->length = (unsigned short)((size_t)size / sizeof *code);
+    for (unsigned i = 0; i < part->length; i++)
         if (code[i].code == (BPF_RET | BPF_K) && code[i].k == SECCOMP_RET_ALLOW)
-            code[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->len - i - 1);
+            code[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, part->length - i - 1);
+}
+
+static bool is_in(const char *list, const char *name) {
+    char word[64];
+    return strstr(list, FORMAT(word, " %s ", name));
 }
 
 bool filter_lists(const char *name) {
-    char word[64];
-    return strstr(allowed, FORMAT(word, " %s ", name));
+    return is_in(allowed, name);
 }
 
 /* A call that is newer than this list gets ENOSYS, so that libc falls back. So does clone3. */
-static unsigned fate_of(int number) {
-    AUTO(free) char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+static Fate fate_in_a_job(const char *name) {
     if (!name || strcmp(name, "clone3") == 0)
         return FATE_UNKNOWN;
     return filter_lists(name) ? FATE_ALLOW : FATE_REFUSE;
 }
 
-static size_t find_ranges(Range ranges[CALLS_MAX + 1]) {
-    size_t count = 0;
-    for (int number = 0; number <= CALLS_MAX; number++) {
-        unsigned fate = number < CALLS_MAX ? fate_of(number) : FATE_UNKNOWN;
-        if (!count || ranges[count - 1].fate != fate)
-            ranges[count++] = (Range){(unsigned)number, fate};
+static void extend(Ranges *ranges, unsigned number, Fate fate) {
+    if (!ranges->count || ranges->items[ranges->count - 1].fate != fate)
+        ranges->items[ranges->count++] = (Range){number, fate};
+}
+
+static void find_ranges(Ranges *outer, Ranges *inner) {
+    Fate inner_fate = FATE_ALLOW;
+    for (unsigned number = 0; number <= CALLS_MAX; number++) {
+        AUTO(free) char *name = NULL;
+        if (number < CALLS_MAX)
+            name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, (int)number);
+        bool builds = name && is_in(for_building, name);
+        Fate fate = fate_in_a_job(name);
+        extend(outer, number, builds ? FATE_ALLOW : fate);
+        /* A refusal runs on through calls that the outer refuses alike, which saves ranges. */
+        inner_fate = builds || fate == inner_fate ? fate : FATE_ALLOW;
+        extend(inner, number, inner_fate);
     }
-    return count;
 }
 
 /* A binary search of two or more ranges, in count - 1 jumps. The returns start at `fates`. */
 // NOLINTNEXTLINE(misc-no-recursion)
-static void compile_search(struct sock_fprog *program, const Range *ranges, size_t count,
-                           size_t fates) {
-    size_t below = count / 2, above = count - below, to_fates = fates - program->len - 1;
+static void compile_search(FilterPart *part, const Range *ranges, size_t count, size_t fates) {
+    size_t below = count / 2, above = count - below, to_fates = fates - part->length - 1;
     size_t if_below = below > 1 ? 0 : to_fates + ranges[0].fate;
     size_t if_above = above > 1 ? below - 1 : to_fates + ranges[below].fate;
     check(to_fates + FATES <= UINT8_MAX ? 0 : -E2BIG);
-    append(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, ranges[below].first,
-                                                 (uint8_t)if_above, (uint8_t)if_below));
+    append(part, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, ranges[below].first,
+                                              (uint8_t)if_above, (uint8_t)if_below));
     if (below > 1)
-        compile_search(program, ranges, below, fates);
+        compile_search(part, ranges, below, fates);
     if (above > 1)
-        compile_search(program, ranges + below, above, fates);
+        compile_search(part, ranges + below, above, fates);
 }
 
-/*
- * The kernel compiles the filter anew for every job, at a cost that grows with its length.
- * libseccomp would test each allowed number; testing ranges takes a quarter of the instructions.
- */
-struct sock_fprog filter_compile(void) {
+/* libseccomp would test each allowed number; testing ranges takes a quarter of the instructions. */
+static void compile_ranges(FilterPart *part, const Ranges *ranges) {
     static const uint32_t actions[FATES] = {[FATE_ALLOW] = SECCOMP_RET_ALLOW,
                                             [FATE_REFUSE] = SECCOMP_RET_ERRNO | EPERM,
                                             [FATE_UNKNOWN] = SECCOMP_RET_ERRNO | ENOSYS};
-    static struct sock_filter instructions[BPF_MAXINSNS];
-    struct sock_fprog program = {.filter = instructions};
-    Range ranges[CALLS_MAX + 1];
-    size_t count = find_ranges(ranges);
-    compile_screen(&program);
-    append(&program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
-                                                  offsetof(struct seccomp_data, nr)));
-    compile_search(&program, ranges, count, program.len + count - 1);
+    append(part, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                                              offsetof(struct seccomp_data, nr)));
+    compile_search(part, ranges->items, ranges->count, part->length + ranges->count - 1);
     for (size_t i = 0; i < FATES; i++)
-        append(&program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, actions[i]));
-    return program;
+        append(part, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, actions[i]));
+}
+
+void filter_compile(Filter *filter) {
+    Ranges outer = {0}, inner = {0};
+    find_ranges(&outer, &inner);
+    *filter = (Filter){0};
+    compile_screen(&filter->outer);
+    compile_ranges(&filter->outer, &outer);
+    compile_ranges(&filter->inner, &inner);
 }

@@ -58,8 +58,7 @@ static void write_mounts(FILE *out, const JailMessage *request) {
     bool may_exec = request->start.scratch_exec;
     for (size_t i = 0; i < COUNT_OF(scratch); i++)
         write_mount(out, scratch[i], "", may_exec ? "" : ", \"noexec\"");
-    JailPlan plan;
-    must(jail_plan_map(&plan, request->fds[JAIL_SLOT_PLAN]), "read the job's files");
+    JailPlan plan = must_map_plan(request);
     for (JailPlanEntry entry; !may_exec && jail_plan_next(&plan, &entry) > 0;)
         if (!entry.file.writable && entry.file.mode & S_IXUSR)
             write_mount(out, JAIL_SCRATCH "/", entry.path, ", \"ro\"");

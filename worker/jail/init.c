@@ -13,6 +13,7 @@
 #include <sys/socket.h>
 
 #include "worker/jail/command.h"
+#include "worker/jail/confine.h"
 #include "worker/jail/gvisor.h"
 #include "worker/jail/inputs.h"
 #include "worker/jail/kernel.h"
@@ -92,7 +93,7 @@ static void build(Init *init, const Keeper *keeper) {
         template_fork(keeper->order.template, &keeper->cgroup, &init->command))
         return;
     if (!init->has_guest)
-        init->command = command_fork(&init->launcher->filter);
+        confine_heirs();
 }
 
 static int listen_on_loopback(uint16_t port) {
@@ -144,11 +145,27 @@ static void relay_warmth(const Init *init) {
     }
 }
 
+static void keep_capabilities(uint32_t beside_kill) {
+    must(kernel_keep_capabilities(1 << CAP_KILL | beside_kill), "drop init's capabilities");
+}
+
+static void release(Init *init, const JailMessage *request, const JailPlan *plan) {
+    bool is_waiting = init->command.socket >= 0;
+    if (!is_waiting) {
+        keep_capabilities(1 << CAP_SETUID | 1 << CAP_SETGID);
+        init->command = command_spawn(&init->launcher->filter, request, plan, init->keeper);
+    }
+    keep_capabilities(0);
+    if (is_waiting)
+        must_send(init->command.socket, request);
+}
+
 /* Fits the jail to its job and lets the command go. Returns the time at which it did. */
 static uint64_t start(Init *init) {
     AUTO(jail_message_close) JailMessage request = must_receive(init->keeper, JAIL_MESSAGE_START);
     AUTO(jail_message_close) JailMessage started = jail_message(JAIL_MESSAGE_STARTED);
-    int result = inputs_place(init->space, &request, init->keeper);
+    JailPlan plan = must_map_plan(&request);
+    int result = inputs_place(init->space, &request.start, &plan, init->keeper);
     if (result < 0)
         report(init, (JailOutcome){.end = JAIL_FILES_FAILED, .failure_errno = -result});
     attach(&request.fds[JAIL_SLOT_BUILD], JAIL_BUILD);
@@ -161,23 +178,23 @@ static uint64_t start(Init *init) {
         started.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep scratch");
     if (init->has_guest)
         init->command = gvisor_boot(init->launcher, &request);
-    must(kernel_keep_capability(CAP_KILL), "drop init's capabilities");
 
     started.started_us = kernel_now_us();
     must_send(init->keeper, &started);
-    must_send(init->command.socket, &request);
+    release(init, &request, &plan);
+    jail_plan_unmap(&plan);
     return started.started_us;
 }
 
 void init_run(const Keeper *keeper, int socket) {
-    Init init = {keeper->launcher, keeper->order.runtime == JAIL_GVISOR, socket};
+    Init init = {keeper->launcher, keeper->order.runtime == JAIL_GVISOR, socket, .command.socket = -1};
     must_report_to(socket);
     build(&init, keeper);
     JailMessage ready = jail_message(JAIL_MESSAGE_READY);
     ready.fds[JAIL_SLOT_OBJECT] = init.space;
     must_send(socket, &ready);
     uint64_t started_us = start(&init);
-    if (keeper->order.template)
+    if (keeper->order.template && init.command.socket >= 0)
         relay_warmth(&init);
     report(&init, (init.has_guest ? gvisor_wait : command_wait)(&init.command, started_us));
 }

@@ -7,7 +7,6 @@
 
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
-#include "worker/jail/plan.h"
 #include "worker/jail/space.h"
 
 /* The functions here return -1 and set errno. */
@@ -155,21 +154,14 @@ static int place_all(const Inputs *inputs, const JailPlan *plan) {
     return 0;
 }
 
-int inputs_place(int space, const JailMessage *request, int keeper) {
-    JailPlan plan;
-    if (jail_plan_map(&plan, request->fds[JAIL_SLOT_PLAN]) < 0)
-        must_fail(EBADMSG, "cannot read the job's files");
-    make_room(space, plan, request->start.limits.scratch_bytes);
-    if (request->start.scratch_exec)
+int inputs_place(int space, const JailStart *start, const JailPlan *plan, int keeper) {
+    make_room(space, *plan, start->limits.scratch_bytes);
+    if (start->scratch_exec)
         space_allow_exec();
-
-    int result = 0;
-    if (plan.files_left) {
-        AUTO(close) int workspace = must(openat(space, "workspace", O_PATH), "open the workspace");
-        AUTO(close) int scratch = must(openat(space, "scratch", O_PATH), "open scratch");
-        Inputs inputs = {keeper, workspace, scratch, request->start.scratch_exec};
-        result = place_all(&inputs, &plan) < 0 ? -errno : 0;
-    }
-    jail_plan_unmap(&plan);
-    return result;
+    if (!plan->files_left)
+        return 0;
+    AUTO(close) int workspace = must(openat(space, "workspace", O_PATH), "open the workspace");
+    AUTO(close) int scratch = must(openat(space, "scratch", O_PATH), "open scratch");
+    Inputs inputs = {keeper, workspace, scratch, start->scratch_exec};
+    return place_all(&inputs, plan) < 0 ? -errno : 0;
 }

@@ -7,10 +7,11 @@
  */
 #pragma once
 
+#include "worker/jail/plan.h"
 #include "worker/jail/protocol.h"
 
 /*
  * Also sizes scratch. Asks for blobs on the socket `keeper`. Returns a negative errno if the files
  * themselves are at fault.
  */
-int inputs_place(int space, const JailMessage *request, int keeper);
+int inputs_place(int space, const JailStart *start, const JailPlan *plan, int keeper);

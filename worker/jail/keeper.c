@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "worker/jail/confine.h"
 #include "worker/jail/gvisor.h"
 #include "worker/jail/identity.h"
 #include "worker/jail/kernel.h"
@@ -300,6 +301,9 @@ void keeper_run(const Launcher *launcher, Order order) {
     must(unshare(CLONE_NEWUTS), "make a namespace");
     int claim = must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid");
     uid_t uid = identity_of(launcher->first_uid, claim);
+    /* runsc needs more calls, and its guest loads the filter instead. */
+    if (order.runtime == JAIL_NATIVE)
+        confine_calls(&launcher->filter.outer);
     for (;;) {
         Keeper keeper = {launcher, order, uid, .space = -1, .mounts = -1};
         build(&keeper);

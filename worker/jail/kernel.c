@@ -86,11 +86,9 @@ int kernel_close_others(const int *keep, size_t count) {
     }
 }
 
-int kernel_keep_capability(int capability) {
+int kernel_keep_capabilities(uint32_t capabilities) {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    if (capability >= 0)
-        sets[capability / 32].effective = sets[capability / 32].permitted = 1U << capability % 32;
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{capabilities, capabilities}};
     return capset(&header, sets);
 }
 

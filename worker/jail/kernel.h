@@ -25,8 +25,8 @@ int kernel_write_all(int fd, const char *data, size_t size);
 
 /* Closes every descriptor above 2 but those listed. Negative entries are ignored. */
 int kernel_close_others(const int *keep, size_t count);
-/* Leaves only `capability`, or none for -1, in the effective and permitted sets. */
-int kernel_keep_capability(int capability);
+/* Leaves only these, each as 1 << CAP_NAME, in the effective and permitted sets. */
+int kernel_keep_capabilities(uint32_t capabilities);
 /* Leaves all groups, and makes `id` every uid and gid. */
 int kernel_become(uid_t id);
 

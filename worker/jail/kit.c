@@ -31,10 +31,10 @@ static void add_file(const char *path, const char *data, size_t size) {
     must(kernel_write_all(fd, data, size), "write %s", path);
 }
 
-void kit_mount(const struct sock_fprog *filter) {
+void kit_mount(const Filter *filter) {
     must(unshare(CLONE_NEWNS), "make a mount namespace");
     must(mount("kit", KIT, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"), "mount " KIT);
-    add_file(KIT_FILTER, (const char *)filter->filter, filter->len * sizeof *filter->filter);
+    add_file(KIT_FILTER, (const char *)filter, sizeof *filter);
 }
 
 void kit_add_text(const char *text, const char *path) {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include <linux/filter.h>
+#include "worker/jail/filter.h"
 
 #define KIT "/sys" /* Empty in every image. */
 #define KIT_FILTER KIT "/filter"
@@ -13,6 +13,6 @@
 typedef enum KitPart { KIT_GUEST_INIT, KIT_GUEST_STATX, KIT_WARM_LIBRARY, KIT_WARM_HOOK } KitPart;
 
 /* Moves to a mount namespace of its own, and mounts KIT there with the filter in it. */
-void kit_mount(const struct sock_fprog *filter);
+void kit_mount(const Filter *filter);
 void kit_add_text(const char *text, const char *path);
 void kit_add(KitPart part, const char *path);

@@ -22,7 +22,7 @@ typedef struct Launcher {
     uid_t first_uid;
     JailHost host;
     Hierarchy hierarchy;
-    struct sock_fprog filter;
+    Filter filter;
     int runsc;      /* The program, or -1. */
     int own_mounts; /* The namespace from which the state folder can be reached. */
     int proc;       /* The host's /proc. */

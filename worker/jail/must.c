@@ -66,6 +66,13 @@ void must_pair(int sockets[2]) {
     must(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets), "make a socket pair");
 }
 
+JailPlan must_map_plan(const JailMessage *request) {
+    JailPlan plan;
+    if (jail_plan_map(&plan, request->fds[JAIL_SLOT_PLAN]) < 0)
+        must_fail(EBADMSG, "cannot read the job's command and files");
+    return plan;
+}
+
 char *must_format(char *out, size_t size, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

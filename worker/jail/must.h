@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "common/base/scope.h"
+#include "worker/jail/plan.h"
 #include "worker/jail/protocol.h"
 
 /* Where this process sends FAILED. */
@@ -23,6 +24,8 @@ void must_send(int socket, const JailMessage *message);
 /* A FAILED message is passed upstream. If the peer has hung up, the process ends quietly. */
 JailMessage must_receive(int socket, JailMessageType type);
 void must_pair(int sockets[2]);
+/* The plan that came with START. */
+JailPlan must_map_plan(const JailMessage *request);
 
 /* Formats into an array, or fails. */
 #define FORMAT(array, ...) must_format((array), sizeof(array), __VA_ARGS__)

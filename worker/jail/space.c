@@ -103,7 +103,7 @@ int space_expose(int space, uid_t job_uid) {
     pid_t walker = must(fork(), "start a process");
     if (walker == 0) {
         if (kernel_close_others(&space, 1) < 0 || kernel_become(job_uid) < 0 ||
-            kernel_keep_capability(-1) < 0)
+            kernel_keep_capabilities(0) < 0)
             _exit(EXIT_FAILURE);
         expose(space, "scratch", 0);
         _exit(EXIT_SUCCESS);

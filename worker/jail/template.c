@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "worker/jail/confine.h"
 #include "worker/jail/identity.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/kit.h"
@@ -44,11 +45,12 @@ static void confine(const Launcher *launcher, int root, int socket) {
     make_streams(socket);
     must(chdir(JAIL_SCRATCH), "enter " JAIL_SCRATCH);
     umask(022);
-    command_set_limits();
+    confine_resources();
     must(prctl(PR_SET_SECUREBITS, 0), "reset the securebits");
     must(kernel_become(uid), "become the template's user");
-    must(kernel_keep_capability(-1), "drop the capabilities");
+    must(kernel_keep_capabilities(0), "drop the capabilities");
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
+    confine_calls(&launcher->filter.outer);
     must(prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the launcher");
     if (getppid() != parent)
         _exit(EXIT_FAILURE);

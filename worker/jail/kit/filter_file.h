@@ -6,9 +6,10 @@
 #include "worker/jail/kit.h"
 #include "worker/jail/must.h"
 
-static inline struct sock_fprog filter_file_read(void) {
-    static struct sock_filter instructions[BPF_MAXINSNS];
+static inline const Filter *filter_file_read(void) {
+    static Filter filter;
     AUTO(close) int fd = must(open(KIT_FILTER, O_RDONLY | O_CLOEXEC), "open the filter");
-    int size = must(read(fd, instructions, sizeof instructions), "read the filter");
-    return (struct sock_fprog){(unsigned short)((size_t)size / sizeof *instructions), instructions};
+    if (read(fd, &filter, sizeof filter) != sizeof filter)
+        must_fail(EIO, "cannot read the filter");
+    return &filter;
 }

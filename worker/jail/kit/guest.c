@@ -2,25 +2,30 @@
  * Process 1 inside gVisor. runsc reports only an exit code, in which "exit 137" and SIGKILL look
  * alike, so this passes on the raw wait status. It is static, because the image may have any libc.
  */
+#include <fcntl.h>
+
 #include "worker/jail/command.h"
-#include "worker/jail/kernel.h"
+#include "worker/jail/confine.h"
 #include "worker/jail/kit/filter_file.h"
 
-enum { HOST_SOCKET = STDIN_FILENO };
-
 int main(void) {
-    must_report_to(HOST_SOCKET);
-    struct sock_fprog filter = filter_file_read();
-    Command command = command_fork(&filter);
+    /* It comes as stdin, which is about to be the job's. */
+    int host = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    must_report_to(host);
+    const Filter *filter = filter_file_read();
+    confine_heirs();
+    confine_calls(&filter->outer);
     JailMessage message = jail_message(JAIL_MESSAGE_READY);
-    must_send(HOST_SOCKET, &message);
+    must_send(host, &message);
 
-    message = must_receive(HOST_SOCKET, JAIL_MESSAGE_START);
-    must_send(command.socket, &message);
+    message = must_receive(host, JAIL_MESSAGE_START);
+    JailPlan plan = must_map_plan(&message);
+    Command command = command_spawn(filter, &message, &plan, host);
+    jail_plan_unmap(&plan);
     jail_message_close(&message);
 
     message = jail_message(JAIL_MESSAGE_OUTCOME);
     message.outcome = command_wait(&command, 0);
-    must_send(HOST_SOCKET, &message);
+    must_send(host, &message);
     return 0;
 }

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "worker/jail/command.h"
+#include "worker/jail/confine.h"
 #include "worker/jail/kit/filter_file.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -52,22 +53,23 @@ static bool fork_into(const int *namespaces) {
 }
 // NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
 
-static void confine(const JailMessage *request, const struct sock_fprog *filter) {
+static void confine(const JailMessage *request, const Filter *filter) {
     init_socket = request->fds[JAIL_SLOT_OBJECT];
     must_report_to(init_socket);
     for (size_t i = 0; i < JAIL_DOORS && request->fds[JAIL_SLOT_DOORS + i] >= 0; i++)
         must(write(request->fds[JAIL_SLOT_DOORS + i], "0", 1), "join the jail's cgroup");
-    command_confine(init_socket, filter);
+    confine_heirs();
+    confine_job(init_socket, filter);
     /* As an exec would have it. Otherwise /proc/self would not be the job's own. */
     must(prctl(PR_SET_DUMPABLE, 1), "become an ordinary process");
 }
 
 void warm_serve(void) {
-    struct sock_fprog filter = filter_file_read();
+    const Filter *filter = filter_file_read();
     for (;;) {
         JailMessage request = must_receive(JAIL_LAUNCHER_FD, JAIL_MESSAGE_FORK);
         if (fork_into(&request.fds[JAIL_SLOT_NAMESPACES])) {
-            confine(&request, &filter);
+            confine(&request, filter);
             return;
         }
         jail_message_close(&request);
@@ -80,7 +82,14 @@ static bool is_of_type(int fd, mode_t type) {
 }
 
 const JailPlan *warm_await_job(void) {
-    plan = command_await_job(init_socket);
+    JailMessage message = jail_message(JAIL_MESSAGE_READY);
+    message.pid = getpid();
+    must_send(init_socket, &message);
+
+    message = must_receive(init_socket, JAIL_MESSAGE_START);
+    plan = must_map_plan(&message);
+    command_take_streams(&message);
+    jail_message_close(&message);
     if (!is_of_type(STDIN_FILENO, S_IFREG) || !is_of_type(STDOUT_FILENO, S_IFIFO) ||
         !is_of_type(STDERR_FILENO, S_IFIFO))
         warm_decline();
@@ -95,5 +104,8 @@ void warm_accept(void) {
 }
 
 void warm_decline(void) {
-    command_exec(init_socket, &plan);
+    JailMessage failure = jail_message(JAIL_MESSAGE_OUTCOME);
+    failure.outcome.failure_errno = command_exec(&plan);
+    must_send(init_socket, &failure);
+    _exit(EXIT_FAILURE);
 }
