@@ -13,7 +13,7 @@
 
 enum {
     READ_BYTES = 256 * 1024,
-    QUEUE_JOBS = 16, /* Beyond the slots, so that a free slot never waits for the command. */
+    QUEUE_JOBS = 64, /* Beyond the slots, so that a free slot never waits for the command. */
     QUEUE_BYTES = 16 * MIB,
 };
 

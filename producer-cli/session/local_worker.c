@@ -11,7 +11,11 @@
 #include "producer-cli/session/local_message.h"
 #include "worker/run/runner.h"
 
-enum { READ_BYTES = 256 * 1024 };
+enum {
+    READ_BYTES = 256 * 1024,
+    /* With jobs still waiting, results leave this far apart. Together they cost less. */
+    PACE_MS = 50,
+};
 
 typedef struct Task {
     TAILQ_ENTRY(Task) link;
@@ -32,6 +36,7 @@ typedef struct LocalWorker {
     struct event_base *base;
     struct event *readable;
     struct event *writable;
+    struct event *pace; /* Pending until the next results are due. */
     Buffer input;
     struct evbuffer *output;
     TAILQ_HEAD(, Task) tasks; /* In order of arrival. The command bounds their number. */
@@ -52,7 +57,7 @@ static void on_writable(UNUSED int fd, UNUSED short events, void *context) {
 static void reply(LocalWorker *worker, LocalKind kind, Bytes body) {
     evbuffer_add(worker->output, &(LocalHeader){kind, (uint32_t)body.size}, sizeof(LocalHeader));
     evbuffer_add(worker->output, body.data, body.size);
-    on_writable(worker->socket, EV_WRITE, worker);
+    event_active(worker->writable, EV_WRITE, 0);
 }
 
 static void on_broken(const char *cause, void *context) {
@@ -106,30 +111,55 @@ static void settle(Task *task) {
 }
 
 static void on_done(UNUSED Run *run, void *context) {
-    LocalWorker *worker = ((Task *)context)->worker;
-    settle(context);
-    advance(worker);
+    advance(context);
 }
 
-/* Settles the waiting jobs that need no run, and starts those that fit. */
-static void advance(LocalWorker *worker) {
+static void on_pace(UNUSED int fd, UNUSED short events, void *context) {
+    advance(context);
+}
+
+/* Starts the jobs that fit, and returns how many are left waiting. */
+static size_t start_waiting(LocalWorker *worker) {
     const Run *refused = NULL;
+    size_t waiting = 0;
     int64_t now_ms = clock_epoch_ms();
-    for (Task *task = TAILQ_FIRST(&worker->tasks), *next; task; task = next) {
-        next = TAILQ_NEXT(task, link);
+    Task *task;
+    TAILQ_FOREACH (task, &worker->tasks, link) {
         if (task->started_ms)
             continue;
-        if (!run_is_done(task->run) && long_or(task->job->deadline_ms, INT64_MAX) < now_ms)
+        if (long_or(task->job->deadline_ms, INT64_MAX) < now_ms)
             run_cancel(task->run, "deadline", "The job's deadline passed before it started.");
-        if (run_is_done(task->run)) {
-            settle(task);
-        } else if (run_admit(task->run, refused)) {
+        if (run_is_done(task->run))
+            continue;
+        if (run_admit(task->run, refused)) {
             task->started_ms = now_ms;
-            run_start(task->run, on_done, task);
-        } else if (!refused) {
+            run_start(task->run, on_done, worker);
+        } else if (waiting++ == 0) {
             refused = task->run;
         }
     }
+    return waiting;
+}
+
+/* Returns whether any job had ended. */
+static bool settle_ended(LocalWorker *worker) {
+    bool found = false;
+    for (Task *task = TAILQ_FIRST(&worker->tasks), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
+        if (run_is_done(task->run)) {
+            settle(task);
+            found = true;
+        }
+    }
+    return found;
+}
+
+static void advance(LocalWorker *worker) {
+    /* Only a result makes the command send another job, so a short queue must not wait. */
+    while ((start_waiting(worker) <= runner_slots(worker->runner) ||
+            !evtimer_pending(worker->pace, NULL)) &&
+           settle_ended(worker))
+        evtimer_add(worker->pace, &(struct timeval){.tv_usec = PACE_MS * 1000L});
     if (worker->stopping && TAILQ_EMPTY(&worker->tasks))
         event_base_loopbreak(worker->base);
 }
@@ -187,6 +217,7 @@ static void serve(LocalWorker *worker) {
     worker->readable =
         event_new(worker->base, worker->socket, EV_READ | EV_PERSIST, on_readable, worker);
     worker->writable = event_new(worker->base, worker->socket, EV_WRITE, on_writable, worker);
+    worker->pace = evtimer_new(worker->base, on_pace, worker);
     event_add(worker->readable, NULL);
     runner_attach(worker->runner, worker->base, on_broken, worker);
 
@@ -197,6 +228,7 @@ static void serve(LocalWorker *worker) {
     runner_free(worker->runner);
     event_free(worker->readable);
     event_free(worker->writable);
+    event_free(worker->pace);
     evbuffer_free(worker->output);
     event_base_free(worker->base);
     buffer_clear(&worker->input);

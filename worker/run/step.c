@@ -232,9 +232,7 @@ Jail *step_run(Task *task, const Step *step, RunResult *run) {
     }
     describe_jail(&running);
     bool started = open_streams(&running) && start(&running);
-    for (size_t i = 0; i < COUNT_OF(running.spec.stdio); i++)
-        fd_close(&running.spec.stdio[i]);
-
+    fd_close(&running.spec.stdio[STDIN_FILENO]);
     if (started) {
         if (running.spec.terminal)
             terminal_relay(task->terminal, running.jail, task->cancel_fd, &running.output);
@@ -244,6 +242,9 @@ Jail *step_run(Task *task, const Step *step, RunResult *run) {
     } else if (running.jail) {
         jail_free(TAKE(running.jail));
     }
+    /* Held until now, so that the end of each stream does not wake us just before the outcome. */
+    fd_close(&running.spec.stdio[STDOUT_FILENO]);
+    fd_close(&running.spec.stdio[STDERR_FILENO]);
     if (running.proxy)
         proxy_free(running.proxy);
     output_close(&running.output);
