@@ -44,16 +44,24 @@ static void set_if_present(const Cgroup *cgroup, const char *file, uint64_t valu
         must(-1, "set the cgroup's %s", file);
 }
 
+static int open_gauge(const Cgroup *cgroup, Controller controller, const char *file) {
+    return must(openat(folder(cgroup, controller), file, O_RDONLY | O_CLOEXEC), "open %s", file);
+}
+
 /* The number after `key` at the start of a line. An empty key reads a file that is one number. */
-static uint64_t get(const Cgroup *cgroup, Controller controller, const char *file,
-                    const char *key) {
-    char text[1024];
-    must(kernel_read(folder(cgroup, controller), file, text, sizeof text), "read %s", file);
-    char *rest = text;
+static uint64_t read_gauge(int gauge, const char *key) {
+    char text[1024], *rest = text;
+    text[must(pread(gauge, text, sizeof text - 1, 0), "read the cgroup's counts")] = '\0';
     for (const char *line; (line = strsep(&rest, "\n"));)
         if (strncmp(line, key, strlen(key)) == 0)
             return strtoull(line + strlen(key), NULL, 10);
-    must_fail(ENOTSUP, "the cgroup's %s lacks \"%s\"", file, key);
+    must_fail(ENOTSUP, "this kernel's cgroups do not count \"%s\"", key);
+}
+
+static uint64_t get(const Cgroup *cgroup, Controller controller, const char *file,
+                    const char *key) {
+    AUTO(close) int gauge = open_gauge(cgroup, controller, file);
+    return read_gauge(gauge, key);
 }
 
 /* Another launcher's sweep may remove the folder before it is locked, and its door with it. */
@@ -82,12 +90,10 @@ static void make_locked_folder(Cgroup *cgroup, unsigned index) {
 
 /* v1 kills one process and lets the rest go on, so the keeper has to hear of it. */
 static void watch_oom(Cgroup *cgroup) {
-    int memory = folder(cgroup, CONTROLLER_MEMORY);
-    AUTO(close) int control = openat(memory, "memory.oom_control", O_RDONLY | O_CLOEXEC);
     cgroup->oom_event = must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd");
     char text[32];
-    FORMAT(text, "%d %d", cgroup->oom_event, control);
-    must(kernel_write(memory, "cgroup.event_control", text), "watch the cgroup's memory");
+    FORMAT(text, "%d %d", cgroup->oom_event, cgroup->oom_gauge);
+    must(kernel_write(folder(cgroup, CONTROLLER_MEMORY), "cgroup.event_control", text), "watch the cgroup's memory");
 }
 
 void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid) {
@@ -96,6 +102,10 @@ void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid) {
     FORMAT(cgroup->name, HIERARCHY_PREFIX "%u", uid);
     for (unsigned i = 0; i < hierarchy->count; i++)
         make_locked_folder(cgroup, i);
+    cgroup->cpu_gauge =
+        open_gauge(cgroup, CONTROLLER_CPUACCT, is_v1(cgroup) ? "cpuacct.usage" : "cpu.stat");
+    cgroup->oom_gauge = open_gauge(cgroup, CONTROLLER_MEMORY,
+                                   is_v1(cgroup) ? "memory.oom_control" : "memory.events");
     if (is_v1(cgroup)) {
         set(cgroup, CONTROLLER_MEMORY, "memory.swappiness", 0);
         watch_oom(cgroup);
@@ -158,6 +168,8 @@ bool cgroup_limit(Cgroup *cgroup, const JailLimits *limits) {
 
 void cgroup_remove(Cgroup *cgroup) {
     fd_close(&cgroup->oom_event);
+    fd_close(&cgroup->oom_gauge);
+    fd_close(&cgroup->cpu_gauge);
     for (unsigned i = 0; i < cgroup->hierarchy->count; i++) {
         fd_close(&cgroup->doors[i]);
         must(unlinkat(cgroup->hierarchy->folders[i], cgroup->name, AT_REMOVEDIR),
@@ -176,8 +188,8 @@ void cgroup_join(const Cgroup *cgroup) {
 }
 
 uint64_t cgroup_cpu_us(const Cgroup *cgroup) {
-    return is_v1(cgroup) ? get(cgroup, CONTROLLER_CPUACCT, "cpuacct.usage", "") / 1000
-                         : get(cgroup, CONTROLLER_CPU, "cpu.stat", "usage_usec ");
+    return is_v1(cgroup) ? read_gauge(cgroup->cpu_gauge, "") / 1000
+                         : read_gauge(cgroup->cpu_gauge, "usage_usec ");
 }
 
 /* The longest that any live thread was kept waiting, less what the job's other threads ran. */
@@ -219,8 +231,7 @@ bool cgroup_refused_fork(const Cgroup *cgroup) {
 }
 
 CgroupOom cgroup_oom(Cgroup *cgroup) {
-    const char *file = is_v1(cgroup) ? "memory.oom_control" : "memory.events";
-    bool killed = get(cgroup, CONTROLLER_MEMORY, file, "oom_kill ") > 0;
+    bool killed = read_gauge(cgroup->oom_gauge, "oom_kill ") > 0;
     if (is_v1(cgroup)) {
         /* The event comes before the kill, and also when it is an ancestor that ran out. */
         eventfd_t count;
@@ -228,7 +239,7 @@ CgroupOom cgroup_oom(Cgroup *cgroup) {
         if (cgroup->oom_signalled &&
             cgroup_peak_memory_bytes(cgroup) + OOM_SLACK_BYTES >= cgroup->limits.memory_bytes)
             return CGROUP_OOM_JOB;
-    } else if (killed && get(cgroup, CONTROLLER_MEMORY, file, "oom ") > 0) {
+    } else if (killed && read_gauge(cgroup->oom_gauge, "oom ") > 0) {
         return CGROUP_OOM_JOB;
     }
     return killed ? CGROUP_OOM_HOST : CGROUP_OOM_NONE;

@@ -10,6 +10,7 @@ typedef struct Cgroup {
     char name[32];
     int folders[CONTROLLERS]; /* As in the hierarchy. */
     int doors[CONTROLLERS];   /* A process with one thread joins by writing "0" to each. */
+    int cpu_gauge, oom_gauge; /* Files that every job needs more than once. */
     int oom_event;            /* On v1, readable once this group or one above ran out. Or -1. */
     bool oom_signalled;
     JailLimits limits; /* In force. */

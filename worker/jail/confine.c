@@ -40,11 +40,11 @@ static const struct Limit {
 
 void confine_resources(void) {
     for (const struct Limit *limit = limits; limit < limits + COUNT_OF(limits); limit++) {
-        struct rlimit value;
-        must(getrlimit(limit->resource, &value), "read a resource limit");
-        value.rlim_max = MIN(value.rlim_max, limit->hard);
-        value.rlim_cur = MIN(value.rlim_max, limit->soft);
-        must(setrlimit(limit->resource, &value), "set a resource limit");
+        struct rlimit now;
+        must(getrlimit(limit->resource, &now), "read a resource limit");
+        rlim_t hard = MIN(now.rlim_max, limit->hard), soft = MIN(hard, limit->soft);
+        if (soft != now.rlim_cur || hard != now.rlim_max)
+            must(setrlimit(limit->resource, &(struct rlimit){soft, hard}), "set a resource limit");
     }
 }
 

@@ -124,8 +124,8 @@ static int set_time(const Inputs *inputs, const JailPlanEntry *entry) {
     return parent < 0 ? -1 : utimensat(parent, base_name(entry->path), times, AT_SYMLINK_NOFOLLOW);
 }
 
-/* Read-only inputs do not count toward the scratch limit. */
-static void make_room(int space, JailPlan plan, uint64_t scratch_bytes) {
+/* Read-only inputs do not count toward the scratch limit. Returns whether there are any. */
+static bool make_room(int space, JailPlan plan, uint64_t scratch_bytes) {
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), bytes = 0, inodes = 0;
     JailPlanEntry entry;
     int more;
@@ -140,6 +140,7 @@ static void make_room(int space, JailPlan plan, uint64_t scratch_bytes) {
     if (more < 0)
         must_fail(EBADMSG, "the list of the job's files is malformed");
     space_limit(space, scratch_bytes, bytes, inodes);
+    return inodes > 0;
 }
 
 static int place_all(const Inputs *inputs, const JailPlan *plan) {
@@ -155,12 +156,12 @@ static int place_all(const Inputs *inputs, const JailPlan *plan) {
 }
 
 int inputs_place(int space, const JailStart *start, const JailPlan *plan, int keeper) {
-    make_room(space, *plan, start->limits.scratch_bytes);
+    bool has_read_only = make_room(space, *plan, start->limits.scratch_bytes);
     if (start->scratch_exec)
         space_allow_exec();
     if (!plan->files_left)
         return 0;
-    AUTO(close) int workspace = must(openat(space, "workspace", O_PATH), "open the workspace");
+    AUTO(close) int workspace = has_read_only ? space_add_workspace(space) : -1;
     AUTO(close) int scratch = must(openat(space, "scratch", O_PATH), "open scratch");
     Inputs inputs = {keeper, workspace, scratch, start->scratch_exec};
     return place_all(&inputs, plan) < 0 ? -errno : 0;

@@ -14,7 +14,11 @@
 
 #define MOUNT_FLAGS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
-enum { BYTES_PER_INODE = 4096, INODES_MIN = 1024 };
+enum {
+    BYTES_PER_INODE = 4096,
+    INODES_MIN = 1024,
+    USUAL_BYTES = 128 << 20, /* So that most jobs need not wait for a change. */
+};
 
 /* Scratch is last, because it covers the root from which the others are taken. */
 static const struct Part {
@@ -22,7 +26,6 @@ static const struct Part {
     uid_t owner;
     mode_t mode;
 } parts[] = {
-    {"workspace", JAIL_WORKSPACE, 0, 0755},
     {"tmp", "/tmp", 0, 01777},
     {"shm", "/dev/shm", 0, 01777},
     {"home", JAIL_HOME, JAIL_UID, 0755},
@@ -30,20 +33,30 @@ static const struct Part {
 };
 
 int space_create(void) {
-    must(mount("scratch", JAIL_SCRATCH, "tmpfs", MOUNT_FLAGS, "mode=711,size=1,nr_inodes=16"),
-         "mount scratch");
+    char options[64];
+    FORMAT(options, "mode=711,size=%d,nr_inodes=%d", USUAL_BYTES, USUAL_BYTES / BYTES_PER_INODE);
+    must(mount("scratch", JAIL_SCRATCH, "tmpfs", MOUNT_FLAGS, options), "mount scratch");
     must(chdir(JAIL_SCRATCH), "enter scratch");
     for (const struct Part *part = parts; part < parts + COUNT_OF(parts); part++) {
         must(mkdir(part->name, part->mode), "make %s", part->path);
         must(part->owner ? chown(part->name, part->owner, part->owner) : 0, "own %s", part->path);
         must(mount(part->name, part->path, NULL, MS_BIND, NULL), "mount %s", part->path);
     }
-    must(kernel_mount_change(JAIL_WORKSPACE, 0, MOUNT_ATTR_RDONLY, MOUNT_ATTR_NOEXEC),
-         "make " JAIL_WORKSPACE " read-only");
     return must(open(".", O_PATH | O_DIRECTORY | O_CLOEXEC), "open scratch");
 }
 
+int space_add_workspace(int space) {
+    must(mkdirat(space, "workspace", 0755), "make " JAIL_WORKSPACE);
+    int folder = must(openat(space, "workspace", O_PATH | O_CLOEXEC), "open " JAIL_WORKSPACE);
+    AUTO(close) int view = must(kernel_mount_copy(folder, KERNEL_READ_ONLY), "show the inputs");
+    must(kernel_mount_attach(view, AT_FDCWD, JAIL_WORKSPACE), "mount " JAIL_WORKSPACE);
+    must(kernel_mount_change(JAIL_WORKSPACE, 0, 0, MOUNT_ATTR_NOEXEC), "allow exec of inputs");
+    return folder;
+}
+
 void space_limit(int space, uint64_t bytes, uint64_t input_bytes, uint64_t input_inodes) {
+    if (bytes == USUAL_BYTES && !input_inodes)
+        return;
     uint64_t inodes = MAX(bytes / BYTES_PER_INODE, INODES_MIN) + input_inodes;
     char size[24], count[24];
     FORMAT(size, "%" PRIu64, bytes + input_bytes);

@@ -9,8 +9,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* In init. Mounts all the parts, and returns the root. */
+/* In init. Mounts the writable parts, and returns the root. */
 int space_create(void);
+/* In init. Covers the image's empty /workspace, and returns a folder through which to fill it. */
+int space_add_workspace(int space);
 /* In init. Gives the job `bytes`, beyond what its read-only inputs will take. */
 void space_limit(int space, uint64_t bytes, uint64_t input_bytes, uint64_t input_inodes);
 void space_allow_exec(void);
