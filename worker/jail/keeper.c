@@ -295,6 +295,12 @@ static void linger(Keeper *keeper) {
     }
 }
 
+/* Only a new keeper would see a changed image, or a new template. */
+static bool is_up_to_date(const Launcher *launcher, const Order *order) {
+    return root_is_current(order->root, launcher->state_dir) &&
+           (!order->is_warm || (order->template && template_is_alive(order->template)));
+}
+
 void keeper_run(const Launcher *launcher, Order order) {
     if (order.runtime == JAIL_GVISOR && !launcher->host.has_gvisor)
         must_fail(ENOTSUP, "this worker has no runsc");
@@ -304,11 +310,12 @@ void keeper_run(const Launcher *launcher, Order order) {
     /* runsc needs more calls, and its guest loads the filter instead. */
     if (order.runtime == JAIL_NATIVE)
         confine_calls(&launcher->filter.outer);
-    for (;;) {
+    do {
         Keeper keeper = {launcher, order, uid, .space = -1, .mounts = -1};
         build(&keeper);
         run(&keeper);
         linger(&keeper);
         tear_down(&keeper);
-    }
+    } while (is_up_to_date(launcher, &order));
+    _exit(EXIT_SUCCESS);
 }

@@ -14,7 +14,8 @@ typedef struct Order {
     int channel; /* To the worker. */
     JailRuntime runtime;
     const Root *root;
-    const Template *template; /* NULL for a cold jail. */
+    bool is_warm;
+    const Template *template; /* NULL for a cold jail, or if none could be started. */
 } Order;
 
 typedef struct Keeper {

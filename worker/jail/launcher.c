@@ -71,7 +71,11 @@ static void prepare(Server *server, const JailKind *kind, int channel) {
     close(server->socket);
     close(server->children);
     close(server->lifeline);
-    keeper_run(server->launcher, (Order){channel, kind->runtime, root, template});
+    /* A keeper may live long, and would keep a removed image mounted. */
+    for (const KeptRoot *kept = server->roots; kept < server->roots + ROOTS_MAX; kept++)
+        if (kept->last_use && &kept->root != root)
+            close(kept->root.mounts);
+    keeper_run(server->launcher, (Order){channel, kind->runtime, root, kind->warm[0], template});
 }
 
 /* A keeper that failed or was killed leaves a cgroup, which empties once its init comes to us. */

@@ -140,6 +140,10 @@ void templates_note_exit(Templates *templates, pid_t pid) {
             templates->entries[i].pid = 0;
 }
 
+bool template_is_alive(const Template *template) {
+    return poll(&(struct pollfd){template->socket, POLLRDHUP}, 1, 0) == 0;
+}
+
 static bool ask(const Template *template, const Cgroup *cgroup, int socket) {
     /* The user namespace comes first, because it gives the right to enter the others. */
     static const char *const names[JAIL_NAMESPACES] = {"user", "pid", "mnt",   "net",

@@ -33,5 +33,6 @@ const Template *templates_get(Templates *templates, const Launcher *launcher, co
 void templates_drop(Templates *templates, const char *image);
 void templates_note_exit(Templates *templates, pid_t pid);
 
-/* In init: stands in for command_fork. Returns false if the template does not answer. */
+bool template_is_alive(const Template *template);
+/* In init: has the job's process made ahead. Returns false if the template does not answer. */
 bool template_fork(const Template *template, const Cgroup *cgroup, Command *command);

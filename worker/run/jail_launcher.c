@@ -14,8 +14,6 @@
 enum {
     SPARES_MAX = 256,
     SPENT_MAX = 8,
-    /* Keeping a keeper saves a fork. Only a new one sees a changed image or a new template. */
-    KEEPER_LIFE_MS = 1000,
     UNWANTED_AFTER_MS = 50, /* A spare that has waited so long gives way to another kind. */
 };
 
@@ -60,7 +58,6 @@ static int order(const JailLauncher *launcher, JailChannel *channel, Error *erro
     if (jail_message_send(launcher->socket, &request, 0) < 0)
         return error_errno(error, "cannot reach mayfly-jail");
     channel->fd = fd_take(&fd);
-    channel->opened_ms = clock_steady_ms();
     return 0;
 }
 
@@ -144,8 +141,7 @@ static void replace(JailLauncher *launcher, JailChannel *channel, bool went_well
         fd_close(&sibling.fd);
     JailMessage renew = jail_message(JAIL_MESSAGE_RENEW);
     bool is_needed = has_room(launcher) || drop_unwanted(launcher, channel);
-    if (!is_needed || !went_well || clock_steady_ms() - channel->opened_ms > KEEPER_LIFE_MS ||
-        jail_message_send(channel->fd, &renew, 0) < 0)
+    if (!is_needed || !went_well || jail_message_send(channel->fd, &renew, 0) < 0)
         fd_close(&channel->fd);
     if (channel->fd >= 0 || (is_needed && order(launcher, channel, NULL) == 0))
         add_spare(launcher, channel);
