@@ -284,6 +284,8 @@ int64_t delivery_step(Delivery *delivery, int64_t now_ms) {
     schedule_step(delivery);
 
     int64_t wake_ms = delivery_is_idle(delivery) ? INT64_MAX : now_ms + DELIVERY_TICK_MS;
+    if (delivery->count_ms > now_ms)
+        wake_ms = delivery->count_ms;
     if (delivery->assigned && !delivery->kafka_busy) {
         int64_t due_ms = delivery->loaded ? commit_due_ms(delivery) : 0;
         if (due_ms < delivery->kafka_retry_ms)

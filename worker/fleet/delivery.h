@@ -18,6 +18,8 @@ enum {
     DELIVERY_RETRY_MS = 200, /* The pause after anything that failed or was busy. */
     /* With jobs still waiting, transactions start this far apart, so that each carries more. */
     DELIVERY_PACE_MS = 200,
+    /* The count of a harmless first attempt waits this long, so as not to slow the job's start. */
+    DELIVERY_COUNT_DELAY_MS = 4,
     DELIVERY_COMMIT_MAX_TICKETS = 1000,
     DELIVERY_COMMIT_MAX_BYTES = 16 << 20,
     /* With more results than this unpublished, no job is read or started. */
@@ -128,6 +130,7 @@ typedef struct Delivery {
     Commit commit; /* A load borrows its marks. */
 
     bool redis_up;
+    int64_t count_ms; /* When the counts that are held back leave. */
     unsigned cancellations;
 } Delivery;
 

@@ -137,6 +137,7 @@ void delivery_run_ended(Delivery *delivery, Ticket *ticket, RunOutcome outcome,
     delivery->ports->withdraw(delivery->context, ticket);
     ticket->state = TICKET_QUEUED;
     ticket->attempts_unsent = true;
+    ticket->count_ms = 0;
     ticket->retry_ms = delivery->now_ms + (handed_back ? 0 : DELIVERY_RETRY_MS);
 }
 
@@ -167,6 +168,12 @@ static void tend_running(Delivery *delivery, Ticket *ticket) {
     delivery->ports->stop(delivery->context, ticket, ticket->stop);
 }
 
+/* Settling stores the count too. */
+static bool is_count_due(const Delivery *delivery, const Ticket *ticket) {
+    return ticket->attempts_unsent && delivery->now_ms >= ticket->count_ms &&
+           ticket->state != TICKET_COMMITTING;
+}
+
 static Request next_request(const Delivery *delivery, const Ticket *ticket) {
     if (ticket->state == TICKET_SETTLING)
         return REQUEST_SETTLE;
@@ -174,7 +181,7 @@ static Request next_request(const Delivery *delivery, const Ticket *ticket) {
         return ticket->leased ? REQUEST_RELEASE : REQUEST_NONE;
     if (ticket->leased && ticket->state == TICKET_FINISHED && !ticket->home)
         return REQUEST_PARK;
-    if (ticket->leased && (ticket->attempts_unsent ||
+    if (ticket->leased && (is_count_due(delivery, ticket) ||
                            delivery->now_ms - ticket->renewed_ms >= delivery->options.lease_ms / 3))
         return REQUEST_KEEP;
     if (ticket->state == TICKET_BLOCKED)
@@ -259,10 +266,15 @@ static void begin_attempt(Delivery *delivery, Ticket *ticket) {
     ticket->state = count_first ? TICKET_STARTING : TICKET_RUNNING;
     ticket->attempts++;
     ticket->attempts_unsent = true;
-    if (!ticket->asking)
-        ask(delivery, ticket, REQUEST_KEEP);
-    if (!count_first)
-        delivery->ports->start(delivery->context, ticket);
+    if (count_first) {
+        if (!ticket->asking)
+            ask(delivery, ticket, REQUEST_KEEP);
+        return;
+    }
+    if (delivery->count_ms <= delivery->now_ms)
+        delivery->count_ms = delivery->now_ms + DELIVERY_COUNT_DELAY_MS;
+    ticket->count_ms = delivery->count_ms;
+    delivery->ports->start(delivery->context, ticket);
 }
 
 /* Returns whether a later lane may have what is left. */

@@ -111,6 +111,7 @@ typedef struct Ticket {
     int64_t renewed_ms;
     int attempts; /* With the one that is running. */
     bool attempts_unsent;
+    int64_t count_ms; /* They need not be sent before this. */
     int false_starts;
     bool after_death;
     bool taken_over;
