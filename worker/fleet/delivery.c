@@ -2,6 +2,7 @@
 #include "worker/fleet/delivery.h"
 
 #include <assert.h>
+#include <sys/param.h>
 
 #include "worker/fleet/schedule.h"
 
@@ -9,6 +10,8 @@ enum {
     READ_AHEAD_SPARE_TICKETS = 64, /* Beyond those with a lease. A cancellation reaches these. */
     LANE_SPARE_TICKETS = 2000,     /* Beyond those that run. Blocked and unpublished ones count. */
     BLOCKED_MAX_BYTES = 64 << 20,  /* Jobs that run elsewhere must not use up the read-ahead. */
+    PACE_SHARE = 4,                /* A result may wait 1/4 of the time that its job did. */
+    PACE_MAX_TICKETS = 256,        /* With so many, a transaction's own cost no longer shows. */
 };
 
 void delivery_init(Delivery *delivery, DeliveryOptions options, const DeliveryPorts *ports,
@@ -258,18 +261,32 @@ void delivery_committed(Delivery *delivery, CommitOutcome outcome) {
         delivery->loaded = false;
 }
 
+/* A job that queued for long will not miss a moment more, unless a crash would be its end. */
+static int64_t pace_ms(const Ticket *ticket) {
+    if (ticket->place.lane == LANE_INTERACTIVE)
+        return 0;
+    int64_t share_ms = (ticket->since_ms - ticket->received_ms) / PACE_SHARE;
+    if (share_ms < DELIVERY_PACE_MS || ticket->cancelled || ticket->has_network ||
+        ticket->attempts >= ticket->max_attempts)
+        return DELIVERY_PACE_MS;
+    return MIN(share_ms, DELIVERY_PACE_MAX_MS);
+}
+
 /* When the next transaction should start, or INT64_MAX if there is nothing to commit. */
 static int64_t commit_due_ms(const Delivery *delivery) {
-    bool results = false, urgent = delivery->census.unpublished_bytes >= DELIVERY_COMMIT_MAX_BYTES;
+    size_t results = 0;
+    int64_t shortest_ms = DELIVERY_PACE_MAX_MS;
     const Ticket *ticket;
     TAILQ_FOREACH (ticket, &delivery->tickets, link) {
         if (ticket->state == TICKET_FINISHED && ticket->home) {
-            results = true;
-            urgent |= ticket->place.lane == LANE_INTERACTIVE;
+            results++;
+            shortest_ms = MIN(shortest_ms, pace_ms(ticket));
         }
     }
-    if (results && !urgent && delivery->census.lanes[LANE_BATCH].waiting)
-        return delivery->commit_started_ms + DELIVERY_PACE_MS;
+    bool is_full = results >= PACE_MAX_TICKETS ||
+                   delivery->census.unpublished_bytes >= DELIVERY_COMMIT_MAX_BYTES;
+    if (results && !is_full && delivery->census.lanes[LANE_BATCH].waiting)
+        return delivery->commit_started_ms + shortest_ms;
     if (results)
         return 0;
     /* Without a result, a commit only keeps the reported backlog true, and can wait for quiet. */

@@ -18,6 +18,7 @@ enum {
     DELIVERY_RETRY_MS = 200, /* The pause after anything that failed or was busy. */
     /* With jobs still waiting, transactions start this far apart, so that each carries more. */
     DELIVERY_PACE_MS = 200,
+    DELIVERY_PACE_MAX_MS = 1000,
     /* The count of a harmless first attempt waits this long, so as not to slow the job's start. */
     DELIVERY_COUNT_DELAY_MS = 4,
     DELIVERY_COMMIT_MAX_TICKETS = 1000,
