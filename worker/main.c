@@ -3,7 +3,6 @@
 #include <pwd.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "common/base/text.h"
 #include "common/version.h"
@@ -90,12 +89,6 @@ static int read_arguments(char **argv, Settings *settings, Action *action, Error
 
 static void prepare_process(void) {
     (void)signal(SIGPIPE, SIG_IGN);
-    /* Each running job holds several descriptors. */
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
     /* Left alone, glibc keeps a heap for each thread, and keeps large buffers once it saw one. */
     mallopt(M_ARENA_MAX, 4);
     mallopt(M_MMAP_THRESHOLD, 512 * KIB);

@@ -1,6 +1,7 @@
 #include "common/base/io.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -63,4 +64,10 @@ int folder_make(const char *path, mode_t mode) {
     if ((mkdir(path, mode) < 0 && errno != EEXIST) || stat(path, &status) < 0)
         return -errno;
     return S_ISDIR(status.st_mode) ? 0 : -ENOTDIR;
+}
+
+/* Without /proc the path leads nowhere, and whoever opens it says so. */
+const char *helper_path(Arena *arena, const char *name) {
+    AUTO(free) char *self = realpath("/proc/self/exe", NULL);
+    return arena_printf(arena, "%s/%s", self ? dirname(self) : "/proc/self/exe", name);
 }

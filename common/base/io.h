@@ -14,3 +14,6 @@ int file_read(int dir, const char *path, size_t max_bytes, Buffer *out);
 int file_replace(int dir, const char *path, mode_t mode, Bytes bytes);
 /* mkdir -p. */
 int folder_make(const char *path, mode_t mode);
+
+/* The path of one of Mayfly's helper programs, which lie beside this one. */
+const char *helper_path(Arena *arena, const char *name);

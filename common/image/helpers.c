@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -95,11 +94,10 @@ int helper_unpack(const Settings *settings, int archive_fd, int dir_fd, TreeSize
                   TreeSize *used, Sha256 *sha256, Error *error) {
     AUTO(arena_clear) Arena arena = {0};
     AUTO(buffer_clear) Buffer output = {0};
-    AUTO(free) char *self = realpath("/proc/self/exe", NULL);
     uid_t uid = unpacker_uid(settings);
-    if (!self || (geteuid() == 0 && fchown(dir_fd, uid, uid) < 0))
+    if (geteuid() == 0 && fchown(dir_fd, uid, uid) < 0)
         return error_errno(error, "cannot prepare to unpack as uid %u (see --first-uid)", uid);
-    const char *argv[] = {arena_printf(&arena, "%s/mayfly-unpack", dirname(self)),
+    const char *argv[] = {helper_path(&arena, "mayfly-unpack"),
                           arena_printf(&arena, "%u", uid),
                           arena_printf(&arena, "%" PRIu64, limit.bytes),
                           arena_printf(&arena, "%" PRIu64, limit.entries),

@@ -82,11 +82,8 @@ int egress_check_settings(const Settings *settings, Error *error) {
 }
 
 static int open_program(Error *error) {
-    AUTO(free) char *self = realpath("/proc/self/exe", NULL);
-    if (!self)
-        return error_errno(error, "cannot find this program's own folder");
-    *strrchr(self, '/') = '\0';
-    AUTO(free) char *path = xasprintf("%s/" PROGRAM_NAME, self);
+    AUTO(arena_clear) Arena arena = {0};
+    const char *path = helper_path(&arena, PROGRAM_NAME);
     int fd = open(path, O_PATH | O_CLOEXEC);
     return fd < 0 ? error_errno(error, "the installation is incomplete: %s", path) : fd;
 }

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "common/base/clock.h"
+#include "common/base/io.h"
 
 enum {
     SPARES_MAX = 256,
@@ -174,13 +175,6 @@ void jail_launcher_restock(JailLauncher *launcher) {
         replace(launcher, &channel, true);
 }
 
-static const char *beside_self(Arena *arena, const char *name) {
-    char self[PATH_MAX] = "";
-    const char *slash =
-        readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
-    return arena_printf(arena, "%.*s/%s", slash ? (int)(slash - self) : 0, self, name);
-}
-
 static const char *absolute(Arena *arena, const char *path) {
     char here[PATH_MAX];
     if (!path || !*path)
@@ -193,7 +187,7 @@ static const char *absolute(Arena *arena, const char *path) {
 static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int socket,
                  Error *error) {
     AUTO(arena_clear) Arena arena = {0};
-    const char *path = beside_self(&arena, "mayfly-jail");
+    const char *path = helper_path(&arena, "mayfly-jail");
     const char *argv[] = {"mayfly-jail",
                           MAYFLY_VERSION,
                           absolute(&arena, options->state_dir),

@@ -85,6 +85,7 @@ static int drop_privilege(const Settings *settings, JailUser user, Error *error)
 int runner_new(Runner **out, const Settings *settings, Error *error) {
     AUTO(runner_free) Runner *runner = xcalloc(1, sizeof *runner);
     Host *host = &runner->host;
+    allow_all_descriptors();
     JailUser user = jail_user_of_caller();
     int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
     if (code < 0 || (code = policy_load(&host->policy, settings, error)) < 0 ||
@@ -95,7 +96,6 @@ int runner_new(Runner **out, const Settings *settings, Error *error) {
         (code = drop_privilege(settings, user, error)) < 0 ||
         (code = pool_new(&runner->pool, restock, host->launcher, error)) < 0)
         return code;
-    allow_all_descriptors();
     policy_fit_host(&host->policy, jail_launcher_host(host->launcher), host->egress);
     admission_init(&runner->admission, host->policy.capacity);
     *out = TAKE(runner);
