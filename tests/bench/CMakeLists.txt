@@ -1,5 +1,7 @@
-# The baseline must not pay for loading or forking Mayfly's libraries.
+# The baselines must not pay for loading or forking Mayfly's libraries.
 add_executable(bench_spawn spawn.c)
+add_executable(bench_layers layers.c)
+target_link_libraries(bench_layers mayfly-jail-core)
 
 foreach(name latency roundtrip)
   add_executable(bench_${name} ${name}.c)

@@ -6,6 +6,7 @@ import random
 import re
 import statistics
 import time
+from collections import Counter
 from pathlib import Path
 
 from measure import submit, table
@@ -35,15 +36,32 @@ def settle(fleet):
     raise AssertionError("some workers got no jobs")
 
 
-def scaling(bench):
-    rates = {}
+def idle_seconds():
+    ticks = Path("/proc/stat").read_text().split()[4:6]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def scaling_rows(bench, slots):
     for workers in (1, 2, 4, 8):
-        with open_fleet(bench, workers, slots=8) as fleet:
+        with open_fleet(bench, workers, slots) as fleet:
             settle(fleet)
-            jobs = sleeps([0.2] * bench.scaled(400) * workers)
-            rates[workers] = len(jobs) / submit(fleet.mayfly, jobs)
-    rows = [[n, f"{rate:.1f}", f"{rate / rates[1] / n:.0%}"] for n, rate in rates.items()]
-    table("Workers of 8 slots, on jobs that sleep 200 ms", ["Workers", "Jobs/s", "Of linear"], rows)
+            jobs, shares = sleeps([0.2] * bench.scaled(400) * workers), Counter()
+            idle = idle_seconds()
+            seconds = submit(fleet.mayfly, jobs, each=lambda r, s=shares: s.update([r["worker"]]))
+            busy = 1 - (idle_seconds() - idle) / seconds / os.cpu_count()
+        rate = len(jobs) / seconds
+        if workers == 1:
+            alone = rate
+        # Ids fix the partitions, so the batch lasts as long as the largest share of it.
+        best = len(jobs) / workers / max(shares.values())
+        ratios = rate / alone / workers, best, busy
+        yield [slots, workers, f"{rate:.1f}", *(f"{ratio:.0%}" for ratio in ratios)]
+
+
+def scaling(bench):
+    header = ["Slots", "Workers", "Jobs/s", "Of linear", "Partitions allow", "CPUs busy"]
+    rows = [row for slots in (4, 8) for row in scaling_rows(bench, slots)]
+    table("Jobs that sleep 200 ms", header, rows)
 
 
 def family(pid):

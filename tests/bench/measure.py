@@ -7,7 +7,7 @@ import tempfile
 import time
 
 
-def submit(mayfly, jobs, *options, check=None):
+def submit(mayfly, jobs, *options, each=None):
     """Returns the seconds that `mayfly submit` took, from its start to its exit."""
     with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
         file.writelines(json.dumps(job | {"id": str(n)}) + "\n" for n, job in enumerate(jobs))
@@ -19,7 +19,9 @@ def submit(mayfly, jobs, *options, check=None):
     assert sorted(int(result["id"]) for result in results) == list(range(len(jobs)))
     for result in results:
         assert result["status"] == "ok", result
-        assert not check or check(result), result
+        assert result["warm"] == ("--warm" in options), result
+        if each:
+            each(result)
     return seconds
 
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from support import Programs
 
@@ -12,20 +13,23 @@ ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 LINKS = ("bin", "lib", "lib64")
 
 
+def as_lines(commands):
+    return "".join("\t".join(map(str, command)) + "\n" for command in commands)
+
+
+def feed(lines, program, *args):
+    """Returns what the program printed. It fails if any command does."""
+    argv = [Programs.path(program), *map(str, args)]
+    return subprocess.check_output(argv, input=lines, env=ENVIRONMENT, text=True)
+
+
 def spawn(commands, at_once, pause_ms=0):
     """Runs the commands, and returns the seconds for all and the milliseconds for each."""
-    lines = "".join("\t".join(map(str, command)) + "\n" for command in commands)
+    lines = as_lines(commands)
     started = time.perf_counter()
-    done = subprocess.run(
-        [Programs.path("bench_spawn"), str(at_once), str(pause_ms)],
-        input=lines,
-        env=ENVIRONMENT,
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
+    printed = feed(lines, "bench_spawn", at_once, pause_ms)
     seconds = time.perf_counter() - started
-    each = [int(line) / 1000 for line in done.stdout.split()]
+    each = [int(line) / 1000 for line in printed.split()]
     assert len(each) == len(commands)
     return seconds, each
 
@@ -92,6 +96,18 @@ class Peers:
         }
         (bundle / "config.json").write_text(json.dumps(spec))
         return ["--root", self.folder / "runtime", "run", "--bundle", bundle, name]
+
+
+def in_bare_layers(commands, programs):
+    """The seconds that layers.c takes. Twice as many run as there are CPUs, so that none idles."""
+    lines = as_lines(commands).replace(str(programs), "/workspace").splitlines(keepends=True)
+    lanes = 2 * cpu_count()
+    size = -(-len(lines) // lanes)
+    shares = ["".join(lines[start : start + size]) for start in range(0, len(lines), size)]
+    started = time.perf_counter()
+    with ThreadPoolExecutor(lanes) as pool:
+        list(pool.map(lambda share: feed(share, "bench_layers", programs), shares))
+    return time.perf_counter() - started
 
 
 def cpu_count():

@@ -6,13 +6,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/wait.h>
 
 #include "common/base/clock.h"
 #include "common/base/scope.h"
+#include "tests/bench/words.h"
 
-enum { MAX_AT_ONCE = 1024, MAX_WORDS = 64 };
+enum { MAX_AT_ONCE = 1024 };
 
 typedef struct Child {
     pid_t pid;
@@ -20,17 +20,11 @@ typedef struct Child {
 } Child;
 
 static Child start(char *line, int null) {
-    char *words[MAX_WORDS + 1] = {0};
-    line[strcspn(line, "\n")] = '\0';
-    for (size_t i = 0; line && i < MAX_WORDS; i++)
-        words[i] = strsep(&line, "\t");
+    Words words = words_split(line);
     Child child = {.started_us = clock_steady_us()};
     child.pid = fork();
-    if (child.pid == 0) {
-        if (words[0] && dup2(null, STDIN_FILENO) >= 0 && dup2(null, STDOUT_FILENO) >= 0)
-            execv(words[0], words);
-        _exit(127);
-    }
+    if (child.pid == 0)
+        words_exec(&words, null);
     return child;
 }
 
@@ -56,7 +50,7 @@ int main(int argc, char **argv) {
         return 2;
     long pause_ms = strtol(argv[2], NULL, 10);
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    char line[4096];
+    char line[WORDS_LINE_SIZE];
     while (fgets(line, sizeof line, stdin)) {
         long place = running < at_once ? running++ : reap(children);
         if (pause_ms)

@@ -1,7 +1,7 @@
 """Runs a second, with as many at once as there are CPUs."""
 
 from measure import interleave, rate_table, submit
-from peers import Peers, cpu_count, spawn
+from peers import Peers, cpu_count, in_bare_layers, spawn
 
 from support import Fleet, Mayfly, open_folder
 from support.fleet import host_settings
@@ -20,8 +20,7 @@ def compare(bench, title, work, warm=False):
             return lambda: len(commands[::share]) / spawn(wrapped(), cpu_count())[0]
 
         def ours(mayfly, *options):
-            check = lambda result: result["warm"] == bool(options)  # noqa: E731
-            return lambda: len(jobs) / submit(mayfly, jobs, *options, check=check)
+            return lambda: len(jobs) / submit(mayfly, jobs, *options)
 
         contenders = {
             "no sandbox": peer(peers.bare),
@@ -29,6 +28,7 @@ def compare(bench, title, work, warm=False):
             # These two are slow enough for a part of the work to show their rate.
             "runc": peer(peers.runc, share=19),
             "runsc": peer(peers.runsc, share=59),
+            "kernel's layers": lambda: len(commands) / in_bare_layers(commands, peers.programs),
             "Mayfly, local": ours(local),
             "Mayfly, Kafka": ours(fleet.mayfly),
         }

@@ -10,7 +10,8 @@ from support import Fleet, Mayfly, Programs, open_folder
 from support.fleet import host_settings
 
 PAUSE_MS = 20
-WARM_UP = 20
+WARM_UP = 10
+TURNS = 4  # In each round. Short turns keep a slow second from favouring one side.
 
 
 def timed(mayfly, program, *args):
@@ -23,7 +24,7 @@ def report(title, rounds, contenders):
     """The first contender is the baseline."""
     samples = {
         name: list(itertools.chain.from_iterable(run[WARM_UP:] for run in runs))
-        for name, runs in interleave(rounds, contenders).items()
+        for name, runs in interleave(rounds * TURNS, contenders).items()
     }
     base = percentile(next(iter(samples.values())), 50)
     rows = [
@@ -35,7 +36,7 @@ def report(title, rounds, contenders):
 
 
 def latency(bench):
-    count = WARM_UP + bench.scaled(200)
+    count = WARM_UP + bench.scaled(50)
     with open_folder() as folder:
         local = Mayfly(host_settings(folder), local=True)
         contenders = {
@@ -46,7 +47,7 @@ def latency(bench):
 
 
 def roundtrip(bench):
-    count = WARM_UP + bench.scaled(200)
+    count = WARM_UP + bench.scaled(50)
 
     def echo():
         with Fleet.open(bench.stack, workers=0) as topics:
