@@ -165,6 +165,17 @@ def test_ctrl_c_says_how_to_resume(local, tmp_path):
     assert by_id(local("results", "--local", "halted"))["2"]["status"] == "cancelled"
 
 
+def test_a_local_result_does_not_wait_for_the_jobs_behind_it(local):
+    jobs = lines(*[RANDOM] * 3, *[{"argv": ["sleep", "290"], "limits": {"timeout": 290}}] * 100)
+    with local.using(slots=1).popen("submit", "--local", "-") as process:
+        process.stdin.write(jobs)
+        process.stdin.close()
+        first = [json.loads(process.stdout.readline()) for _ in range(3)]
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 130
+    assert [(r["id"], r["status"]) for r in first] == [("1", "ok"), ("2", "ok"), ("3", "ok")]
+
+
 def test_local_retries_platform_faults_and_honours_deadlines(local):
     unreadable = {"argv": ["cat"], "stdin": {"blob": "sha256:" + "0" * 64}}
     late = {"argv": ["true"], "deadline": "2001-01-01T00:00:00Z"}

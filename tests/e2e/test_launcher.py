@@ -53,6 +53,28 @@ def test_inputs_are_plain_files_that_do_not_use_up_scratch(local):
     assert result["stdout"].split() == ["./d/in.sh", "./d/in.txt", "ran", "read-only", "500000"]
 
 
+def test_a_job_without_inputs_has_an_empty_workspace_and_the_default_scratch(local):
+    code = """
+import os
+print(os.listdir("/workspace"), os.access("/workspace", os.W_OK))
+space = os.statvfs("/scratch")
+print(space.f_blocks * space.f_frsize >> 20, space.f_files)
+"""
+    sizes = ({}, {"scratch": "129m"})
+    results = local.submit([{"language": "python", "code": code, "limits": s} for s in sizes])
+    assert [r["stdout"] for r in results] == ["[] False\n128 32768\n", "[] False\n129 33024\n"]
+
+
+def test_init_keeps_only_the_right_to_kill(local):
+    """It gives up the rest as the job starts, so the job looks until it has."""
+    code = """
+        until grep -q 'CapPrm:.0*20$' /proc/1/status; do :; done
+        grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/1/status
+    """
+    shown = local.job(language="sh", code=code)["stdout"].split()
+    assert [int(value, 16) for value in shown[1::2]] == [0x20, 0, 1, 2]
+
+
 def test_successive_jails_of_one_keeper_share_nothing(local):
     code = """
         ls -A /tmp /dev/shm ~ | tr -d '\\n'; ipcs -m | grep -c ^0x; echo $$

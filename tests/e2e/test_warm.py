@@ -158,12 +158,19 @@ def descendant(pid, name):
     return None
 
 
+CONFINEMENT = """
+import ctypes, re
+print(re.findall("(?m)^(?:[UG]id|Cap|NoNewPrivs|Seccomp).*", open("/proc/self/status").read()))
+print(open("/proc/self/limits").read(), ctypes.CDLL(None).prctl(27))
+"""
+
+
 def test_the_template_has_no_privilege_and_jobs_outlive_it(local):
     code = (
         "import ctypes, signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGUSR1])\n"
         "ctypes.CDLL(None).prctl(15, b'waiting'); s.sigwait([s.SIGUSR1])"
     )
-    jobs = [python({"code": code, "env": {"A": "mine"}}), *[python({"code": "print(1)"})] * 6]
+    jobs = [python({"code": code, "env": {"A": "mine"}}), *[python({"code": CONFINEMENT})] * 6]
     with local.using(slots=1).popen("submit", "--local", "-") as cli:
         cli.stdin.write("".join(json.dumps(job) + "\n" for job in jobs))
         cli.stdin.close()
@@ -171,6 +178,7 @@ def test_the_template_has_no_privilege_and_jobs_outlive_it(local):
         template = descendant(cli.pid, "python")
         status, proc = status_of(template), Path(f"/proc/{template}")
         assert (int(status["CapPrm"], 16), status["NoNewPrivs"]) == (0, "1")
+        assert status["Seccomp"] == "2"
         assert set(status["Uid"].split()).isdisjoint(["0", *status_of(job)["Uid"].split()])
         for kind in ("net", "mnt", "ipc", "uts"):
             assert len({os.readlink(f"/proc/{p}/ns/{kind}") for p in (template, job, "self")}) == 3
@@ -181,3 +189,6 @@ def test_the_template_has_no_privilege_and_jobs_outlive_it(local):
         results = [json.loads(line) for line in cli.stdout]
     assert [result["status"] for result in results] == ["ok"] * 7
     assert results[0]["warm"]
+    assert not results[-1]["warm"]
+    # The last one's jail was meant to be warm, and is confined as well as any other.
+    assert results[-1]["stdout"] == local.job(language="python", code=CONFINEMENT)["stdout"]

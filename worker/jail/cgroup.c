@@ -93,7 +93,8 @@ static void watch_oom(Cgroup *cgroup) {
     cgroup->oom_event = must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd");
     char text[32];
     FORMAT(text, "%d %d", cgroup->oom_event, cgroup->oom_gauge);
-    must(kernel_write(folder(cgroup, CONTROLLER_MEMORY), "cgroup.event_control", text), "watch the cgroup's memory");
+    must(kernel_write(folder(cgroup, CONTROLLER_MEMORY), "cgroup.event_control", text),
+         "watch the cgroup's memory");
 }
 
 void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid) {

@@ -187,7 +187,8 @@ static uint64_t start(Init *init) {
 }
 
 void init_run(const Keeper *keeper, int socket) {
-    Init init = {keeper->launcher, keeper->order.runtime == JAIL_GVISOR, socket, .command.socket = -1};
+    Init init = {keeper->launcher, keeper->order.runtime == JAIL_GVISOR, socket,
+                 .command.socket = -1};
     must_report_to(socket);
     build(&init, keeper);
     JailMessage ready = jail_message(JAIL_MESSAGE_READY);
