@@ -60,10 +60,6 @@ static void reply(LocalWorker *worker, LocalKind kind, Bytes body) {
     event_active(worker->writable, EV_WRITE, 0);
 }
 
-static void on_broken(const char *cause, void *context) {
-    reply(context, LOCAL_FAILURE, bytes_of(cause));
-}
-
 static void publish(Task *task, Audit *audit) {
     LocalWorker *worker = task->worker;
     Result *result = audit->result;
@@ -152,6 +148,11 @@ static bool settle_ended(LocalWorker *worker) {
         }
     }
     return found;
+}
+
+static void on_broken(const char *cause, void *context) {
+    settle_ended(context);
+    reply(context, LOCAL_FAILURE, bytes_of(cause));
 }
 
 static void advance(LocalWorker *worker) {

@@ -178,6 +178,13 @@ def test_the_host_digest_is_that_of_its_package_list(host):
     assert listed(host) == {"host": digest_of(b"".join(installed))}
 
 
+def test_an_images_own_workspace_is_hidden_with_inputs_and_without(host):
+    import_image(host, "x", "-", input=tar(*busybox(), entry("workspace/from-image")))
+    job = {"image": "x", "argv": ["busybox", "ls", "/workspace"]}
+    results = host.submit([job, job | {"files": {"given": ""}}])
+    assert [(r["status"], r["stdout"]) for r in results] == [("ok", ""), ("ok", "given\n")]
+
+
 def test_links_in_an_image_lead_nowhere_on_the_host(host, folder):
     outside = folder / "outside"
     outside.mkdir(mode=0o777)

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -30,6 +31,22 @@ def test_a_host_without_usable_cgroups_is_told_the_fix(local, change, cause):
     message = run_true(local, "unshare", "--mount", "sh", "-ec", f'{change}; exec "$@"', "sh")
     assert cause in message
     assert "Delegate=yes" in message
+
+
+def test_a_host_that_fails_the_last_step_of_confinement_takes_no_job(local):
+    refuse_group_1000 = """
+import ctypes, os, struct, sys
+library = ctypes.CDLL("libseccomp.so.2")
+library.seccomp_init.restype = ctypes.c_void_p
+allow, eperm, equals = 0x7FFF0000, 0x50001, 4
+rules = ctypes.c_void_p(library.seccomp_init(allow))
+call = library.seccomp_syscall_resolve_name(b"setresgid")
+library.seccomp_rule_add_array(rules, eperm, call, 1, struct.pack("IIQQ", 0, equals, 1000, 0))
+library.seccomp_load(rules)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+    message = run_true(local, sys.executable, "-c", refuse_group_1000)
+    assert "this host cannot build a jail: cannot become the job's user" in message
 
 
 def test_a_missing_launcher_is_named(local, folder):

@@ -122,6 +122,16 @@ static void a_quick_job_is_counted_only_if_its_transaction_fails(void **state) {
     assert_int_equal(bench->keeps, 1);
 }
 
+static void a_result_is_parked_only_after_its_count(void **state) {
+    Bench *bench = *state;
+    Ticket *ticket = add(bench, 0, 3);
+    advance(bench, 0);
+    delivery_revoke(&bench->delivery);
+    finish(bench, ticket);
+    assert_false(ticket->leased);
+    assert_int_equal(bench->keeps, 1);
+}
+
 static void a_job_with_network_access_is_counted_before_its_start(void **state) {
     Bench *bench = *state;
     Ticket *ticket = add(bench, 0, 3);
@@ -176,6 +186,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_A_BENCH(a_first_attempt_is_counted_just_after_its_start),
         ON_A_BENCH(a_quick_job_is_counted_only_if_its_transaction_fails),
+        ON_A_BENCH(a_result_is_parked_only_after_its_count),
         ON_A_BENCH(a_job_with_network_access_is_counted_before_its_start),
         cmocka_unit_test(transactions_grow_with_the_queue),
         ON_A_BENCH(a_full_transaction_does_not_wait),

@@ -180,7 +180,7 @@ static Request next_request(const Delivery *delivery, const Ticket *ticket) {
     if (ticket->state == TICKET_LEAVING)
         return ticket->leased ? REQUEST_RELEASE : REQUEST_NONE;
     if (ticket->leased && ticket->state == TICKET_FINISHED && !ticket->home)
-        return REQUEST_PARK;
+        return ticket->attempts_unsent ? REQUEST_KEEP : REQUEST_PARK;
     if (ticket->leased && (is_count_due(delivery, ticket) ||
                            delivery->now_ms - ticket->renewed_ms >= delivery->options.lease_ms / 3))
         return REQUEST_KEEP;

@@ -295,10 +295,10 @@ static void linger(Keeper *keeper) {
     }
 }
 
-/* Only a new keeper would see a changed image, or a new template. */
+/* Only a new keeper would see a changed image, or replace a dead template. */
 static bool is_up_to_date(const Launcher *launcher, const Order *order) {
     return root_is_current(order->root, launcher->state_dir) &&
-           (!order->is_warm || (order->template && template_is_alive(order->template)));
+           (!order->template || template_is_alive(order->template));
 }
 
 void keeper_run(const Launcher *launcher, Order order) {

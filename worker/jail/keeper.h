@@ -14,7 +14,6 @@ typedef struct Order {
     int channel; /* To the worker. */
     JailRuntime runtime;
     const Root *root;
-    bool is_warm;
     const Template *template; /* NULL for a cold jail, or if none could be started. */
 } Order;
 

@@ -75,7 +75,7 @@ static void prepare(Server *server, const JailKind *kind, int channel) {
     for (const KeptRoot *kept = server->roots; kept < server->roots + ROOTS_MAX; kept++)
         if (kept->last_use && &kept->root != root)
             close(kept->root.mounts);
-    keeper_run(server->launcher, (Order){channel, kind->runtime, root, kind->warm[0], template});
+    keeper_run(server->launcher, (Order){channel, kind->runtime, root, template});
 }
 
 /* A keeper that failed or was killed leaves a cgroup, which empties once its init comes to us. */

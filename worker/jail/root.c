@@ -133,6 +133,8 @@ static void add_image(int image) {
     FORMAT(options, "lowerdir=" STAGE ":/proc/self/fd/%d", image);
     must(mount("image", STAGE, "overlay", MS_RDONLY, options), "mount the image with overlayfs");
     must(chdir(STAGE), "enter the image");
+    /* Folders merge, and a job without inputs mounts nothing on this one. */
+    must(mount("empty", STAGE JAIL_WORKSPACE, "tmpfs", 0, "mode=755"), "cover " JAIL_WORKSPACE);
 }
 
 static void add_devices(void) {

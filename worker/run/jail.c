@@ -1,11 +1,13 @@
 #include "worker/run/jail.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "worker/run/jail_launcher.h"
 #include "worker/run/jail_plan.h"
 #include "worker/run/jail_warm.h"
@@ -149,4 +151,28 @@ void jail_free(Jail *jail) {
     if (jail->channel.fd >= 0)
         jail_launcher_give_back(jail->launcher, &jail->channel, jail->has_outcome);
     free(jail);
+}
+
+/* No program is sure to be on every host, but only a confined process can find one missing. */
+int jail_prove(JailLauncher *launcher, Error *error) {
+    AUTO(close) int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    JailSpec spec = {
+        .limits = {.timeout_ms = 60000,
+                   .memory_bytes = 64 * MIB,
+                   .scratch_bytes = MIB,
+                   .processes = 1,
+                   .cpus = 1},
+        .argv = {(const char *[]){JAIL_WORKSPACE "/absent"}, 1},
+        .stdio = {null, null, null},
+        .files = {&(JailFile){.path = "input"}, 1},
+    };
+    AUTO(jail_free) Jail *jail = NULL;
+    JailOutcome outcome = {0};
+    int result = jail_start(launcher, &spec, &jail, error);
+    if (result == 0)
+        result = jail_wait(jail, &outcome, error);
+    if (result == 0 && (outcome.end != JAIL_EXEC_FAILED || outcome.failure_errno != ENOENT))
+        result = error_set(error, -EIO, "a trial was ended early (end %d, wait status %d)",
+                           outcome.end, outcome.wait_status);
+    return result < 0 ? error_wrap(error, result, "this host cannot build a jail") : 0;
 }

@@ -31,8 +31,8 @@ typedef struct JailLauncherOptions {
 } JailLauncherOptions;
 
 /*
- * Starts the mayfly-jail that lies beside this program, and proves that it can build a jail.
- * Call it with privilege and before any thread exists, then call jail_user_become.
+ * Starts the mayfly-jail that lies beside this program. Call it with privilege and before any
+ * thread exists, then call jail_prove and jail_user_become.
  * `error` names the cause and the fix.
  */
 int jail_launcher_start(const JailLauncherOptions *options, JailLauncher **launcher, Error *error);
@@ -133,6 +133,9 @@ int jail_wait(Jail *jail, JailOutcome *outcome, Error *error);
  * is hostile: use openat2 with RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS, and bounds.
  */
 int jail_scratch_fd(const Jail *jail);
+
+/* Takes one jail through every step of confinement, up to the exec. */
+int jail_prove(JailLauncher *launcher, Error *error);
 
 /* Kills the jail if it still runs. One that has ended is taken down at the next restocking. */
 void jail_free(Jail *jail);

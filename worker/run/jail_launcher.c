@@ -15,6 +15,8 @@
 enum {
     SPARES_MAX = 256,
     SPENT_MAX = 8,
+    /* Keeping one saves a fork, but only a new one tells the launcher that its kind is in use. */
+    KEEPER_LIFE_MS = 10000,
     UNWANTED_AFTER_MS = 50, /* A spare that has waited so long gives way to another kind. */
 };
 
@@ -59,6 +61,7 @@ static int order(const JailLauncher *launcher, JailChannel *channel, Error *erro
     if (jail_message_send(launcher->socket, &request, 0) < 0)
         return error_errno(error, "cannot reach mayfly-jail");
     channel->fd = fd_take(&fd);
+    channel->opened_ms = clock_steady_ms();
     return 0;
 }
 
@@ -142,7 +145,8 @@ static void replace(JailLauncher *launcher, JailChannel *channel, bool went_well
         fd_close(&sibling.fd);
     JailMessage renew = jail_message(JAIL_MESSAGE_RENEW);
     bool is_needed = has_room(launcher) || drop_unwanted(launcher, channel);
-    if (!is_needed || !went_well || jail_message_send(channel->fd, &renew, 0) < 0)
+    if (!is_needed || !went_well || clock_steady_ms() - channel->opened_ms > KEEPER_LIFE_MS ||
+        jail_message_send(channel->fd, &renew, 0) < 0)
         fd_close(&channel->fd);
     if (channel->fd >= 0 || (is_needed && order(launcher, channel, NULL) == 0))
         add_spare(launcher, channel);
@@ -212,22 +216,6 @@ static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int
     return result;
 }
 
-/* The jail that proves the host becomes the first spare, with its READY left unread. */
-static int prove(JailLauncher *launcher, Error *error) {
-    JailChannel usual = {0};
-    int result = order(launcher, &usual, error);
-    if (result < 0)
-        return result;
-    launcher->spares[launcher->spare_count++] = usual;
-    JailMessage first;
-    if (jail_message_receive(usual.fd, &first, MSG_PEEK) < 0 || first.type != JAIL_MESSAGE_READY)
-        return error_wrap(error, jail_channel_expect(usual.fd, JAIL_MESSAGE_READY, &first, error),
-                          "this host cannot build a jail");
-    while (launcher->spare_count < launcher->spares_wanted && order(launcher, &usual, NULL) == 0)
-        add_spare(launcher, &usual);
-    return 0;
-}
-
 int jail_launcher_start(const JailLauncherOptions *options, JailLauncher **launcher, Error *error) {
     int sockets[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
@@ -247,9 +235,8 @@ int jail_launcher_start(const JailLauncherOptions *options, JailLauncher **launc
     if (result < 0)
         return result;
     started->host = hello.host;
-    result = prove(started, error);
-    if (result < 0)
-        return result;
+    for (JailChannel usual = {0}; has_room(started) && order(started, &usual, NULL) == 0;)
+        add_spare(started, &usual);
     *launcher = TAKE(started);
     return 0;
 }

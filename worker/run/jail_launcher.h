@@ -8,7 +8,7 @@
 typedef struct JailChannel {
     JailKind kind;
     int fd;
-    int64_t stocked_ms;
+    int64_t opened_ms, stocked_ms;
 } JailChannel;
 
 /* Fills in the rest of `channel`, for a jail of its kind that is built and has never been used. */

@@ -71,7 +71,11 @@ static int start_launcher(Host *host, const Settings *settings, JailUser user, E
         .runsc = settings->runsc,
         .warm_modules = modules.data,
     };
-    return jail_launcher_start(&options, &host->launcher, error);
+    int code = jail_launcher_start(&options, &host->launcher, error);
+    if (code < 0 || (code = jail_prove(host->launcher, error)) < 0)
+        return code;
+    jail_launcher_restock(host->launcher);
+    return 0;
 }
 
 static int drop_privilege(const Settings *settings, JailUser user, Error *error) {
