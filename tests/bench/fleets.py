@@ -99,7 +99,7 @@ def slots(bench):
                     count,
                     f"{(busy - before) / len(jobs) * 1000:.2f}",
                     f"{(cpu_seconds(pids) - busy) / IDLE_S:.1%}",
-                    f"{megabytes([worker], 'Rss'):.0f}",
+                    f"{megabytes([worker], 'Rss'):.1f}",
                     f"{megabytes(pids, 'Pss'):.0f}",
                 ]
             )

@@ -1,6 +1,7 @@
 """mayfly-worker as an operator meets it: options, failures at start, logs and metrics."""
 
 import json
+import os
 import socket
 import subprocess
 
@@ -92,3 +93,13 @@ def test_a_job_shows_in_the_log_the_metrics_and_nowhere_else(new_fleet, folder):
     assert metric(worker, "mayfly_commit_seconds_sum") > 0
     assert "other" not in worker.get("/metrics")[1]
     assert worker.get("/other")[0] == 404
+
+
+def test_a_quiet_worker_gives_back_its_threads_and_goes_on(new_fleet):
+    fleet = new_fleet(slots=32, cpu_overcommit=64, memory_overcommit=64)
+    tasks = f"/proc/{fleet.workers[0].pid}/task"
+    before = len(os.listdir(tasks))
+    for _ in range(2):
+        results = fleet.mayfly.submit([{"argv": ["sleep", "2"]}] * 32)
+        assert {result["status"] for result in results} == {"ok"}
+        wait_until(lambda: len(os.listdir(tasks)) < before + 8, "the job threads to end")

@@ -1,6 +1,7 @@
 #include "worker/run/pool.h"
 
 #include <event2/event.h>
+#include <malloc.h>
 #include <sys/eventfd.h>
 
 #include "common/base/clock.h"
@@ -8,8 +9,11 @@
 #include "common/base/memory.h"
 #include "common/base/thread.h"
 
-/* About what a Kafka transaction takes to commit and be read. */
-enum { TIDY_PAUSE_US = 10000 };
+enum {
+    TIDY_PAUSE_US = 10000, /* About what a Kafka transaction takes to commit and be read. */
+    FEW_THREADS = 16,      /* More than these give back their memory after a quiet spell. */
+    QUIET_S = 5,
+};
 
 STAILQ_HEAD(Queue, Work);
 
@@ -19,6 +23,7 @@ struct Pool {
     LIST(pthread_t) threads;
     size_t unfinished;
     struct event *event;
+    struct event *quiet;
 
     PoolTidy *tidy;
     void *context;
@@ -75,6 +80,29 @@ static void on_wake(evutil_socket_t fd, UNUSED short events, void *argument) {
         pool->unfinished--;
         work->finish(work);
     }
+    if (!pool->unfinished && pool->threads.count > FEW_THREADS)
+        evtimer_add(pool->quiet, &(struct timeval){QUIET_S});
+}
+
+static void end_threads(Pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pool->closing = true;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->changed);
+    FOR_EACH (thread, pool->threads)
+        pthread_join(*thread, NULL);
+    pool->threads.count = 0;
+    pool->threads.items = NULL;
+    arena_clear(&pool->arena);
+    pool->closing = false;
+}
+
+static void on_quiet(UNUSED evutil_socket_t fd, UNUSED short events, void *argument) {
+    Pool *pool = argument;
+    if (pool->unfinished)
+        return;
+    end_threads(pool);
+    malloc_trim(0);
 }
 
 int pool_new(Pool **out, PoolTidy *tidy, void *context, Error *error) {
@@ -96,6 +124,7 @@ int pool_new(Pool **out, PoolTidy *tidy, void *context, Error *error) {
 void pool_attach(Pool *pool, struct event_base *base) {
     pool->event = event_new(base, pool->wake_fd, EV_READ | EV_PERSIST, on_wake, pool);
     event_add(pool->event, NULL);
+    pool->quiet = evtimer_new(base, on_quiet, pool);
 }
 
 static void add_thread(Pool *pool) {
@@ -120,15 +149,11 @@ void pool_submit(Pool *pool, Work *work) {
 }
 
 void pool_free(Pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-    pool->closing = true;
-    pthread_mutex_unlock(&pool->lock);
-    pthread_cond_broadcast(&pool->changed);
-    FOR_EACH (thread, pool->threads)
-        pthread_join(*thread, NULL);
-    if (pool->event)
+    end_threads(pool);
+    if (pool->event) {
         event_free(pool->event);
+        event_free(pool->quiet);
+    }
     close(pool->wake_fd);
-    arena_clear(&pool->arena);
     free(pool);
 }

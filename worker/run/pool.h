@@ -1,4 +1,4 @@
-/* Threads that do blocking work for an event loop. There are as many as were ever busy at once. */
+/* Threads that do blocking work for an event loop. Their number follows the work. */
 #pragma once
 
 #include <sys/queue.h>
