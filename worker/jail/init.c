@@ -118,15 +118,6 @@ static int open_terminal(JailMessage *request) {
     return master;
 }
 
-/* The copy of a mount has all the restrictions of its source, of which only noexec may go. */
-static void attach(int *mount_fd, const char *path) {
-    if (*mount_fd < 0)
-        return;
-    must(kernel_mount_attach(*mount_fd, AT_FDCWD, path), "mount %s", path);
-    must(kernel_mount_change(path, 0, KERNEL_READ_ONLY, MOUNT_ATTR_NOEXEC), "restrict %s", path);
-    fd_close(mount_fd);
-}
-
 static _Noreturn void report(const Init *init, JailOutcome outcome) {
     JailMessage message = jail_message(JAIL_MESSAGE_OUTCOME);
     message.outcome = outcome;
@@ -168,8 +159,8 @@ static uint64_t start(Init *init) {
     int result = inputs_place(init->space, &request.start, &plan, init->keeper);
     if (result < 0)
         report(init, (JailOutcome){.end = JAIL_FILES_FAILED, .failure_errno = -result});
-    attach(&request.fds[JAIL_SLOT_BUILD], JAIL_BUILD);
-    attach(&request.fds[JAIL_SLOT_LAYER], JAIL_PACKAGES);
+    space_attach(&request.fds[JAIL_SLOT_BUILD], JAIL_BUILD);
+    space_attach(&request.fds[JAIL_SLOT_LAYER], JAIL_PACKAGES);
     if (request.start.proxy_port)
         started.fds[JAIL_SLOT_LISTENER] = listen_on_loopback(request.start.proxy_port);
     if (request.start.terminal)

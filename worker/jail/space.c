@@ -45,12 +45,20 @@ int space_create(void) {
     return must(open(".", O_PATH | O_DIRECTORY | O_CLOEXEC), "open scratch");
 }
 
+/* The copy of a mount has all the restrictions of its source, of which only noexec may go. */
+void space_attach(int *mount_fd, const char *path) {
+    if (*mount_fd < 0)
+        return;
+    must(kernel_mount_attach(*mount_fd, AT_FDCWD, path), "mount %s", path);
+    must(kernel_mount_change(path, 0, KERNEL_READ_ONLY, MOUNT_ATTR_NOEXEC), "restrict %s", path);
+    fd_close(mount_fd);
+}
+
 int space_add_workspace(int space) {
     must(mkdirat(space, "workspace", 0755), "make " JAIL_WORKSPACE);
     int folder = must(openat(space, "workspace", O_PATH | O_CLOEXEC), "open " JAIL_WORKSPACE);
-    AUTO(close) int view = must(kernel_mount_copy(folder, KERNEL_READ_ONLY), "show the inputs");
-    must(kernel_mount_attach(view, AT_FDCWD, JAIL_WORKSPACE), "mount " JAIL_WORKSPACE);
-    must(kernel_mount_change(JAIL_WORKSPACE, 0, 0, MOUNT_ATTR_NOEXEC), "allow exec of inputs");
+    int view = must(kernel_mount_copy(folder, KERNEL_READ_ONLY), "show the inputs");
+    space_attach(&view, JAIL_WORKSPACE);
     return folder;
 }
 

@@ -11,6 +11,8 @@
 
 /* In init. Mounts the writable parts, and returns the root. */
 int space_create(void);
+/* In init. Shows a detached mount, if there is one, read-only and executable, and closes it. */
+void space_attach(int *mount_fd, const char *path);
 /* In init. Covers the image's empty /workspace, and returns a folder through which to fill it. */
 int space_add_workspace(int space);
 /* In init. Gives the job `bytes`, beyond what its read-only inputs will take. */

@@ -42,6 +42,7 @@ bool output_open(Output *output, Task *task, const Step *step, RunResult *run) {
     Content expected = step->expected_stdout;
     *output = (Output){
         .pipes = {-1, -1},
+        .writing_ends = {-1, -1},
         .captures = {capture, capture},
         .compares = content_is_set(expected),
         .comparison = {job->compare, job->tolerance.value,
@@ -51,13 +52,13 @@ bool output_open(Output *output, Task *task, const Step *step, RunResult *run) {
     return !expected.blob || map_expected(output, task, expected.blob, run);
 }
 
-int output_make_pipes(Output *output, int writing_ends[2], Error *error) {
+int output_make_pipes(Output *output, Error *error) {
     for (int stream = 0; stream < 2; stream++) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) < 0)
             return error_errno(error, "The worker could not make a pipe");
         output->pipes[stream] = ends[0];
-        writing_ends[stream] = ends[1];
+        output->writing_ends[stream] = ends[1];
         if (fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0)
             return error_errno(error, "The worker could not set up a pipe");
     }
@@ -72,25 +73,19 @@ void output_feed(Output *output, int stream, Bytes bytes) {
         ending_feed(&output->ending, bytes);
 }
 
-static ssize_t read_once(Output *output, int stream) {
+bool output_read(Output *output, int stream) {
     /* Not on the stack, where every slot's thread would keep the pages for good. */
     AUTO(free) char *data = xrealloc(NULL, READ_BYTES, 1);
     ssize_t size = read(output->pipes[stream], data, READ_BYTES);
     if (size > 0)
         output_feed(output, stream, (Bytes){data, (size_t)size});
-    if (size == 0)
-        fd_close(&output->pipes[stream]);
-    return size;
-}
-
-bool output_read(Output *output, int stream) {
-    return read_once(output, stream) != 0;
+    return size > 0;
 }
 
 void output_finish(Output *output, Arena *arena, RunResult *run, Mismatch *mismatch) {
     Stream *streams[] = {&run->out, &run->err};
     for (int stream = 0; stream < 2; stream++) {
-        while (output->pipes[stream] >= 0 && read_once(output, stream) > 0)
+        while (output->pipes[stream] >= 0 && output_read(output, stream))
             continue;
         Capture *capture = &output->captures[stream];
         streams[stream]->kept = capture_finish(capture, arena, &streams[stream]->truncated);
@@ -102,8 +97,10 @@ void output_finish(Output *output, Arena *arena, RunResult *run, Mismatch *misma
 }
 
 void output_close(Output *output) {
-    fd_close(&output->pipes[0]);
-    fd_close(&output->pipes[1]);
+    for (int stream = 0; stream < 2; stream++) {
+        fd_close(&output->pipes[stream]);
+        fd_close(&output->writing_ends[stream]);
+    }
     if (output->expected_is_mapped)
         munmap((void *)output->comparison.expected.data, output->comparison.expected.size);
 }

@@ -15,6 +15,7 @@ typedef struct Mismatch {
 /* Arrays are indexed by stream: 0 is stdout and 1 is stderr. */
 typedef struct Output {
     int pipes[2];
+    int writing_ends[2]; /* Held, so that a stream's end does not wake us before the outcome. */
     Capture captures[2];
     bool compares;
     bool expected_is_mapped;
@@ -24,10 +25,9 @@ typedef struct Output {
 
 /* On failure it sets `run`. Call output_close either way. */
 bool output_open(Output *output, Task *task, const Step *step, RunResult *run);
-/* The caller closes the two writing ends. */
-int output_make_pipes(Output *output, int writing_ends[2], Error *error);
+int output_make_pipes(Output *output, Error *error);
 
-/* Reads once, without blocking. Returns false at the end of the stream. */
+/* Reads once, without blocking. Returns whether there was anything. */
 bool output_read(Output *output, int stream);
 void output_feed(Output *output, int stream, Bytes bytes);
 

@@ -104,8 +104,9 @@ static bool open_streams(Running *running) {
     if ((stdio[0] = inputs_open(task, running->step->input, running->run)) < 0)
         return false;
     Error error;
-    if (output_make_pipes(&running->output, &stdio[1], &error) < 0)
+    if (output_make_pipes(&running->output, &error) < 0)
         return fail(running, STATUS_ERROR, "host_failed", &error);
+    memcpy(&stdio[STDOUT_FILENO], running->output.writing_ends, sizeof(int[2]));
     return true;
 }
 
@@ -149,8 +150,8 @@ static void watch(Running *running) {
         if (poll(fds, COUNT_OF(fds), -1) < 0)
             continue;
         for (int stream = OUT; stream <= ERR; stream++)
-            if (fds[stream].revents && !output_read(&running->output, stream))
-                fds[stream].fd = -1;
+            if (fds[stream].revents)
+                output_read(&running->output, stream);
         if (fds[CANCEL].revents) {
             jail_kill(running->jail);
             fds[CANCEL].fd = -1;
@@ -242,9 +243,6 @@ Jail *step_run(Task *task, const Step *step, RunResult *run) {
     } else if (running.jail) {
         jail_free(TAKE(running.jail));
     }
-    /* Held until now, so that the end of each stream does not wake us just before the outcome. */
-    fd_close(&running.spec.stdio[STDOUT_FILENO]);
-    fd_close(&running.spec.stdio[STDERR_FILENO]);
     if (running.proxy)
         proxy_free(running.proxy);
     output_close(&running.output);
