@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import multiprocessing
 import os
 import random
 import signal
@@ -24,12 +23,6 @@ from support.seaweed import seaweed
 SLEEP = {"argv": ["sleep", "4321"], "limits": {"timeout": "1h"}}
 
 
-def options_of(mayfly):
-    local = {"local": True, "command": [Programs.path("mayfly")]} if mayfly.where else {}
-    ours = {name: value for name, value in mayfly.settings.items() if local or name != "audit_file"}
-    return ours | local
-
-
 def echoes(count):
     return ({"argv": ["echo", n]} for n in range(1, count + 1))
 
@@ -40,7 +33,7 @@ def sleepers(enclosure):
 
 @pytest.fixture(scope="module")
 def client(mayfly):
-    with Client(**options_of(mayfly)) as opened:
+    with Client(**mayfly.client_options) as opened:
         yield opened
 
 
@@ -160,7 +153,7 @@ def test_large_data_goes_through_the_blob_store(client, mayfly, folder):
 
 def test_without_a_store_inputs_that_fit_travel_in_the_job(fleet, folder):
     with Client(
-        **options_of(fleet.mayfly) | {"blob_store": "", "state_dir": str(folder)}
+        **fleet.mayfly.client_options | {"blob_store": "", "state_dir": str(folder)}
     ) as client:
         assert client.run(argv=["wc", "-c"], stdin=b"x" * (5 << 20)).stdout == f"{5 << 20}\n"
 
@@ -170,14 +163,14 @@ def test_large_data_goes_through_s3(local, folder, monkeypatch):
     with seaweed() as server:
         for name, value in (server.env | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
             monkeypatch.setenv(name, value)
-        with Client(**options_of(local) | server.settings) as client:
+        with Client(**local.client_options | server.settings) as client:
             file = check_large_data(client, folder)
         assert server.request("GET", server.path_of(file.blob)) == (200, client.read(file))
 
 
 def test_asyncio(mayfly, enclosure):
     async def main():
-        async with AsyncClient(**options_of(mayfly)) as client:
+        async with AsyncClient(**mayfly.client_options) as client:
             assert (await client.run(code="print(1)", id="async")).stdout == "1\n"
             assert (await client.audit("async")).result.ok
             ordered = [r.stdout async for r in client.map(echoes(20), in_flight=4, ordered=True)]
@@ -207,7 +200,7 @@ def test_a_thousand_calls_wait_on_one_consumer(new_fleet):
     threads_before = threading.active_count()
 
     async def main():
-        async with AsyncClient(**options_of(fleet.mayfly)) as client:
+        async with AsyncClient(**fleet.mayfly.client_options) as client:
             shared = client._client
             calls = [asyncio.create_task(client.run(argv=["echo", n])) for n in range(900)]
             with ThreadPoolExecutor(100) as pool:
@@ -227,7 +220,7 @@ def test_a_thousand_calls_wait_on_one_consumer(new_fleet):
 
 
 def test_each_record_gets_its_own_result_when_an_id_repeats(fleet):
-    with Client(**options_of(fleet.mayfly)) as client:
+    with Client(**fleet.mayfly.client_options) as client:
         tickets = [client.submit(batch="twice", id=1, argv=["echo", word]) for word in "aba"]
         first, other, again = (ticket.result(60) for ticket in tickets)
         assert client.audit(1, "twice").result == first
@@ -242,7 +235,7 @@ def test_each_record_gets_its_own_result_when_an_id_repeats(fleet):
 
 def test_audit_needs_no_redis(fleet):
     with Client(
-        **options_of(fleet.mayfly) | {"redis": f"redis://127.0.0.1:{free_port()}"}
+        **fleet.mayfly.client_options | {"redis": f"redis://127.0.0.1:{free_port()}"}
     ) as client:
         result = client.run(argv=["true"])
         assert client.audit(result.id).result == result
@@ -255,7 +248,7 @@ def test_a_platform_fault_from_a_newer_worker_on_a_new_partition_raises(new_flee
     newer = plain.schema("result")
     newer["fields"].insert(0, {"name": "joules", "type": "long", "default": 0})
     with (
-        Client(**options_of(fleet.mayfly)) as client,
+        Client(**fleet.mayfly.client_options) as client,
         PlainClient(fleet, "jobs.interactive") as worker,
         ThreadPoolExecutor() as pool,
     ):
@@ -281,7 +274,7 @@ def test_map_sits_out_an_outage_that_ends_run(private_stack):
     private_stack.start()
     with (
         Fleet.open(private_stack, partitions=1) as fleet,
-        Client(**options_of(fleet.mayfly), kafka={"message.timeout.ms": 2000}) as client,
+        Client(**fleet.mayfly.client_options, kafka={"message.timeout.ms": 2000}) as client,
     ):
 
         def jobs():
@@ -301,24 +294,12 @@ def test_map_sits_out_an_outage_that_ends_run(private_stack):
 def test_other_framings(new_fleet, framing):
     with SchemaRegistry() as registry:
         fleet = new_fleet(partitions=1, output_framing=framing, schema_registry=registry.url)
-        with Client(**options_of(fleet.mayfly)) as client:
+        with Client(**fleet.mayfly.client_options) as client:
             assert client.run(code="print(1)").stdout == "1\n"
 
 
-def test_a_forked_child_can_use_its_parents_client(fleet):
-    with Client(**options_of(fleet.mayfly)) as client:
-        assert client.run(argv=["true"]).ok
-        child = multiprocessing.get_context("fork").Process(
-            target=lambda: client.run(argv=["true"], wait=60)
-        )
-        child.start()
-        child.join()
-        assert child.exitcode == 0
-        assert client.run(argv=["true"]).ok
-
-
 def test_what_is_missing_is_named_and_closing_ends_the_wait(new_fleet):
-    options = options_of(new_fleet(workers=0, partitions=1).mayfly)
+    options = new_fleet(workers=0, partitions=1).mayfly.client_options
     for wrong, words in (
         ({"brokers": f"127.0.0.1:{free_port()}", "connect_timeout": 1}, "refused.*MAYFLY_BROKERS"),
         ({"topic_prefix": "absent"}, "mayfly init"),

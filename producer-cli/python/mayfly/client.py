@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import os
 import threading
 import uuid
 import weakref
@@ -16,6 +15,7 @@ from mayfly import settings as mayfly_settings
 from mayfly.blobs import Blobs
 from mayfly.errors import InvalidJob, Unavailable
 from mayfly.fleet import Fleet
+from mayfly.forks import PerProcess, Process
 from mayfly.job import Job, labels_of, to_record
 from mayfly.kafka import log
 from mayfly.local import Local
@@ -30,8 +30,8 @@ def new_name() -> str:
     return uuid.uuid4().hex[:20]
 
 
-def _close_in(pid: int, backend: Backend) -> None:
-    if os.getpid() == pid:
+def _close(backends: PerProcess[Backend]) -> None:
+    if backend := backends.pop():
         backend.close()
 
 
@@ -51,34 +51,27 @@ class Client:
         command: Sequence[str] = ("mayfly",),
         **settings: object,
     ) -> None:
-        self._given = {k: mayfly_settings.as_text(v) for k, v in settings.items() if v is not None}
+        given = {k: mayfly_settings.as_text(v) for k, v in settings.items() if v is not None}
         if not local:
-            mayfly_settings.refuse_unknown(self._given)
-        self._settings = mayfly_settings.load(self._given, kafka or {})
-        self._command = ([command] if isinstance(command, str) else command) if local else None
-        self._blobs = Blobs(self._settings)
-        self._open()
-
-    def _open(self) -> None:
-        backend = (
-            Local(self._settings, self._given, self._command)
-            if self._command
-            else Fleet(self._settings)
+            mayfly_settings.refuse_unknown(given)
+        loaded = mayfly_settings.load(given, kafka or {})
+        words = [command] if isinstance(command, str) else command
+        self._blobs = PerProcess(lambda: Blobs(loaded))
+        self._backends: PerProcess[Backend] = PerProcess(
+            lambda: Local(loaded, given, words) if local else Fleet(loaded)
         )
-        self._opened: tuple[int, Backend] = (os.getpid(), backend)
-        self._close = weakref.finalize(self, _close_in, *self._opened)
+        self._close = weakref.finalize(self, _close, self._backends)
 
     @property
     def _backend(self) -> Backend:
+        backend = self._backends.own  # First, so that a close after the check finds it.
         if not self._close.alive:
             raise Unavailable("the client is closed")
-        if self._opened[0] != os.getpid():  # Threads and connections do not survive a fork.
-            self._open()
-        return self._opened[1]
+        return backend
 
     def _send(self, job: Mapping[str, object], **defaults: str) -> Ticket:
         record = defaults | to_record(job)
-        self._blobs.offload(record)
+        self._blobs.own.offload(record)
         ticket = Ticket(record["batch"], record["id"], self)
         self._backend.send(record, ticket)
         return ticket
@@ -105,6 +98,8 @@ class Client:
 
     def _withdraw(self, tickets: list[Ticket]) -> None:
         """Cancels jobs that nobody waits for. A failure must not hide the reason why not."""
+        # A forked child unwinds its parent's loops when it exits.
+        tickets = [ticket for ticket in tickets if ticket.process == Process.current()]
         try:
             if tickets and self._close.alive:
                 self._backend.withdraw(tickets)
@@ -176,11 +171,11 @@ class Client:
 
     def upload(self, data: str | bytes | Path) -> dict[str, str]:
         """Puts data in the blob store, and returns content for `files`, `stdin` or a case."""
-        return {"blob": self._blobs.put(data)}
+        return {"blob": self._blobs.own.put(data)}
 
     def read(self, file: CollectedFile) -> bytes:
         """The content of one of a result's `files`."""
-        return self._blobs.get(file.blob) if file.blob else file.data or b""
+        return self._blobs.own.get(file.blob) if file.blob else file.data or b""
 
     def close(self) -> None:
         """Ends the calls that still wait. Jobs that a fleet already has will still run."""

@@ -20,6 +20,7 @@ from confluent_kafka import (
 )
 
 from mayfly.errors import Unavailable
+from mayfly.forks import LeakedInChildren
 from mayfly.settings import Settings
 
 RECORD_MAX_BYTES = 17 << 20
@@ -66,6 +67,14 @@ def header(message: Message, name: str) -> str | None:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+class _Producer(LeakedInChildren, Producer):
+    pass
+
+
+class _Consumer(LeakedInChildren, Consumer):
+    pass
+
+
 class Cluster:
     """Makes clients, and words their failures."""
 
@@ -90,12 +99,12 @@ class Cluster:
             raise Unavailable(f"cannot make a Kafka client: {error.args[0].str()}") from None
 
     def producer(self) -> Producer:
-        producer: Producer = self._make(Producer, PRODUCER_DEFAULTS, PRODUCER_FIXED)
+        producer: Producer = self._make(_Producer, PRODUCER_DEFAULTS, PRODUCER_FIXED)
         return producer
 
     def consumer(self, report_ends: bool = False) -> Consumer:
         fixed = {**CONSUMER_FIXED, "enable.partition.eof": report_ends}
-        consumer: Consumer = self._make(Consumer, CONSUMER_DEFAULTS, fixed)
+        consumer: Consumer = self._make(_Consumer, CONSUMER_DEFAULTS, fixed)
         return consumer
 
     def failure(self, topic: str, error: KafkaError) -> Unavailable:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from concurrent.futures import Future
 from typing import Protocol
 
+from mayfly.forks import Process
 from mayfly.job import Record
 from mayfly.result import Audit, Result, Source
 
@@ -17,6 +18,7 @@ class Ticket(Future[Result]):
         self.batch = batch
         self.id = id
         self.source: Source | None = None  # Set once Kafka has the job.
+        self.process = Process.current()  # The only one in which it completes.
         self._client = client  # A client closes when it is dropped, which must not be yet.
         self.set_running_or_notify_cancel()
 

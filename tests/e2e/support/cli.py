@@ -17,6 +17,13 @@ class Mayfly:
     def env(self):
         return clean_environment() | as_variables(self.settings)
 
+    @property
+    def client_options(self):
+        """The same settings, as arguments of the Python client."""
+        if self.where:
+            return self.settings | {"local": True, "command": [Programs.path("mayfly")]}
+        return {name: value for name, value in self.settings.items() if name != "audit_file"}
+
     def using(self, **settings):
         """A copy with further settings, as in using(cpu_overcommit=4)."""
         return Mayfly(self.settings | settings, local=bool(self.where))
