@@ -65,7 +65,7 @@ const Setting settings_table[] = {
     {"untrusted-native", JOBS(SWITCH, untrusted_native), NULL, "false",
      "Let untrusted jobs run without gVisor."},
     {"warm-modules", JOBS(LIST, warm_modules), "MODULE,...",
-     "typing,collections,itertools,functools,math,re,string,random,json,heapq,bisect,copy,hashlib",
+     "typing,collections,itertools,functools,math,re,string,random,json,heapq,bisect,copy",
      "What the warm Python interpreter loads ahead."},
     {"max-timeout", JOBS(DURATION, max_timeout_ms), "TIME", "2h",
      "The largest timeout or cpu_time that a job may ask for."},

@@ -1,6 +1,5 @@
 """Kafka with TLS and SASL, and Redis with TLS and an ACL, on the real servers."""
 
-import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,11 +9,11 @@ from confluent_kafka import admin
 
 from mayfly import Client, Unavailable
 from support import Fleet, Stack, free_port
+from support.basics import CONDA_TOOLS
 
 KAFKA_PASSWORD = "kafka-pass-1234"
 REDIS_PASSWORD = "redis-pass-5678"
 WRONG_PASSWORD = "wrong-pass-9012"
-CONDA_LIBRARIES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "mayfly/tools/lib")
 JAAS = "org.apache.kafka.common.security"
 
 
@@ -155,7 +154,7 @@ def test_each_mistake_is_named(secure):
 
 @pytest.mark.conda
 def test_the_current_librdkafka_works_and_brings_scram(secure):
-    newer = {"LD_LIBRARY_PATH": str(CONDA_LIBRARIES)}
+    newer = {"LD_LIBRARY_PATH": str(CONDA_TOOLS / "lib")}
     settings = {"kafka_sasl_mechanism": "SCRAM-SHA-256", "slots": 4, "cpu_overcommit": 4}
     mayfly = secure.mayfly.using(**settings)
     assert mayfly("--version", env=newer).stdout != mayfly("--version").stdout

@@ -1,14 +1,17 @@
 """A warm job behaves as a cold one does, in a jail of its own."""
 
+import io
 import json
 import os
 import signal
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from support import wait_until
+from support.basics import CONDA_TOOLS
 
 COMPARED = ("status", "exit_code", "signal", "stdout", "stderr", "limits_hit", "files")
 
@@ -17,12 +20,19 @@ PROGRAMS = {
     "frames": "import sys, traceback; traceback.print_stack(); print(sys._getframe().f_back)",
     "recursion": "def f(n):\n try: return f(n + 1)\n except RecursionError: return n\nprint(f(0))",
     "sys": "import sys; print(sys.path, sys.flags, sys.executable, len(sys.meta_path))",
+    "hooks": "import sys; print(len(sys.path_hooks), sys.path_importer_cache[__file__])",
+    "empty": "",
     "site": "import sys; print(getattr(sys.modules.get('sitecustomize'), '__file__', None))",
     "traceback": "def f():\n    import json; json.loads('{')\nf()",
     "syntax-error": "def f(:\n",
     "warning": "import warnings; warnings.warn('old', DeprecationWarning)",
     "exit-code": "raise SystemExit(3)",
     "exit-with-no-globals": "import sys; (lambda exit: (globals().clear(), exit(5)))(sys.exit)",
+    "exit-with-no-names": "del __file__; globals().pop('__cached__', 0); raise SystemExit(7)",
+    "exit-from-a-profiler": "import sys\n"
+    "sys.setprofile(lambda f, event, _: event == 'return' and sys.exit(9))",
+    "exit-from-finally": "try: raise SystemExit(2)\nfinally: print('last')",
+    "no-profiler": "import sys; print(sys.getprofile(), sys.gettrace())",
     "exit-in-atexit": "import atexit, sys; atexit.register(sys.exit, 6)",
     "closed-stdout": "import os; print('lost'); os.close(1)",
     "c-buffer": "import ctypes; ctypes.CDLL(None).puts(b'from C')",
@@ -71,7 +81,17 @@ JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
     "processes": {"code": "import os; os.fork()", "limits": {"processes": 1}},
 }
 
+
+def zip_as_text(program):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as opened:
+        opened.writestr("__main__.py", program)
+    # Only dates, modes and checksums are not ASCII, and Python checks none of them.
+    return bytes(byte & 0x7F for byte in archive.getvalue()).decode()
+
+
 COLD = {
+    "zip": {"code": zip_as_text("print(__file__)")},
     "shadow": {"code": "import random; print(random.x)", "files": {"random.py": "x = 1"}},
     "shadow-package": {
         "code": "import json; print(json.x)",
@@ -83,6 +103,7 @@ COLD = {
     },
     "hash-seed": {"code": "print(hash('a'))", "env": {"PYTHONHASHSEED": "7"}},
     "time-zone": {"code": "import time; print(time.tzname)", "env": {"TZ": "EST5"}},
+    "env-replaced": {"code": "import os; print(os.environ['USER'])", "env": {"USER": "other"}},
     "not-python": {"language": "sh", "code": "echo 1"},
 }
 
@@ -91,24 +112,42 @@ def python(job, warm=True):
     return {"language": "python", "warm": warm} | job
 
 
-@pytest.fixture(scope="module")
-def both_ways(local):
-    jobs = JOBS | COLD
+def run_both_ways(mayfly, jobs, **options):
     return [
-        local.submit({name: python(job, warm) for name, job in jobs.items()})
+        mayfly.submit({name: python(job, warm) for name, job in jobs.items()}, **options)
         for warm in (False, True)
     ]
 
 
-@pytest.mark.parametrize("name", [*JOBS, *COLD])
-def test_the_result_is_the_same_cold_and_warm(both_ways, name):
+def check_alike(both_ways, name):
     cold, warm = (results[name] for results in both_ways)
     assert cold["fault"] in ("none", "program"), cold
-    assert {key: warm[key] for key in COMPARED} == {key: cold[key] for key in COMPARED}
-    assert (cold["warm"], warm["warm"]) == (False, name in JOBS)
+    assert {key: warm[key] for key in COMPARED} == {key: cold[key] for key in COMPARED}, name
+    assert (cold["warm"], warm["warm"]) == (False, name not in COLD), name
     if name in COLD:
         assert cold["status"] == "ok"
         assert warm["cold_reason"]
+
+
+@pytest.fixture(scope="module")
+def both_ways(local):
+    return run_both_ways(local, JOBS | COLD)
+
+
+@pytest.mark.parametrize("name", [*JOBS, *COLD])
+def test_the_result_is_the_same_cold_and_warm(both_ways, name):
+    check_alike(both_ways, name)
+
+
+@pytest.mark.conda
+def test_a_newer_python_is_the_same_cold_and_warm(local):
+    jobs = JOBS | COLD | {"newer": {"code": "import sys; print(sys.version_info >= (3, 13))"}}
+    del jobs["exit-from-a-profiler"]  # docs/warm.md lists this difference.
+    script = 'mount --bind "$0" /usr/local && exec "$@"'
+    results = run_both_ways(local, jobs, prefix=["unshare", "-m", "sh", "-c", script, CONDA_TOOLS])
+    assert results[0]["newer"]["stdout"] == "True\n"
+    for name in jobs:
+        check_alike(results, name)
 
 
 def test_each_job_has_fresh_seeds_and_the_listed_modules(local):

@@ -186,7 +186,8 @@ static void note_warmth(Task *task, bool warm) {
     const char *reason = cold_reason(task);
     task->result->warm = false;
     task->result->cold_reason =
-        reason ? reason : "no warm interpreter suits this job's image, variables or packages";
+        reason ? reason
+               : "no warm interpreter suits this job's image, files, variables or packages";
 }
 
 /* A job's files and limits decide how long its set-up takes, so a slow one counts against it. */

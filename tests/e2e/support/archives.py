@@ -4,13 +4,12 @@ import gzip
 import hashlib
 import io
 import json
-import os
 import platform
 import subprocess
 import tarfile
 from pathlib import Path
 
-from support.basics import ROOT
+from support.basics import CACHE, ROOT
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 
@@ -79,7 +78,7 @@ def add_to_oci_layout(folder, tag, layers, env=(), architecture=ARCHITECTURE):
 def debian_python():
     """The archive that deploy/images/debian-python builds. It is kept until the recipe changes."""
     recipe = ROOT / "deploy/images/debian-python"
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mayfly/images"
+    cache = CACHE / "images"
     archive = cache / f"debian-python-{digest_of(recipe.read_bytes())[7:19]}.tar"
     if not archive.exists():
         cache.mkdir(parents=True, exist_ok=True)

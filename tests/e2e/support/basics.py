@@ -12,6 +12,8 @@ import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mayfly")
+CONDA_TOOLS = CACHE / "tools"
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a port that was chosen.
 PORTS = range(10000, 16000)

@@ -28,10 +28,12 @@ class Mayfly:
         """A copy with further settings, as in using(cpu_overcommit=4)."""
         return Mayfly(self.settings | settings, local=bool(self.where))
 
-    def __call__(self, *args, input="", expect=0, env=None, text=True, timeout=180, **options):
-        """Runs exactly `mayfly ARGS`, and checks its exit code unless `expect` is None."""
+    def __call__(
+        self, *args, input="", expect=0, env=None, text=True, timeout=180, prefix=(), **options
+    ):
+        """Runs exactly `PREFIX mayfly ARGS`, and checks its exit code unless `expect` is None."""
         done = subprocess.run(
-            [Programs.path("mayfly"), *map(str, args)],
+            [*prefix, Programs.path("mayfly"), *map(str, args)],
             input=input.encode() if isinstance(input, str) else input,
             env=self.env | (env or {}),
             capture_output=True,

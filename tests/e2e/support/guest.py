@@ -6,7 +6,6 @@ cgroup with delegated controllers, as a systemd service with Delegate=yes would.
 
 import contextlib
 import fcntl
-import os
 import re
 import shutil
 import socket
@@ -14,7 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support.basics import Programs, open_folder
+from support.basics import CACHE, Programs, open_folder
 
 KERNEL_PACKAGE = "linux-image-cloud-amd64"
 PROGRAMS = ("mayfly", "mayfly-jail", "mayfly-egress", "mayfly-unpack", "mayfly-probe")
@@ -77,17 +76,16 @@ def _download_kernel(target):
 
 def fetch_kernel():
     """A folder with vmlinuz and overlay.ko. The package is unpacked there, never installed."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "mayfly")
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "guest-kernel.lock").open("w") as lock:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "guest-kernel.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (cache / "guest-kernel").exists():
+        if not (CACHE / "guest-kernel").exists():
             try:
-                _download_kernel(cache / "guest-kernel")
+                _download_kernel(CACHE / "guest-kernel")
             except AssertionError:  # The package lists are missing or stale.
                 _output("apt-get", "update")
-                _download_kernel(cache / "guest-kernel")
-    return cache / "guest-kernel"
+                _download_kernel(CACHE / "guest-kernel")
+    return CACHE / "guest-kernel"
 
 
 def _build_initramfs(folder, kernel):

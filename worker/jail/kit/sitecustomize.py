@@ -1,18 +1,24 @@
 """Turns a starting Python into a warm template.
 
-Python imports this module while it starts, before it opens its script. The template never gets
-past the import. Each of its children does, inside a jail, and from there Python runs the script
-in its usual way, so `__main__`, tracebacks and exit codes need no imitation.
+Python imports this module while it starts. Its last act before it opens its script is to ask the
+path hooks whether that is an archive, and the template never returns from ours. Each of its
+children does, inside a jail, and from there Python runs the script in its usual way, so
+`__main__`, tracebacks and exit codes need no imitation.
+
+A child copies each page that it writes to, if only to count a reference. That is most of what a
+warm job costs, so all that can be done is done before the fork.
 """
 
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
 KIT = os.path.dirname(__file__)
-COLD_MODULES = set(sys.modules)
 DEPTH_MAX = 64
-# What ended_well() reads is not a documented part of Python.
-KNOWN_VERSION = (3, 10) <= sys.version_info[:2] <= (3, 13)
+NEVER_FREED: "list[object]" = []
 
 
 def import_the_real_one() -> "ImportError | None":
@@ -28,8 +34,6 @@ def import_the_real_one() -> "ImportError | None":
     except ImportError as absent:
         sys.modules[__name__] = this
         return absent
-    finally:
-        COLD_MODULES.update(sys.modules)
     return None
 
 
@@ -49,16 +53,36 @@ def preload() -> None:
     os.wait()
 
 
-def ended_well() -> bool:
-    """Whether the script ran to its end. Python then takes back two names; on SystemExit not."""
-    names = getattr(sys.modules.get("__main__"), "__dict__", {})
-    return (
-        KNOWN_VERSION
-        and hasattr(names.get("__loader__"), "path")
-        and "__file__" not in names
-        and "__cached__" not in names
-        and not hasattr(sys, "last_value")
-    )
+class ScriptWatch:
+    """Finds out whether the script ran to its end, since `atexit` is not told the exit code."""
+
+    def __init__(self) -> None:
+        from opcode import opmap
+
+        self.returns = {opmap.get("RETURN_VALUE"), opmap.get("RETURN_CONST")}
+        self.names = vars(sys.modules["__main__"])
+        self.frame: FrameType | None = None
+
+    def start(self) -> None:
+        if sys.getprofile() is None:
+            sys.setprofile(self.catch_the_frame)
+
+    def catch_the_frame(self, frame: "FrameType", _event: str, _value: object) -> None:
+        """It is gone again before the script's first instruction."""
+        if frame.f_globals is self.names:
+            self.frame = frame
+            sys.setprofile(None)
+
+    def finish(self) -> bool:
+        """Whether the last instruction was a return. When in doubt, it says no."""
+        frame, self.frame, self.names = self.frame, None, {}
+        return (
+            frame is not None
+            and frame.f_code.co_code[frame.f_lasti] in self.returns
+            # A tracer can raise at the return itself. Before 3.13, SystemExit leaves this name.
+            and "__file__" not in frame.f_globals
+            and not hasattr(sys, "last_value")
+        )
 
 
 def flushed() -> bool:
@@ -71,7 +95,7 @@ def flushed() -> bool:
     return True
 
 
-def plan_the_exit() -> None:
+def plan_the_exit(script: ScriptWatch) -> None:
     """Taking the interpreter apart copies most of its pages, and shows only in finalizers."""
     import atexit
     import ctypes
@@ -81,9 +105,10 @@ def plan_the_exit() -> None:
     runs_last = atexit._ncallbacks() == 0
 
     def at_exit() -> None:
+        ended_well = script.finish()
         if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
             gc.unfreeze()  # A frozen object may be what holds it.
-        elif runs_last and ended_well() and flushed():
+        elif runs_last and ended_well and flushed():
             libc_exit(0)
 
     atexit.register(at_exit)
@@ -116,25 +141,38 @@ def until_null(array: "list[bytes | None]") -> "list[bytes]":
     return found
 
 
+def take_command(argv: "list[bytes | None]", env: "list[bytes | None]") -> None:
+    arguments = [os.fsdecode(argument) for argument in until_null(argv)]
+    sys.argv = arguments[1:]
+    if hasattr(sys, "orig_argv"):
+        sys.orig_argv = arguments
+    for variable in until_null(env):
+        name, _, value = variable.partition(b"=")
+        if os.environb.get(name) != value:
+            os.environb[name] = value
+
+
 def serve() -> None:
     """Returns only in a confined child, with a job to run."""
+    cold_modules = set(sys.modules)
     import ctypes
     import gc
 
     library = ctypes.PyDLL(f"{KIT}/warm.so")
-    await_job, accept = library.warm_await_job, library.warm_accept
+    fork, await_job, accept = library.warm_serve, library.warm_await_job, library.warm_accept
     await_job.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_char_p))  # A plan's argv and env.
     after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
-    plan_the_exit()
+    script = ScriptWatch()
+    plan_the_exit(script)
     preload()
-    loaded = {name.partition(".")[0] for name in sys.modules.keys() - COLD_MODULES}
+    loaded = {name.partition(".")[0] for name in sys.modules.keys() - cold_modules}
     numpy_random = sys.modules.get("numpy.random")
-    shared_variables = {name + b"=" + value for name, value in os.environb.items()}
+    NEVER_FREED.extend((cold_modules, library, loaded))
     gc.collect()
     gc.freeze()  # A collection in a child would copy every page that holds an object.
 
     ctypes.pythonapi.PyOS_BeforeFork()
-    library.warm_serve()
+    fork()
     after_fork()  # Among other things, this reseeds `random`.
     if numpy_random:
         numpy_random.seed()
@@ -142,19 +180,24 @@ def serve() -> None:
     plan = await_job()
     if may_shadow(".", loaded):
         library.warm_decline()
-    sys.orig_argv = [os.fsdecode(argument) for argument in until_null(plan[0])]
-    sys.argv = sys.orig_argv[1:]
-    for variable in until_null(plan[1]):
-        if variable not in shared_variables:
-            name, _, value = variable.partition(b"=")
-            os.environb[name] = value
+    if plan:
+        take_command(plan[0], plan[1])
     accept()
+    script.start()
+
+
+def path_hook(_path: str) -> None:
+    """Returning None tells Python that the script is a plain file, which warm.c has checked."""
+    if sys._getframe().f_back:
+        raise ImportError  # An import is asking, and not yet the interpreter.
+    sys.path_hooks.remove(path_hook)  # type: ignore[arg-type]
+    try:
+        serve()
+    except BaseException:
+        os._exit(1)  # Python would carry on, and a child would run its script half prepared.
 
 
 absence = import_the_real_one()
-try:
-    serve()
-except BaseException:
-    os._exit(1)  # Python would carry on, and a child would run its script half prepared.
+sys.path_hooks.insert(0, path_hook)  # type: ignore[arg-type]
 if absence:
     raise absence

@@ -2,7 +2,10 @@
  * The library that a warm template loads (see sitecustomize.py). It forks the interpreter into each
  * jail that asks, and confines the copy with the very code that confines a cold job.
  */
+#include <fcntl.h>
 #include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -15,7 +18,10 @@
 
 /* Returns only in a child, which is confined in a jail of its own. */
 EXPORTED void warm_serve(void);
-/* Waits for the job, and returns its command. Runs it cold if its streams are unusual. */
+/*
+ * Waits for the job, and returns its command, or NULL if that is the template's own. Runs it cold
+ * if its streams or its script are unusual.
+ */
 EXPORTED const JailPlan *warm_await_job(void);
 /* The two ways on from there. */
 EXPORTED void warm_accept(void);
@@ -81,6 +87,29 @@ static bool is_of_type(int fd, mode_t type) {
     return fstat(fd, &status) == 0 && (status.st_mode & S_IFMT) == type;
 }
 
+/* Python would run a folder or a zip archive by the __main__.py in it. */
+static bool is_plain_script(const char *path) {
+    static const char zip_end[] = {'P', 'K', 5, 6};
+    AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    size_t size = (size_t)status.st_size;
+    void *text = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (text == MAP_FAILED)
+        return size == 0;
+    bool is_zip = memmem(text, size, zip_end, sizeof zip_end);
+    munmap(text, size);
+    return !is_zip;
+}
+
+static bool is_own_environment(char **env) {
+    size_t i = 0;
+    while (env[i] && environ[i] && strcmp(env[i], environ[i]) == 0)
+        i++;
+    return !env[i] && !environ[i];
+}
+
 const JailPlan *warm_await_job(void) {
     JailMessage message = jail_message(JAIL_MESSAGE_READY);
     message.pid = getpid();
@@ -91,9 +120,9 @@ const JailPlan *warm_await_job(void) {
     command_take_streams(&message);
     jail_message_close(&message);
     if (!is_of_type(STDIN_FILENO, S_IFREG) || !is_of_type(STDOUT_FILENO, S_IFIFO) ||
-        !is_of_type(STDERR_FILENO, S_IFIFO))
+        !is_of_type(STDERR_FILENO, S_IFIFO) || !plan.argv[1] || !is_plain_script(plan.argv[1]))
         warm_decline();
-    return &plan;
+    return plan.argv[2] || !is_own_environment(plan.env) ? &plan : NULL;
 }
 
 void warm_accept(void) {
