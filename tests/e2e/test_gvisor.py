@@ -89,6 +89,12 @@ def test_it_is_gvisor_that_answers_and_it_keeps_the_inputs_whole(local):
     assert guest["peak_memory_bytes"] > native["peak_memory_bytes"]
 
 
+def test_a_job_cannot_reach_runscs_log_through_init(local):
+    code = "stat -L -c '%F %t:%T' /proc/1/fd/1 /proc/1/fd/2"
+    result = local.job(**sh(code, runtime="gvisor"))
+    assert result["stdout"] == "character special file 1:3\n" * 2, result
+
+
 def test_a_worker_without_runsc_rejects_the_job(local):
     result = local.using(runsc="/no/such/runsc").job(argv=["true"], runtime="gvisor")
     assert result["status"] == "rejected"

@@ -8,10 +8,18 @@
 #include "worker/jail/confine.h"
 #include "worker/jail/kit/filter_file.h"
 
+/* gVisor lets a job open what we hold, through /proc/1/fd. */
+static void let_go_of_the_log(void) {
+    AUTO(close) int null = must(open("/dev/null", O_WRONLY | O_CLOEXEC), "open /dev/null");
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+        must(dup2(null, fd), "close runsc's log");
+}
+
 int main(void) {
     /* It comes as stdin, which is about to be the job's. */
     int host = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     must_report_to(host);
+    let_go_of_the_log();
     const Filter *filter = filter_file_read();
     confine_heirs();
     confine_calls(&filter->outer);
