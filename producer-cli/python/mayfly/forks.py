@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -27,8 +28,14 @@ class Process:
         cls.depth += 1
 
 
+# Hold it to start a program. A child forked meanwhile would keep the far ends of its pipes open.
+no_forks = threading.RLock()
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=Process.note_fork)
+    os.register_at_fork(
+        before=no_forks.acquire, after_in_parent=no_forks.release, after_in_child=no_forks.release
+    )
 
 
 class PerProcess(Generic[T]):

@@ -20,6 +20,7 @@ from typing import IO
 import fastavro
 
 from mayfly.errors import MayflyError, Unavailable
+from mayfly.forks import no_forks
 from mayfly.job import Record
 from mayfly.result import Audit, Result, audit_of, latest, result_of
 from mayfly.settings import Settings, variable_of
@@ -80,7 +81,7 @@ class Local:
             threading.Thread(target=self._serve, args=(new,), name="mayfly", daemon=True).start()
 
     def _launch(self, new: Round, complaints: IO[bytes]) -> subprocess.Popen[bytes]:
-        with self.changed, tempfile.TemporaryFile() as jobs:
+        with self.changed, no_forks, tempfile.TemporaryFile() as jobs:
             others = []
             for record, ticket in self.waiting:
                 if ticket.batch == new.batch and ticket.id not in new.open:
@@ -161,11 +162,18 @@ class Local:
             export = Path(folder, "audit.avro")
             words = ["log", "--local", f"--export={export}"] + [f"--batch={batch}"] * bool(batch)
             try:
-                subprocess.run(self.command + words, env=self.env, capture_output=True, check=True)
+                with no_forks:
+                    process = subprocess.Popen(
+                        self.command + words,
+                        stdout=subprocess.DEVNULL,
+                        stderr=subprocess.PIPE,
+                        env=self.env,
+                    )
             except OSError as error:
                 raise Unavailable(f"cannot read the local audit records: {error}") from None
-            except subprocess.CalledProcessError as error:
-                raise Unavailable(error.stderr.decode(errors="replace").strip()) from None
+            complaint = process.communicate()[1]
+            if process.returncode:
+                raise Unavailable(complaint.decode(errors="replace").strip())
             with export.open("rb") as stream:
                 audits = (
                     audit_of(each) for each in fastavro.reader(stream) if isinstance(each, dict)

@@ -107,6 +107,15 @@ def child_leaves_its_parents_map_alone(options):
 
 
 @program
+def fork_as_a_job_starts(options):
+    with Client(**options) as client:
+        for _ in range(20):  # The window is short.
+            ticket = client.submit(argv=["true"])
+            with multiprocessing.get_context("fork").Pool(3):
+                assert ticket.result(PATIENCE_S).ok
+
+
+@program
 def fork_during_an_upload(options):
     with Client(**options) as client, tempfile.TemporaryDirectory() as folder:
         os.mkfifo(pipe := Path(folder, "pipe"))
