@@ -22,6 +22,7 @@ PROGRAMS = {
     "sys": "import sys; print(sys.path, sys.flags, sys.executable, len(sys.meta_path))",
     "hooks": "import sys; print(len(sys.path_hooks), sys.path_importer_cache[__file__])",
     "empty": "",
+    "own-modules": "import sys; print('quick_exit' in sys.modules)",
     "site": "import sys; print(getattr(sys.modules.get('sitecustomize'), '__file__', None))",
     "traceback": "def f():\n    import json; json.loads('{')\nf()",
     "syntax-error": "def f(:\n",
@@ -32,7 +33,19 @@ PROGRAMS = {
     "exit-from-a-profiler": "import sys\n"
     "sys.setprofile(lambda f, event, _: event == 'return' and sys.exit(9))",
     "exit-from-finally": "try: raise SystemExit(2)\nfinally: print('last')",
+    "exit-from-the-hook": "import sys; sys.excepthook = lambda *_: sys.exit(4); 1 / 0",
+    "exit-after-a-kept-error": "import sys\ntry: 1 / 0\n"
+    "except Exception: _, sys.last_value, sys.last_traceback = sys.exc_info()\nsys.exit(5)",
+    "end-after-a-kept-error": "import sys\ntry: 1 / 0\n"
+    "except Exception: _, sys.last_value, sys.last_traceback = sys.exc_info()",
+    "buffered-then-failed": "print('kept'); assert False",
     "no-profiler": "import sys; print(sys.getprofile(), sys.gettrace())",
+    "tracer-left-on": "import sys\n"
+    "sys.settrace(lambda f, *_: print(f.f_code.co_name) if 'threading' not in str(f) else None)\n"
+    "(lambda: 0)()",
+    "odd-metaclass": "class M(type):\n def __eq__(a, b): return True\n"
+    " def __getattr__(a, name): print(name)\na = M('A', (), {})()",
+    "no-builtins": "import builtins; builtins.set = builtins.map = None",
     "exit-in-atexit": "import atexit, sys; atexit.register(sys.exit, 6)",
     "closed-stdout": "import os; print('lost'); os.close(1)",
     "c-buffer": "import ctypes; ctypes.CDLL(None).puts(b'from C')",
@@ -62,6 +75,25 @@ PROGRAMS = {
     "print(open('/proc/self/cgroup').read(), open('/proc/self/oom_score_adj').read())",
 }
 
+OPEN_DATABASE = """
+import sqlite3
+db = sqlite3.connect("out.db")
+db.executescript("pragma journal_mode=wal; create table t(a); insert into t values (1)")
+def cycle(): pass
+"""
+
+# Each leaves it to Python's exit to finish a file.
+UNCLOSED = {
+    "file": "f = open('out', 'w'); f.write('kept')",
+    "held-by-a-module": "import json; json.f = open('out', 'w'); json.f.write('kept')",
+    "frozen": "import gc; f = open('out', 'w'); f.write('kept'); gc.freeze()",
+    "after-atexit": "import atexit; atexit._run_exitfuncs()\n"
+    "f = open('out', 'w'); f.write('kept'); cycle = lambda: 0",
+    "and-failed": "f = open('out', 'w'); f.write('kept'); assert False",
+    "database": OPEN_DATABASE,
+    "database-and-exit": OPEN_DATABASE + "raise SystemExit",
+}
+
 JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
     "argv": {"code": "import sys; print(sys.argv, sys.orig_argv)", "args": ["é", "", "-c"]},
     "env": {
@@ -70,11 +102,7 @@ JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
     },
     "stdin": {"code": "import sys; print(input(), sys.stdin.read(), sys.stdin)", "stdin": "a\nb"},
     "inputs": {"code": "import lib; print(lib.x)", "files": {"lib.py": "x = 1", "json.txt": ""}},
-    "unclosed-file": {"code": "f = open('out', 'w'); f.write('kept')", "collect": ["out"]},
-    "held-by-a-module": {
-        "code": "import json; json.f = open('out', 'w'); json.f.write('kept')",
-        "collect": ["out"],
-    },
+    **{f"unclosed-{name}": {"code": code, "collect": ["out*"]} for name, code in UNCLOSED.items()},
     "memory": {"code": "b = b'x' * 2**28", "limits": {"memory": "64m"}},
     "cpu-time": {"code": "while True: pass", "limits": {"cpu_time": "200ms"}},
     "timeout": {"code": "import time; time.sleep(60)", "limits": {"timeout": "200ms"}},
@@ -148,6 +176,21 @@ def test_a_newer_python_is_the_same_cold_and_warm(local):
     assert results[0]["newer"]["stdout"] == "True\n"
     for name in jobs:
         check_alike(results, name)
+
+
+@pytest.mark.parametrize(("ending", "exit_code"), [("pass", 0), ("assert False", 1)])
+def test_a_plain_script_skips_taking_the_interpreter_apart(local, ending, exit_code):
+    code = (
+        f"import gc, os; gc.collect(); gc.callbacks.append(lambda *_: os.write(1, b'x')); {ending}"
+    )
+    cold, warm = (each["job"] for each in run_both_ways(local, {"job": {"code": code}}))
+    assert cold["stdout"]
+    assert (warm["stdout"], warm["exit_code"]) == ("", exit_code)
+
+
+def test_a_loaded_modules_destructors_run(local):
+    jobs = {"unclosed-database": JOBS["unclosed-database"]}
+    check_alike(run_both_ways(local.using(warm_modules="sqlite3"), jobs), *jobs)
 
 
 def test_each_job_has_fresh_seeds_and_the_listed_modules(local):

@@ -35,9 +35,9 @@ add_library(mayfly-warm MODULE kit/warm.c ${confinement})
 add_library(mayfly-statx MODULE kit/statx.c)
 target_link_options(mayfly-statx PRIVATE -nostdlib) # So that it suits any glibc.
 
-set(hook ${CMAKE_CURRENT_SOURCE_DIR}/kit/sitecustomize.py)
-set_source_files_properties(kit.c PROPERTIES OBJECT_DEPENDS ${hook} COMPILE_DEFINITIONS
-  "KIT_BUILT=\"${CMAKE_CURRENT_BINARY_DIR}/kit\";KIT_HOOK=\"${hook}\"")
+file(GLOB scripts CONFIGURE_DEPENDS kit/*.py)
+set_source_files_properties(kit.c PROPERTIES OBJECT_DEPENDS "${scripts}" COMPILE_DEFINITIONS
+  "KIT_BUILT=\"${CMAKE_CURRENT_BINARY_DIR}/kit\";KIT_SOURCE=\"${CMAKE_CURRENT_SOURCE_DIR}/kit\"")
 foreach(part mayfly-guest mayfly-warm mayfly-statx)
   target_compile_options(${part} PRIVATE -fno-sanitize=all -fvisibility=hidden)
   target_link_options(${part} PRIVATE -fno-sanitize=all -s)

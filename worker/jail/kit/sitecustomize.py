@@ -12,9 +12,7 @@ warm job costs, so all that can be done is done before the fork.
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
+from quick_exit import QuickExit
 
 KIT = os.path.dirname(__file__)
 DEPTH_MAX = 64
@@ -23,6 +21,7 @@ NEVER_FREED: "list[object]" = []
 
 def import_the_real_one() -> "ImportError | None":
     """Steps aside for the image's own sitecustomize, or returns what its absence raises."""
+    del sys.modules[QuickExit.__module__]
     sys.path.remove(KIT)
     sys.path_importer_cache.pop(KIT, None)
     own_path = os.environ.pop("PYTHONPATH").partition(":")[2]
@@ -51,67 +50,6 @@ def preload() -> None:
     if os.fork() == 0:
         os._exit(0)
     os.wait()
-
-
-class ScriptWatch:
-    """Finds out whether the script ran to its end, since `atexit` is not told the exit code."""
-
-    def __init__(self) -> None:
-        from opcode import opmap
-
-        self.returns = {opmap.get("RETURN_VALUE"), opmap.get("RETURN_CONST")}
-        self.names = vars(sys.modules["__main__"])
-        self.frame: FrameType | None = None
-
-    def start(self) -> None:
-        if sys.getprofile() is None:
-            sys.setprofile(self.catch_the_frame)
-
-    def catch_the_frame(self, frame: "FrameType", _event: str, _value: object) -> None:
-        """It is gone again before the script's first instruction."""
-        if frame.f_globals is self.names:
-            self.frame = frame
-            sys.setprofile(None)
-
-    def finish(self) -> bool:
-        """Whether the last instruction was a return. When in doubt, it says no."""
-        frame, self.frame, self.names = self.frame, None, {}
-        return (
-            frame is not None
-            and frame.f_code.co_code[frame.f_lasti] in self.returns
-            # A tracer can raise at the return itself. Before 3.13, SystemExit leaves this name.
-            and "__file__" not in frame.f_globals
-            and not hasattr(sys, "last_value")
-        )
-
-
-def flushed() -> bool:
-    try:
-        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-            if stream is not None:
-                stream.flush()
-    except Exception:  # Python's own exit will report it.
-        return False
-    return True
-
-
-def plan_the_exit(script: ScriptWatch) -> None:
-    """Taking the interpreter apart copies most of its pages, and shows only in finalizers."""
-    import atexit
-    import ctypes
-    import gc
-
-    libc_exit = ctypes.PyDLL(None).exit
-    runs_last = atexit._ncallbacks() == 0
-
-    def at_exit() -> None:
-        ended_well = script.finish()
-        if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
-            gc.unfreeze()  # A frozen object may be what holds it.
-        elif runs_last and ended_well and flushed():
-            libc_exit(0)
-
-    atexit.register(at_exit)
 
 
 def may_shadow(folder: str, modules: "set[str]") -> bool:
@@ -161,9 +99,9 @@ def serve() -> None:
     library = ctypes.PyDLL(f"{KIT}/warm.so")
     fork, await_job, accept = library.warm_serve, library.warm_await_job, library.warm_accept
     await_job.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_char_p))  # A plan's argv and env.
+    before_fork = ctypes.pythonapi.PyOS_BeforeFork
     after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
-    script = ScriptWatch()
-    plan_the_exit(script)
+    quick_exit = QuickExit()
     preload()
     loaded = {name.partition(".")[0] for name in sys.modules.keys() - cold_modules}
     numpy_random = sys.modules.get("numpy.random")
@@ -171,7 +109,7 @@ def serve() -> None:
     gc.collect()
     gc.freeze()  # A collection in a child would copy every page that holds an object.
 
-    ctypes.pythonapi.PyOS_BeforeFork()
+    before_fork()
     fork()
     after_fork()  # Among other things, this reseeds `random`.
     if numpy_random:
@@ -183,7 +121,7 @@ def serve() -> None:
     if plan:
         take_command(plan[0], plan[1])
     accept()
-    script.start()
+    quick_exit.watch_the_script()
 
 
 def path_hook(_path: str) -> None:
