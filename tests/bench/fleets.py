@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from measure import submit, table
+from measure import cpu_ticks, submit, table
 
 from support import Fleet
 
@@ -37,8 +37,8 @@ def settle(fleet):
 
 
 def idle_seconds():
-    ticks = Path("/proc/stat").read_text().split()[4:6]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    ticks = cpu_ticks()
+    return (ticks["idle"] + ticks["iowait"]) / os.sysconf("SC_CLK_TCK")
 
 
 def scaling_rows(bench, slots):

@@ -5,12 +5,13 @@ import contextlib
 import json
 import platform
 import re
+import sys
 from pathlib import Path
 
 import fleets
 import throughput
 import waiting
-from measure import submit
+from measure import cpu_ticks, submit
 from peers import cpu_count
 
 from support import Fleet, Stack
@@ -55,7 +56,11 @@ def main():
             # The broker's JVM has to compile its hot paths first.
             submit(fleet.mayfly, [{"argv": ["true"]}] * bench.scaled(10000))
         for name in bench.parts:
+            before = cpu_ticks()
             PARTS[name](bench)
+            spent = cpu_ticks() - before
+            stolen = 100 * spent["steal"] / spent.total()
+            print(f"\nThe hypervisor took {stolen:.0f} % of the CPU time.", file=sys.__stdout__)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,10 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
+from pathlib import Path
+
+CPU_STATES = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal")
 
 
 def submit(mayfly, jobs, *options, each=None):
@@ -32,6 +36,12 @@ def interleave(rounds, contenders):
         for name, contender in contenders.items():
             samples[name].append(contender())
     return samples
+
+
+def cpu_ticks():
+    """How long the CPUs have been in each state."""
+    ticks = map(int, Path("/proc/stat").read_text().split()[1 : 1 + len(CPU_STATES)])
+    return Counter(dict(zip(CPU_STATES, ticks, strict=True)))
 
 
 def percentile(values, rank):
