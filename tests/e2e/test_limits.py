@@ -36,7 +36,7 @@ def bounded(machine):
             "inodes": small(machine, "files:100000", scratch="1m"),
             "timeout": small(machine, "sleep:30000", timeout=0.5),
             "cpu-time": small(machine, "spin:30000", cpu_time=0.3),
-            "cpus": small(machine, "spin:1500", cpus=0.2),
+            "cpus": small(machine, f"spin:{1500 * machine.slowness}", cpus=0.2),
         }
     )
 
@@ -81,10 +81,10 @@ def test_cpu_time_counts_every_process(bounded):
     assert 300 <= bounded["cpu-time"]["cpu_ms"] < 2000
 
 
-def test_cpu_share(bounded):
+def test_cpu_share(bounded, machine):
     result = bounded["cpus"]
     assert result["status"] == "ok"
-    assert 0 < result["cpu_ms"] <= 0.2 * result["wall_ms"] + 150
+    assert 0 < result["cpu_ms"] <= 0.2 * result["wall_ms"] + 150 * machine.slowness
 
 
 @pytest.fixture(scope="module")
@@ -96,11 +96,11 @@ def bombs(machine, bounded):
     test_inodes(bounded)
     test_wall_time(bounded)
     hostile = {
-        "fork": small(machine, "fork-bomb:12", timeout=2, cpus=0.25),
+        "fork": small(machine, "fork-bomb:12", timeout=2 * machine.slowness, cpus=0.25),
         "memory": small(machine, "memory:8192"),
         "disk": small(machine, "fill:8192:/scratch/a"),
         "inodes": small(machine, "files:10000000", scratch="4m"),
-        "flood": small(machine, "flood:100000", timeout=2, cpus=0.25),
+        "flood": small(machine, "flood:100000", timeout=2 * machine.slowness, cpus=0.25),
         "sparse": small(machine, f"sparse:{2**40}") | {"collect": ["sparse"]},
         "deep": small(machine, "deep:10000", scratch="128m", memory="256m")
         | {"collect": ["**/leaf"]},

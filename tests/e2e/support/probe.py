@@ -25,6 +25,8 @@ def answers(result):
 
 
 class Machine:
+    slowness = 1  # Multiplies the times within which a job has to get something done.
+
     @contextlib.contextmanager
     def unjailed(self, *steps):
         """Does the steps outside any jail, and keeps what they opened until the block ends."""
@@ -87,6 +89,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 
 class GuestMachine(Machine):
     program_path = "mayfly-probe"
+    slowness = 5  # Its CPU is emulated, and it counts a wait for the real one as work.
 
     def __init__(self, guest):
         self.shell = guest.shell
