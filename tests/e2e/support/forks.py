@@ -3,6 +3,7 @@
 Each needs an interpreter of its own. One that runs tests holds the harness's Kafka clients too.
 """
 
+import contextlib
 import faulthandler
 import gc
 import json
@@ -41,8 +42,11 @@ def echo(client, word="hello"):
 
 
 def kafka_threads():
-    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
-    return names.count("rdk:main\n")
+    count = 0
+    for task in os.listdir("/proc/self/task"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+            count += Path(f"/proc/self/task/{task}/comm").read_text() == "rdk:main\n"
+    return count
 
 
 @program

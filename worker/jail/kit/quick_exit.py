@@ -65,11 +65,12 @@ class QuickExit:
         """A type written in C can have a destructor that shows nowhere, as SQLite's has."""
         if len(sys.modules) != self.module_count:
             return False
-        kinds = list(map(type, self.gc.get_objects()))
-        return (
-            self.plain_metaclasses.issuperset(map(type, kinds))  # Others run the job's code.
-            and Mark in kinds
-            and not any(hasattr(kind, "__del__") or hasattr(kind, "close") for kind in set(kinds))
+        objects = self.gc.get_objects()
+        if not self.plain_metaclasses.issuperset(map(type, map(type, objects))):
+            return False  # To look further would run the job's code.
+        kinds = set(map(type, objects))
+        return Mark in kinds and not any(
+            hasattr(kind, "__del__") or hasattr(kind, "close") for kind in kinds
         )
 
     def at_exit(self) -> None:

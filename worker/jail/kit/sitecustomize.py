@@ -5,7 +5,7 @@ path hooks whether that is an archive, and the template never returns from ours.
 children does, inside a jail, and from there Python runs the script in its usual way, so
 `__main__`, tracebacks and exit codes need no imitation.
 
-A child copies each page that it writes to, if only to count a reference. That is most of what a
+A child copies each page that it writes to, if only to count a reference. That is much of what a
 warm job costs, so all that can be done is done before the fork.
 """
 
