@@ -22,7 +22,7 @@ def submit(mayfly, jobs, *options, each=None):
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert sorted(int(result["id"]) for result in results) == list(range(len(jobs)))
     for result in results:
-        assert result["status"] == "ok", result
+        assert (result["status"], result["attempt"]) == ("ok", 1), result
         assert result["warm"] == ("--warm" in options), result
         if each:
             each(result)

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -147,6 +148,10 @@ def run_both_ways(mayfly, jobs, **options):
     ]
 
 
+def as_usr_local(folder):
+    return ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /usr/local && exec "$@"', folder]
+
+
 def check_alike(both_ways, name):
     cold, warm = (results[name] for results in both_ways)
     assert cold["fault"] in ("none", "program"), cold
@@ -171,8 +176,7 @@ def test_the_result_is_the_same_cold_and_warm(both_ways, name):
 def test_a_newer_python_is_the_same_cold_and_warm(local):
     jobs = JOBS | COLD | {"newer": {"code": "import sys; print(sys.version_info >= (3, 13))"}}
     del jobs["exit-from-a-profiler"]  # docs/warm.md lists this difference.
-    script = 'mount --bind "$0" /usr/local && exec "$@"'
-    results = run_both_ways(local, jobs, prefix=["unshare", "-m", "sh", "-c", script, CONDA_TOOLS])
+    results = run_both_ways(local, jobs, prefix=as_usr_local(CONDA_TOOLS))
     assert results[0]["newer"]["stdout"] == "True\n"
     for name in jobs:
         check_alike(results, name)
@@ -214,6 +218,22 @@ def test_nothing_passes_from_one_job_to_the_next(local):
     results = local.using(slots=1).submit(jobs)
     assert [result["stdout"] for result in results] == ["False [] 1\n", *["False [] None\n"] * 3]
     assert all(result["warm"] for result in results)
+
+
+SLOW_PARENT = """
+import ctypes, time
+linger = ctypes.CFUNCTYPE(None)(lambda: time.sleep(0.2))
+ctypes.PyDLL(None)["__register_atfork"](None, linger, None, None)
+"""
+
+
+def test_a_job_starts_only_once_init_has_adopted_it(local, folder):
+    modules = folder / f"lib/python3.{sys.version_info.minor}/dist-packages"
+    modules.mkdir(parents=True)
+    (modules / "slow_parent.py").write_text(SLOW_PARENT)
+    job = python({"code": "import os, sys; print(os.getppid(), 'slow_parent' in sys.modules)"})
+    (result,) = local.using(warm_modules="slow_parent").submit([job], prefix=as_usr_local(folder))
+    assert (result["stdout"], result["attempt"]) == ("1 True\n", 1), result["message"]
 
 
 def test_an_untrusted_job_is_never_warm(local):

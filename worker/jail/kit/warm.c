@@ -3,11 +3,13 @@
  * jail that asks, and confines the copy with the very code that confines a cold job.
  */
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "worker/jail/command.h"
@@ -59,11 +61,22 @@ static bool fork_into(const int *namespaces) {
 }
 // NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
 
+/* Until the go-between has ended, init could not wait for us, and the job would have company. */
+static void await_adoption(void) {
+    pid_t parent = getppid();
+    AUTO(close) int ended = parent == 1 ? -1 : (int)syscall(SYS_pidfd_open, parent, 0);
+    if (ended >= 0)
+        TEMP_FAILURE_RETRY(poll(&(struct pollfd){ended, POLLIN}, 1, -1));
+    if (getppid() != 1)
+        must_fail(ECHILD, "the jail's init has not adopted the warm interpreter");
+}
+
 static void confine(const JailMessage *request, const Filter *filter) {
     init_socket = request->fds[JAIL_SLOT_OBJECT];
     must_report_to(init_socket);
     for (size_t i = 0; i < JAIL_DOORS && request->fds[JAIL_SLOT_DOORS + i] >= 0; i++)
         must(write(request->fds[JAIL_SLOT_DOORS + i], "0", 1), "join the jail's cgroup");
+    await_adoption();
     confine_heirs();
     confine_job(init_socket, filter);
     /* As an exec would have it. Otherwise /proc/self would not be the job's own. */
