@@ -55,7 +55,9 @@ SAME = {
 }
 
 # The cases that docs/gvisor.md lists.
-KNOWN_TO_DIFFER = {"processes", "not-root", "read-only-outside-scratch"}
+KNOWN_TO_DIFFER = {"not-root", "read-only-outside-scratch"}
+# A job that reaches this limit hears of it only if gVisor's threads have filled the cgroup too.
+MAY_GO_UNREPORTED = {"processes"}
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +74,8 @@ def test_the_result_is_that_of_a_native_job(both_ways, name):
     assert (native["status"], guest["status"]) == (SAME[name][1],) * 2, guest
     for field in ("reason", "exit_code", "signal", "stdout", "stderr", "files"):
         assert guest[field] == native[field], field
-    assert set(guest["limits_hit"]) == set(native["limits_hit"]) - {"processes"}
+    hit = set(native["limits_hit"])
+    assert hit - MAY_GO_UNREPORTED <= set(guest["limits_hit"]) <= hit
 
 
 def test_it_is_gvisor_that_answers_and_it_keeps_the_inputs_whole(local):
@@ -115,4 +118,4 @@ def test_only_the_documented_basic_cases_differ(local, shared):
     )
     fields = ("status", "exit_code", "signal", "stdout", "limits_hit")
     differ = {name for name in cases if any(native[name][f] != guest[name][f] for f in fields)}
-    assert differ == KNOWN_TO_DIFFER
+    assert differ - MAY_GO_UNREPORTED == KNOWN_TO_DIFFER
