@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS */*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(mayfly-cli STATIC ${sources})
 target_link_libraries(mayfly-cli PUBLIC mayfly-run mayfly-common)
 

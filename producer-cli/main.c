@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "common/version.h"
 #include "producer-cli/frame/help.h"
 #include "producer-cli/frame/interrupt.h"

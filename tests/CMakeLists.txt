@@ -1,7 +1,7 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 # Each part of the product is a static library, so a test links only the objects that it calls.
-foreach(part cli fleet run egress jail-core common)
+foreach(part cli fleet delivery run egress jail-client jail-core common)
   if(TARGET mayfly-${part})
     list(APPEND parts mayfly-${part})
   endif()

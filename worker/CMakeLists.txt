@@ -1,3 +1,3 @@
-foreach(part jail egress unpack run fleet)
+foreach(part jail egress unpack run delivery fleet)
   add_subdirectory(${part})
 endforeach()

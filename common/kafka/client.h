@@ -5,7 +5,7 @@
 
 #include "common/base/error.h"
 #include "common/model/value.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 enum {
     /* The topics' max.message.bytes. */

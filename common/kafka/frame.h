@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 typedef struct SchemaName {
     Framing framing;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/avro/schema.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 /*
  * -EAGAIN unless the registry itself has answered for this id: it may be away, or refuse our

@@ -1,7 +1,7 @@
 /* A jobs file that has been read and checked to its end, before any of it is sent. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "producer-cli/batch/id_table.h"
 #include "producer-cli/batch/spool.h"
 

@@ -1,6 +1,6 @@
 #include "producer-cli/cluster/backlog.h"
 
-#include "common/ledger/ledger.h"
+#include "common/kafka/ledger.h"
 
 DEFINE_AUTO(rd_kafka_topic_partition_list_t, rd_kafka_topic_partition_list_destroy)
 

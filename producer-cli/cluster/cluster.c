@@ -1,6 +1,6 @@
 #include "producer-cli/cluster/cluster.h"
 
-#include "common/board/board.h"
+#include "common/redis/board.h"
 
 enum { GROUP_TIMEOUT_MS = 2000 };
 

@@ -4,8 +4,8 @@
 
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/image/image.h"
-#include "common/image/import.h"
+#include "common/store/image/image.h"
+#include "common/store/image/import.h"
 #include "producer-cli/frame/command.h"
 
 enum { SHORT_DIGEST_LENGTH = sizeof DIGEST_PREFIX - 1 + 12 };

@@ -3,6 +3,7 @@
 
 #include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/languages/language.h"
 #include "producer-cli/batch/batch.h"
 #include "producer-cli/frame/interrupt.h"
 #include "producer-cli/frame/job_options.h"
@@ -11,7 +12,6 @@
 #include "producer-cli/output/print.h"
 #include "producer-cli/records/repeat.h"
 #include "producer-cli/session/session.h"
-#include "worker/run/language.h"
 
 #define OUTPUT_DIR "mayfly-output"
 #define STDIN_MAX_BYTES GIB

@@ -3,7 +3,7 @@
 #include <sys/signalfd.h>
 
 #include "common/base/text.h"
-#include "common/image/image.h"
+#include "common/store/image/image.h"
 #include "producer-cli/frame/job_options.h"
 #include "producer-cli/output/as_program.h"
 #include "producer-cli/records/history.h"

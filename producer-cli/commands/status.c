@@ -1,5 +1,5 @@
 #include "common/base/clock.h"
-#include "common/board/board.h"
+#include "common/redis/board.h"
 #include "producer-cli/cluster/backlog.h"
 #include "producer-cli/frame/command.h"
 #include "producer-cli/output/print.h"

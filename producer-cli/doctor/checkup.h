@@ -1,7 +1,7 @@
 /* The checks of `mayfly doctor`. Each prints one line, and one that finds a fault gives the fix. */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 typedef enum Finding { FINDING_OK, FINDING_WARNING, FINDING_FAILURE } Finding;
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "producer-cli/output/progress.h"
 
 static const Option *find_option(const Command *command, Bytes name, char letter) {

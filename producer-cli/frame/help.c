@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 enum { HELP_COLUMN = 30 };
 

@@ -1,9 +1,9 @@
 /* Inputs and collected files that travel through the blob store instead of Kafka. */
 #pragma once
 
-#include "common/blob/store.h"
 #include "common/model/job.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
+#include "common/store/blob/store.h"
 
 /* Set `settings` and zero the rest. The store is opened when it is first needed. */
 typedef struct LargeData {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/model/result.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 #define TOOL_NAME "run_code"
 

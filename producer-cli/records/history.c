@@ -4,7 +4,7 @@
 
 #include "common/avro/codec.h"
 #include "common/base/text.h"
-#include "common/board/board.h"
+#include "common/redis/board.h"
 #include "producer-cli/frame/command.h"
 #include "producer-cli/records/local_audit.h"
 

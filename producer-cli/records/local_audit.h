@@ -6,7 +6,7 @@
 
 #include "common/avro/container.h"
 #include "common/model/audit.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 /* The `audit-file` setting, else mayfly/audit.avro in the caller's state folder. Free it. */
 char *local_audit_path(const Settings *settings);

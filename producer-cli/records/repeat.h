@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/model/result.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 /* The verdict again, marked `duplicate`, or an `id_conflict` if the job's content differs. */
 Result *repeat_answer(const Job *job, const Result *verdict);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/model/result.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "producer-cli/batch/batch.h"
 #include "producer-cli/cluster/watch.h"
 #include "producer-cli/session/session.h"

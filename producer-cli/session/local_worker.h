@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 /* Serves until the socket closes. Returns the exit code. */
 int local_worker_serve(int socket, const Settings *settings);

@@ -13,10 +13,10 @@
 #include <sys/wait.h>
 
 #include "tests/bench/words.h"
-#include "worker/jail/cgroup.h"
+#include "worker/jail/cgroup/cgroup.h"
 #include "worker/jail/kernel.h"
+#include "worker/jail/launcher/root.h"
 #include "worker/jail/must.h"
-#include "worker/jail/root.h"
 
 #define NAMESPACES                                                                                 \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)

@@ -129,7 +129,7 @@ def test_arguments_come_before_variables_and_those_before_the_file(tmp_path, mon
 
 
 def test_the_defaults_are_those_of_the_programs():
-    table = (ROOT / "common/settings_table.c").read_text()
+    table = (ROOT / "common/settings/table.c").read_text()
     for field in dataclasses.fields(settings.Settings):
         if field.name != "kafka":
             row = re.search(r'\{"' + field.name.replace("_", "-") + '",[^}]*}', table)[0]

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "common/ledger/ledger.h"
+#include "common/kafka/ledger.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,5 +1,5 @@
 /* An operator's languages file, and the #! line of a script. */
-#include "worker/run/language.h"
+#include "common/languages/language.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include "common/base/scope.h"
-#include "worker/jail/plan.h"
-#include "worker/jail/protocol.h"
+#include "worker/jail/protocol/plan.h"
+#include "worker/jail/protocol/protocol.h"
 
 enum { FDS_MAX = JAIL_SLOTS + 4 };
 

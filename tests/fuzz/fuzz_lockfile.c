@@ -1,7 +1,7 @@
 /* No lockfile crashes its reader, and what the npm reader wrote it accepts again. */
 #include <assert.h>
 
-#include "worker/run/packages_lockfile.h"
+#include "worker/run/packages/lockfile.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -2,8 +2,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "worker/run/capture.h"
-#include "worker/run/compare.h"
+#include "worker/run/judge/compare.h"
+#include "worker/run/step/capture.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

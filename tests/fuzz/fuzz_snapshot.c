@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "worker/run/snapshot.h"
+#include "worker/run/files/snapshot.h"
 
 enum { MAX_BYTES = 1 << 20 };
 

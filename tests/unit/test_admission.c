@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "common/base/scope.h"
-#include "worker/run/admission.h"
+#include "worker/delivery/admission.h"
 
 static void every_resource_is_a_bound(UNUSED void **state) {
     const Resources halves[] = {{2, 1, 1}, {1, 2000, 1}, {1, 1, 500}};

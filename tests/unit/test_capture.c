@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "common/base/text.h"
-#include "worker/run/capture.h"
+#include "worker/run/step/capture.h"
 
 static Pair secrets[] = {{"A", "hunter2"}, {"B", "ter2go"}, {"C", "hunter2-long"}};
 

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "worker/run/compare.h"
+#include "worker/run/judge/compare.h"
 
 static bool matches(Compare mode, const char *output, const char *expected, Error *difference) {
     Comparison whole = {mode, 1e-6, bytes_of(expected)};

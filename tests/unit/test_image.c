@@ -1,8 +1,8 @@
 /* Image names, sources and the host's package list. */
-#include "common/image/catalog.h"
-#include "common/image/helpers.h"
-#include "common/image/host.h"
-#include "common/image/source.h"
+#include "common/store/image/catalog.h"
+#include "common/store/image/helpers.h"
+#include "common/store/image/host.h"
+#include "common/store/image/source.h"
 #include "tests/unit/unit.h"
 
 static void names_cannot_leave_their_folder(UNUSED void **state) {

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 
 #include "common/base/scope.h"
-#include "worker/jail/filter.h"
+#include "worker/jail/inside/filter.h"
 
 #define ERRNO(code) (SECCOMP_RET_ERRNO | (code))
 

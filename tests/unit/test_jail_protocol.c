@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "worker/jail/plan.h"
-#include "worker/jail/protocol.h"
-#include "worker/run/jail_plan.h"
-#include "worker/run/jail_warm.h"
+#include "worker/jail/client/plan.h"
+#include "worker/jail/client/warm.h"
+#include "worker/jail/protocol/plan.h"
+#include "worker/jail/protocol/protocol.h"
 
 #define DIGEST "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 #define STRINGS(...)                                                                               \

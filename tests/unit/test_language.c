@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "worker/run/language.h"
+#include "common/languages/language.h"
 
 static int load(Languages *languages, const char *text, Error *error) {
     assert_int_equal(languages_load(languages, NULL, error), 0);

@@ -1,6 +1,6 @@
 #include <jansson.h>
 
-#include "common/ledger/ledger.h"
+#include "common/kafka/ledger.h"
 #include "tests/unit/unit.h"
 
 static Ledger through_kafka(const Ledger *ledger) {

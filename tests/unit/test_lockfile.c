@@ -1,6 +1,6 @@
 /* What a lockfile may say, and what the installer gets to see of it. */
 #include "tests/unit/unit.h"
-#include "worker/run/packages_lockfile.h"
+#include "worker/run/packages/lockfile.h"
 
 static void pip_files_as_tools_write_them(UNUSED void **state) {
     AUTO(buffer_clear) Buffer out = {0};

@@ -1,6 +1,6 @@
 /* When the delivery state machine commits, and when it tells Redis of an attempt. */
 #include "tests/unit/unit.h"
-#include "worker/fleet/delivery.h"
+#include "worker/delivery/delivery.h"
 
 enum { TICKETS = 400, START_MS = 1000000 };
 

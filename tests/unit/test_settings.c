@@ -4,7 +4,7 @@
 
 #include "common/base/io.h"
 #include "common/base/units.h"
-#include "common/settings_table.h"
+#include "common/settings/table.h"
 
 static Error error;
 

@@ -1,7 +1,7 @@
 /* The ends that a test cannot safely bring about on a real host. */
 #include "tests/unit/unit.h"
 
-#include "worker/run/verdict.h"
+#include "worker/run/judge/verdict.h"
 
 static void assert_verdict(JailOutcome outcome, Status status, const char *reason) {
     AUTO(arena_clear) Arena arena = {0};

@@ -8,7 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/model/result.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 typedef struct Egress Egress;
 typedef struct Proxy Proxy;

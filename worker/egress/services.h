@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "worker/egress/policy.h"
 
 typedef struct ServiceList {

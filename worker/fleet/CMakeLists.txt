@@ -1,7 +1,7 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(mayfly-fleet STATIC ${sources})
-target_link_libraries(mayfly-fleet PUBLIC mayfly-run mayfly-common)
-mayfly_embed(mayfly-fleet lease_lua lease.lua)
+target_link_libraries(mayfly-fleet PUBLIC mayfly-delivery mayfly-run mayfly-common)
+mayfly_embed(mayfly-fleet lease_lua redis/lease.lua)
 
 add_executable(mayfly-worker ../main.c)
 target_link_libraries(mayfly-worker mayfly-fleet)

@@ -1,6 +1,6 @@
 #include "worker/fleet/ending.h"
 
-#include "worker/fleet/repeat.h"
+#include "worker/fleet/redis/repeat.h"
 
 static void finish(Work *work) {
     if (work->run)

@@ -5,15 +5,15 @@
 
 #include "common/base/clock.h"
 #include "worker/fleet/attempt.h"
-#include "worker/fleet/backlog.h"
-#include "worker/fleet/committer.h"
 #include "worker/fleet/ending.h"
-#include "worker/fleet/endpoint.h"
-#include "worker/fleet/intake.h"
-#include "worker/fleet/lease.h"
-#include "worker/fleet/notify.h"
-#include "worker/fleet/presence.h"
-#include "worker/fleet/repeat.h"
+#include "worker/fleet/kafka/backlog.h"
+#include "worker/fleet/kafka/committer.h"
+#include "worker/fleet/kafka/intake.h"
+#include "worker/fleet/ops/endpoint.h"
+#include "worker/fleet/ops/notify.h"
+#include "worker/fleet/redis/lease.h"
+#include "worker/fleet/redis/presence.h"
+#include "worker/fleet/redis/repeat.h"
 
 enum {
     HAND_BACK_MS = 2000, /* For killing jobs and committing the last results. */

@@ -8,9 +8,9 @@
 
 #include "common/kafka/wire.h"
 #include "common/redis/async.h"
-#include "worker/fleet/delivery.h"
-#include "worker/fleet/health.h"
-#include "worker/fleet/metrics.h"
+#include "worker/delivery/delivery.h"
+#include "worker/fleet/ops/health.h"
+#include "worker/fleet/ops/metrics.h"
 #include "worker/run/runner.h"
 
 typedef struct Fleet {

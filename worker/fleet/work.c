@@ -4,7 +4,7 @@
 #include "common/base/text.h"
 #include "common/kafka/names.h"
 #include "common/kafka/reader.h"
-#include "worker/fleet/presence.h"
+#include "worker/fleet/redis/presence.h"
 
 enum { HISTORY_MAX_ATTEMPTS = JOB_MAX_ATTEMPTS, HISTORY_MESSAGE_MAX_BYTES = 512 };
 

@@ -4,14 +4,19 @@ option(MAYFLY_STATIC_JAIL "Link mayfly-jail statically" ON)
 pkg_check_modules(jail_libraries REQUIRED IMPORTED_TARGET libseccomp libcap)
 
 # The part that the launcher's client links too.
-add_library(mayfly-jail-protocol STATIC protocol.c plan.c)
+add_library(mayfly-jail-protocol STATIC protocol/protocol.c protocol/plan.c)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/(main|protocol|plan)\\.c$")
+# The unprivileged side, which alone may use common/.
+file(GLOB sources CONFIGURE_DEPENDS client/*.c)
+add_library(mayfly-jail-client STATIC ${sources})
+target_link_libraries(mayfly-jail-client PUBLIC mayfly-jail-protocol mayfly-common)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c launcher/*.c inside/*.c cgroup/*.c runtime/*.c)
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(mayfly-jail-core STATIC ${sources})
 target_link_libraries(mayfly-jail-core PUBLIC mayfly-jail-protocol PkgConfig::jail_libraries)
 
-add_executable(mayfly-jail main.c)
+add_executable(mayfly-jail launcher/main.c)
 install(TARGETS mayfly-jail)
 if(MAYFLY_SANITIZE OR MAYFLY_FUZZ OR NOT MAYFLY_STATIC_JAIL)
   target_link_libraries(mayfly-jail mayfly-jail-core)
@@ -26,23 +31,25 @@ else()
 endif()
 
 # The kit, which kit.c compiles in. It runs in a job's image, where no sanitizer's runtime is.
-set(confinement command.c confine.c kernel.c must.c plan.c protocol.c)
-add_executable(mayfly-guest kit/guest.c ${confinement})
+set(confinement inside/command.c inside/confine.c kernel.c must.c protocol/plan.c
+                protocol/protocol.c)
+add_executable(mayfly-guest runtime/kit/guest.c ${confinement})
 target_compile_definitions(mayfly-guest PRIVATE IN_GVISOR)
 target_link_options(mayfly-guest PRIVATE -static)
 set_target_properties(mayfly-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-add_library(mayfly-warm MODULE kit/warm.c ${confinement})
-add_library(mayfly-statx MODULE kit/statx.c)
+add_library(mayfly-warm MODULE runtime/kit/warm.c ${confinement})
+add_library(mayfly-statx MODULE runtime/kit/statx.c)
 target_link_options(mayfly-statx PRIVATE -nostdlib) # So that it suits any glibc.
 
-file(GLOB scripts CONFIGURE_DEPENDS kit/*.py)
-set_source_files_properties(kit.c PROPERTIES OBJECT_DEPENDS "${scripts}" COMPILE_DEFINITIONS
-  "KIT_BUILT=\"${CMAKE_CURRENT_BINARY_DIR}/kit\";KIT_SOURCE=\"${CMAKE_CURRENT_SOURCE_DIR}/kit\"")
+file(GLOB scripts CONFIGURE_DEPENDS runtime/kit/*.py)
+set_source_files_properties(runtime/kit.c PROPERTIES OBJECT_DEPENDS "${scripts}" COMPILE_DEFINITIONS
+  "KIT_BUILT=\"${CMAKE_CURRENT_BINARY_DIR}/kit\";KIT_SOURCE=\"${CMAKE_CURRENT_SOURCE_DIR}/runtime/kit\"")
 foreach(part mayfly-guest mayfly-warm mayfly-statx)
   target_compile_options(${part} PRIVATE -fno-sanitize=all -fvisibility=hidden)
   target_link_options(${part} PRIVATE -fno-sanitize=all -s)
   set_target_properties(${part} PROPERTIES PREFIX "" SUFFIX "" RUNTIME_OUTPUT_DIRECTORY kit
                                            LIBRARY_OUTPUT_DIRECTORY kit)
   add_dependencies(mayfly-jail-core ${part})
-  set_property(SOURCE kit.c APPEND PROPERTY OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/kit/${part})
+  set_property(SOURCE runtime/kit.c APPEND PROPERTY
+               OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/kit/${part})
 endforeach()

@@ -7,8 +7,8 @@
 #include <sys/types.h>
 
 #include "common/base/scope.h"
-#include "worker/jail/plan.h"
-#include "worker/jail/protocol.h"
+#include "worker/jail/protocol/plan.h"
+#include "worker/jail/protocol/protocol.h"
 
 /* Where this process sends FAILED. */
 void must_report_to(int socket);

@@ -7,9 +7,9 @@
 #include <sys/resource.h>
 
 #include "common/base/clock.h"
-#include "common/image/import.h"
+#include "common/store/image/import.h"
 #include "common/store/state.h"
-#include "worker/run/packages.h"
+#include "worker/run/packages/packages.h"
 #include "worker/run/pool.h"
 #include "worker/run/task.h"
 

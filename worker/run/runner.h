@@ -11,7 +11,7 @@
 
 #include "common/base/error.h"
 #include "common/model/audit.h"
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 struct event_base;
 

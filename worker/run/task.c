@@ -6,12 +6,12 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "worker/run/build.h"
-#include "worker/run/collect.h"
-#include "worker/run/inputs.h"
-#include "worker/run/packages.h"
-#include "worker/run/step.h"
-#include "worker/run/verdict.h"
+#include "worker/run/files/collect.h"
+#include "worker/run/judge/verdict.h"
+#include "worker/run/packages/packages.h"
+#include "worker/run/step/build.h"
+#include "worker/run/step/inputs.h"
+#include "worker/run/step/step.h"
 
 enum {
     STEP_OVERHEAD_MS = 5000,         /* Generous, for making a jail and for ending it. */

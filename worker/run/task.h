@@ -1,13 +1,13 @@
 /* The life of one job, as blocking code on the job's own thread. */
 #pragma once
 
-#include "common/blob/cache.h"
-#include "common/image/image.h"
-#include "worker/run/jail.h"
-#include "worker/run/layer.h"
-#include "worker/run/policy.h"
+#include "common/store/blob/cache.h"
+#include "common/store/image/image.h"
+#include "worker/jail/client/jail.h"
+#include "worker/run/files/layer.h"
+#include "worker/run/files/snapshot.h"
+#include "worker/run/plan/policy.h"
 #include "worker/run/runner.h"
-#include "worker/run/snapshot.h"
 
 /* What every task uses. Each member is safe to share between threads. */
 typedef struct Host {

@@ -1,4 +1,4 @@
-"""The client's part of what Mayfly keeps in Redis. common/board/board.h has the layout."""
+"""The client's part of what Mayfly keeps in Redis. common/redis/board.h has the layout."""
 
 from __future__ import annotations
 

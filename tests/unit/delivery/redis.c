@@ -1,4 +1,4 @@
-/* A model of worker/fleet/lease.lua. The end-to-end tests run the real one. */
+/* A model of worker/fleet/redis/lease.lua. The end-to-end tests run the real one. */
 #include <string.h>
 
 #include "tests/unit/delivery/world.h"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "worker/fleet/delivery.h"
+#include "worker/delivery/delivery.h"
 
 enum {
     PARTITIONS = 4, /* Two in each lane. */

@@ -1,0 +1,40 @@
+/*
+ * The blob store: data too large for Kafka, in a folder or an S3 bucket that clients and workers
+ * share. A blob with the digest "sha256:HEX" is the file or object "sha256-HEX".
+ * Calls block, and any number of threads may use one store.
+ */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/settings/settings.h"
+
+typedef struct BlobStore BlobStore;
+
+typedef struct Blob {
+    char digest[sizeof "sha256:" + 64];
+    uint64_t size;
+} Blob;
+
+/*
+ * Opens the store that `settings` name. For S3 it copies the keys from the environment, so call it
+ * before that is cleared. It touches neither disk nor network.
+ */
+int blob_store_open(const Settings *settings, BlobStore **out, Error *error);
+void blob_store_free(BlobStore *store);
+DEFINE_AUTO(BlobStore, blob_store_free)
+
+/* Stores bytes, or the whole of a regular file. What the store already has is not sent again. */
+int blob_store_put(BlobStore *store, Bytes bytes, Blob *out, Error *error);
+int blob_store_put_file(BlobStore *store, int fd, Blob *out, Error *error);
+
+/*
+ * Writes a blob into the empty regular file `fd` and checks its digest. After a failure the
+ * file's content must not be used.
+ */
+int blob_store_get(BlobStore *store, const char *digest, uint64_t max_bytes, int fd, Error *error);
+
+/*
+ * Sorts a failure to get a blob. Returns the `reason` for rejecting the job (blob_missing,
+ * blob_corrupt, blob_too_large or invalid_digest), or NULL for a fault of the platform.
+ */
+const char *blob_refusal(int code);

@@ -1,0 +1,25 @@
+/*
+ * The two programs that handle an image's untrusted bytes: skopeo and mayfly-unpack. When root
+ * imports, each runs under a uid of its own, just below those of the jails.
+ */
+#pragma once
+
+#include "common/base/digest.h"
+#include "common/settings/settings.h"
+#include "common/store/tree.h"
+
+/*
+ * Unpacks a tar archive, compressed or not, over `dir_fd`, and adds to `used`. `sha256` becomes
+ * that of the archive without its compression.
+ */
+int helper_unpack(const Settings *settings, int archive_fd, int dir_fd, TreeSize limit,
+                  TreeSize *used, Sha256 *sha256, Error *error);
+
+#define PULLED_FOLDER "pulled"
+
+/* Pulls from a registry into PULLED_FOLDER under `dir_fd`, in skopeo's `dir` layout. */
+int helper_pull(const Settings *settings, const char *reference, int dir_fd, uint64_t max_bytes,
+                Error *error);
+
+/* Whether a reference's registry is on this machine, where Docker too does without TLS. */
+bool reference_is_on_loopback(const char *reference);

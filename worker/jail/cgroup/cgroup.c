@@ -1,0 +1,247 @@
+#include "worker/jail/cgroup/cgroup.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+
+#include "worker/jail/kernel.h"
+#include "worker/jail/must.h"
+
+enum {
+    PERIOD_US = 100000, /* The kernel's default. */
+    QUOTA_MIN_US = 1000,
+    CREATE_ATTEMPTS = 10,
+    OOM_SLACK_BYTES = 4 << 20, /* A failed charge may be a huge page, or a batch. */
+};
+
+static const JailLimits usual_limits = {.memory_bytes = 512 << 20, .processes = 128, .cpus = 1};
+
+static bool is_v1(const Cgroup *cgroup) {
+    return cgroup->hierarchy->version == 1;
+}
+
+static int folder(const Cgroup *cgroup, Controller controller) {
+    return cgroup->folders[cgroup->hierarchy->folder_of[controller]];
+}
+
+static int try_set(const Cgroup *cgroup, Controller controller, const char *file, uint64_t value) {
+    char text[24];
+    return kernel_write(folder(cgroup, controller), file, FORMAT(text, "%" PRIu64, value));
+}
+
+static void set(const Cgroup *cgroup, Controller controller, const char *file, uint64_t value) {
+    must(try_set(cgroup, controller, file, value), "set the cgroup's %s", file);
+}
+
+/* For the files that a kernel without swap or socket accounting lacks. */
+static void set_if_present(const Cgroup *cgroup, const char *file, uint64_t value) {
+    if (try_set(cgroup, CONTROLLER_MEMORY, file, value) < 0 && errno != ENOENT)
+        must(-1, "set the cgroup's %s", file);
+}
+
+static int open_gauge(const Cgroup *cgroup, Controller controller, const char *file) {
+    return must(openat(folder(cgroup, controller), file, O_RDONLY | O_CLOEXEC), "open %s", file);
+}
+
+/* The number after `key` at the start of a line. An empty key reads a file that is one number. */
+static uint64_t read_gauge(int gauge, const char *key) {
+    char text[1024], *rest = text;
+    text[must(pread(gauge, text, sizeof text - 1, 0), "read the cgroup's counts")] = '\0';
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        if (strncmp(line, key, strlen(key)) == 0)
+            return strtoull(line + strlen(key), NULL, 10);
+    must_fail(ENOTSUP, "this kernel's cgroups do not count \"%s\"", key);
+}
+
+static uint64_t get(const Cgroup *cgroup, Controller controller, const char *file,
+                    const char *key) {
+    AUTO(close) int gauge = open_gauge(cgroup, controller, file);
+    return read_gauge(gauge, key);
+}
+
+/* Another launcher's sweep may remove the folder before it is locked, and its door with it. */
+static void make_locked_folder(Cgroup *cgroup, unsigned index) {
+    /* Moving oneself through `tasks` avoids a host-wide lock that waits for an RCU grace period. */
+    const char *door_name = is_v1(cgroup) ? "tasks" : "cgroup.procs";
+    int parent = cgroup->hierarchy->folders[index];
+    for (int attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
+        bool is_new = mkdirat(parent, cgroup->name, 0700) == 0;
+        if (!is_new && errno != EEXIST)
+            break;
+        AUTO(close) int fd = openat(parent, cgroup->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0 || flock(fd, LOCK_EX) < 0)
+            continue;
+        AUTO(close) int door = openat(fd, door_name, O_WRONLY | O_CLOEXEC);
+        if (door >= 0 && is_new) {
+            cgroup->folders[index] = fd_take(&fd);
+            cgroup->doors[index] = fd_take(&door);
+            return;
+        }
+        if (door >= 0)
+            unlinkat(parent, cgroup->name, AT_REMOVEDIR); /* It has another job's counts. */
+    }
+    must(-1, "make the cgroup %s", cgroup->name);
+}
+
+/* v1 kills one process and lets the rest go on, so the keeper has to hear of it. */
+static void watch_oom(Cgroup *cgroup) {
+    cgroup->oom_event = must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd");
+    char text[32];
+    FORMAT(text, "%d %d", cgroup->oom_event, cgroup->oom_gauge);
+    must(kernel_write(folder(cgroup, CONTROLLER_MEMORY), "cgroup.event_control", text),
+         "watch the cgroup's memory");
+}
+
+void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid) {
+    *cgroup =
+        (Cgroup){.hierarchy = hierarchy, .oom_event = -1, .limits = {.memory_bytes = UINT64_MAX}};
+    FORMAT(cgroup->name, HIERARCHY_PREFIX "%u", uid);
+    for (unsigned i = 0; i < hierarchy->count; i++)
+        make_locked_folder(cgroup, i);
+    cgroup->cpu_gauge =
+        open_gauge(cgroup, CONTROLLER_CPUACCT, is_v1(cgroup) ? "cpuacct.usage" : "cpu.stat");
+    cgroup->oom_gauge = open_gauge(cgroup, CONTROLLER_MEMORY,
+                                   is_v1(cgroup) ? "memory.oom_control" : "memory.events");
+    if (is_v1(cgroup)) {
+        set(cgroup, CONTROLLER_MEMORY, "memory.swappiness", 0);
+        watch_oom(cgroup);
+    } else {
+        set_if_present(cgroup, "memory.swap.max", 0);
+        set(cgroup, CONTROLLER_MEMORY, "memory.oom.group", 1);
+    }
+    cgroup_limit(cgroup, &usual_limits);
+}
+
+static bool limit_memory(const Cgroup *cgroup, uint64_t bytes) {
+    if (!is_v1(cgroup)) {
+        set(cgroup, CONTROLLER_MEMORY, "memory.max", bytes);
+        return true;
+    }
+    /* At no moment may the limit on memory exceed the one on memory plus swap. */
+    bool rises = bytes > cgroup->limits.memory_bytes;
+    if (rises)
+        set_if_present(cgroup, "memory.memsw.limit_in_bytes", bytes);
+    if (try_set(cgroup, CONTROLLER_MEMORY, "memory.limit_in_bytes", bytes) < 0) {
+        must(errno == EBUSY ? 0 : -1, "set the cgroup's memory limit");
+        return false;
+    }
+    if (!rises)
+        set_if_present(cgroup, "memory.memsw.limit_in_bytes", bytes);
+    set_if_present(cgroup, "memory.kmem.tcp.limit_in_bytes", bytes); /* v1 counts these apart. */
+    return true;
+}
+
+void cgroup_unthrottle(const Cgroup *cgroup) {
+    kernel_write(folder(cgroup, CONTROLLER_CPU), is_v1(cgroup) ? "cpu.cfs_quota_us" : "cpu.max",
+                 is_v1(cgroup) ? "-1" : "max");
+}
+
+static void limit_cpu(const Cgroup *cgroup, double cpus) {
+    uint64_t quota_us = (uint64_t)MAX(cpus * PERIOD_US, QUOTA_MIN_US);
+    if (!is_v1(cgroup)) {
+        set(cgroup, CONTROLLER_CPU, "cpu.max", quota_us);
+    } else if (try_set(cgroup, CONTROLLER_CPU, "cpu.cfs_quota_us", quota_us) < 0) {
+        /* v1 refuses a quota above an ancestor's. That tighter one then holds the job. */
+        must(errno == EINVAL ? 0 : -1, "set the cgroup's CPU quota");
+        cgroup_unthrottle(cgroup);
+    }
+    /* Under contention, jobs share the CPUs in proportion. The default weight stands for one. */
+    if (cpus != 1)
+        set(cgroup, CONTROLLER_CPU, is_v1(cgroup) ? "cpu.shares" : "cpu.weight",
+            (uint64_t)(MIN(MAX(cpus, 0.01), 100) * (is_v1(cgroup) ? 1024 : 100)));
+}
+
+bool cgroup_limit(Cgroup *cgroup, const JailLimits *limits) {
+    if (limits->processes != cgroup->limits.processes)
+        set(cgroup, CONTROLLER_PIDS, "pids.max", limits->processes + 1); /* One is init. */
+    if (limits->cpus != cgroup->limits.cpus)
+        limit_cpu(cgroup, limits->cpus);
+    bool fits = limits->memory_bytes == cgroup->limits.memory_bytes ||
+                limit_memory(cgroup, limits->memory_bytes);
+    cgroup->limits = *limits;
+    return fits;
+}
+
+void cgroup_remove(Cgroup *cgroup) {
+    fd_close(&cgroup->oom_event);
+    fd_close(&cgroup->oom_gauge);
+    fd_close(&cgroup->cpu_gauge);
+    for (unsigned i = 0; i < cgroup->hierarchy->count; i++) {
+        fd_close(&cgroup->doors[i]);
+        must(unlinkat(cgroup->hierarchy->folders[i], cgroup->name, AT_REMOVEDIR),
+             "remove the cgroup %s", cgroup->name);
+        fd_close(&cgroup->folders[i]);
+    }
+}
+
+int cgroup_clone_target(const Cgroup *cgroup) {
+    return is_v1(cgroup) ? -1 : cgroup->folders[0];
+}
+
+void cgroup_join(const Cgroup *cgroup) {
+    for (unsigned i = 0; is_v1(cgroup) && i < cgroup->hierarchy->count; i++)
+        must(write(cgroup->doors[i], "0", 1), "join the jail's cgroup");
+}
+
+uint64_t cgroup_cpu_us(const Cgroup *cgroup) {
+    return is_v1(cgroup) ? read_gauge(cgroup->cpu_gauge, "") / 1000
+                         : read_gauge(cgroup->cpu_gauge, "usage_usec ");
+}
+
+/* The longest that any live thread was kept waiting, less what the job's other threads ran. */
+static uint64_t longest_delay_us(const Cgroup *cgroup, uint64_t cpu_us) {
+    const char *file = is_v1(cgroup) ? "tasks" : "cgroup.threads";
+    FILE *threads = fdopen(openat(folder(cgroup, CONTROLLER_CPU), file, O_RDONLY | O_CLOEXEC), "r");
+    if (!threads)
+        return 0;
+    uint64_t longest_ns = 0;
+    char line[32], path[64], text[96];
+    while (fgets(line, sizeof line, threads)) {
+        FORMAT(path, "/proc/%ld/schedstat", strtol(line, NULL, 10));
+        kernel_read(AT_FDCWD, path, text, sizeof text);
+        char *rest;
+        uint64_t ran_ns = strtoull(text, &rest, 10), delay_ns = strtoull(rest, NULL, 10);
+        uint64_t others_ns = cpu_us * 1000 - MIN(cpu_us * 1000, ran_ns);
+        longest_ns = MAX(longest_ns, delay_ns - MIN(delay_ns, others_ns));
+    }
+    fclose(threads);
+    return longest_ns / 1000;
+}
+
+uint64_t cgroup_cpu_wait_us(const Cgroup *cgroup, uint64_t wall_us, uint64_t cpu_us) {
+    /* Time that the job's quota would have allowed. Threads that crowd each other leave none. */
+    double unused_us = (double)wall_us - (double)cpu_us / cgroup->limits.cpus;
+    double throttled_us = (double)get(cgroup, CONTROLLER_CPU, "cpu.stat", "nr_throttled ") *
+                          PERIOD_US; /* In these periods it got all that it was due. */
+    double delay_us = (double)longest_delay_us(cgroup, cpu_us) - throttled_us;
+    return (uint64_t)MAX(0, MIN(unused_us, delay_us));
+}
+
+uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup) {
+    return get(cgroup, CONTROLLER_MEMORY,
+               is_v1(cgroup) ? "memory.max_usage_in_bytes" : "memory.peak", "");
+}
+
+bool cgroup_refused_fork(const Cgroup *cgroup) {
+    return get(cgroup, CONTROLLER_PIDS, "pids.events", "max ") > 0;
+}
+
+CgroupOom cgroup_oom(Cgroup *cgroup) {
+    bool killed = read_gauge(cgroup->oom_gauge, "oom_kill ") > 0;
+    if (is_v1(cgroup)) {
+        /* The event comes before the kill, and also when it is an ancestor that ran out. */
+        eventfd_t count;
+        cgroup->oom_signalled |= eventfd_read(cgroup->oom_event, &count) == 0;
+        if (cgroup->oom_signalled &&
+            cgroup_peak_memory_bytes(cgroup) + OOM_SLACK_BYTES >= cgroup->limits.memory_bytes)
+            return CGROUP_OOM_JOB;
+    } else if (killed && read_gauge(cgroup->oom_gauge, "oom ") > 0) {
+        return CGROUP_OOM_JOB;
+    }
+    return killed ? CGROUP_OOM_HOST : CGROUP_OOM_NONE;
+}

@@ -1,0 +1,39 @@
+/* One jail's cgroup, on v1 or v2: its limits, and the kernel's evidence of what the job did. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "worker/jail/cgroup/hierarchy.h"
+
+typedef struct Cgroup {
+    const Hierarchy *hierarchy;
+    char name[32];
+    int folders[CONTROLLERS]; /* As in the hierarchy. */
+    int doors[CONTROLLERS];   /* A process with one thread joins by writing "0" to each. */
+    int cpu_gauge, oom_gauge; /* Files that every job needs more than once. */
+    int oom_event;            /* On v1, readable once this group or one above ran out. Or -1. */
+    bool oom_signalled;
+    JailLimits limits; /* In force. */
+} Cgroup;
+
+typedef enum CgroupOom { CGROUP_OOM_NONE, CGROUP_OOM_JOB, CGROUP_OOM_HOST } CgroupOom;
+
+/* The new group has the default limits, so that most jobs need not wait for a change. */
+void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid);
+/* Returns false if the empty jail already uses more memory than the limit. */
+bool cgroup_limit(Cgroup *cgroup, const JailLimits *limits);
+/* Lifts the CPU quota, which would make killed processes slow to die. */
+void cgroup_unthrottle(const Cgroup *cgroup);
+/* It must be empty. */
+void cgroup_remove(Cgroup *cgroup);
+
+/* For CLONE_INTO_CGROUP. On v1 it is -1, and the new process calls cgroup_join. */
+int cgroup_clone_target(const Cgroup *cgroup);
+void cgroup_join(const Cgroup *cgroup);
+
+uint64_t cgroup_cpu_us(const Cgroup *cgroup);
+/* How long the job, which must still be alive, was kept from a CPU by something but its quota. */
+uint64_t cgroup_cpu_wait_us(const Cgroup *cgroup, uint64_t wall_us, uint64_t cpu_us);
+uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup);
+bool cgroup_refused_fork(const Cgroup *cgroup);
+CgroupOom cgroup_oom(Cgroup *cgroup);

@@ -1,0 +1,43 @@
+#include "worker/jail/client/warm.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+/* What the loader, libc, Python or a numeric library reads once, while it starts. */
+static const char *const read_at_start[] = {
+    "PYTHON*",   "LD_*",       "GLIBC_*", "MALLOC_*",  "LANG*",   "LC_*",
+    "LOCPATH=*", "TZ=*",       "TZDIR=*", "HOME=*",    "PATH=*",  "OMP_*",
+    "MKL_*",     "OPENBLAS_*", "NPY_*",   "OPENSSL_*", "NUMPY_*", "MPL*",
+};
+
+static bool is_read_at_start(const char *variable) {
+    for (size_t i = 0; i < COUNT_OF(read_at_start); i++)
+        if (fnmatch(read_at_start[i], variable, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool can_run_warm(const JailSpec *spec) {
+    if (!spec->warm_env.count || spec->runtime != JAIL_NATIVE || spec->terminal || spec->layer ||
+        spec->argv.count < 2 || !spec->argv.items[1][0] || spec->argv.items[1][0] == '-')
+        return false;
+    FOR_EACH (variable, spec->warm_env)
+        if (!strings_contain(spec->env, *variable))
+            return false;
+    FOR_EACH (variable, spec->env)
+        if (!strings_contain(spec->warm_env, *variable) && is_read_at_start(*variable))
+            return false;
+    return true;
+}
+
+void jail_warm_describe(const JailSpec *spec, JailKind *kind) {
+    if (!can_run_warm(spec))
+        return;
+    AUTO(buffer_clear) Buffer strings = {0};
+    for (size_t i = 0; i < 2; i++)
+        buffer_append(&strings, spec->argv.items[i], strlen(spec->argv.items[i]) + 1);
+    FOR_EACH (variable, spec->warm_env)
+        buffer_append(&strings, *variable, strlen(*variable) + 1);
+    if (strings.size < sizeof kind->warm)
+        memcpy(kind->warm, strings.data, strings.size);
+}

@@ -1,0 +1,13 @@
+/* Taking privilege from a job's process, in steps. It starts with the capabilities of init. */
+#pragma once
+
+#include "worker/jail/inside/filter.h"
+
+/* For this process and all that come of it. Needs CAP_SYS_ADMIN, or else no_new_privs. */
+void confine_calls(const FilterPart *part);
+/* A part of confine_heirs. */
+void confine_resources(void);
+/* What a job can inherit, so that its init can do it ahead of time. Capabilities stay in effect. */
+void confine_heirs(void);
+/* The rest, after confine_heirs and the outer filter. Closes all but `socket` and the streams. */
+void confine_job(int socket, const Filter *filter);

@@ -1,0 +1,107 @@
+/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR FIRST_UID, with the worker on
+ * descriptor 3. */
+#include <fcntl.h>
+#include <linux/securebits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/capability.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "worker/jail/kernel.h"
+#include "worker/jail/launcher/launcher.h"
+#include "worker/jail/must.h"
+#include "worker/jail/runtime/gvisor.h"
+
+enum { ARGUMENT_COUNT = 7, UID_LEAST = 65536 };
+
+static void require_privilege(void) {
+    static const cap_value_t needed[] = {CAP_SYS_ADMIN, CAP_SYS_CHROOT,   CAP_SETUID, CAP_SETGID,
+                                         CAP_SETPCAP,   CAP_DAC_OVERRIDE, CAP_MKNOD,  CAP_KILL};
+    if (geteuid() != 0)
+        must_fail(EPERM, "making jails needs root: run this with sudo");
+    cap_t held = cap_get_proc();
+    for (size_t i = 0; i < COUNT_OF(needed); i++) {
+        cap_flag_value_t value = CAP_CLEAR;
+        if (cap_get_flag(held, needed[i], CAP_EFFECTIVE, &value) < 0 || value != CAP_SET)
+            must_fail(EPERM,
+                      "making jails needs the capability %s, which this root user lacks: "
+                      "grant it to the container or the unit",
+                      cap_to_name(needed[i]));
+    }
+    cap_free(held);
+}
+
+/*
+ * The launcher stops when the worker hangs up, and for no signal that can be blocked. So a Ctrl-C,
+ * or a service manager that signals every process, lets the worker drain.
+ */
+static void settle(void) {
+    sigset_t all;
+    sigfillset(&all);
+    must(sigprocmask(SIG_SETMASK, &all, NULL), "block signals");
+    /* Jobs would inherit an ignored signal. libc refuses to reset the two that it reserves. */
+    const unsigned long default_action[4] = {0};
+    for (int number = 1; number < NSIG; number++)
+        syscall(SYS_rt_sigaction, number, default_action, NULL, NSIG / CHAR_BIT);
+    must(chdir("/"), "leave the working directory");
+    umask(0);
+    /* A keeper changes its effective uid for a moment, and needs its capabilities meanwhile. */
+    must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "set the securebits");
+}
+
+/* Only a limit of exactly 1 keeps a crashed job's memory from a handler on the host. */
+static void forbid_cores(void) {
+    char pattern[2];
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 &&
+        kernel_read(AT_FDCWD, "/proc/sys/kernel/core_pattern", pattern, sizeof pattern) > 0 &&
+        pattern[0] == '|')
+        must_fail(EPERM, "with a hard core limit of 0, this host would hand a crashed job's "
+                         "secrets to its crash handler: set LimitCORE=1, or --ulimit core=1");
+}
+
+/* Every init is a copy of this process, and a job can read its command line. */
+static const char *take_argument(char *argument) {
+    const char *copy = strdup(argument);
+    must(copy ? 0 : -1, "copy an argument");
+    memset(argument, 0, strlen(argument));
+    return copy;
+}
+
+static uid_t parse_first_uid(const char *text) {
+    unsigned long uid = strtoul(text, NULL, 10);
+    if (uid < UID_LEAST || uid > INT_MAX)
+        must_fail(ERANGE, "--first-uid must be from %d to %d", UID_LEAST, INT_MAX);
+    return (uid_t)uid;
+}
+
+int main(int argc, char **argv) {
+    if (argc != ARGUMENT_COUNT) {
+        fputs("mayfly-jail is started by mayfly-worker and mayfly --local, not by hand.\n", stderr);
+        return 2;
+    }
+    must_report_to(JAIL_LAUNCHER_FD);
+    if (strcmp(take_argument(argv[1]), MAYFLY_VERSION) != 0)
+        must_fail(EPROTO, "mayfly-jail is from release " MAYFLY_VERSION ": install Mayfly again");
+    require_privilege();
+    settle();
+    forbid_cores();
+
+    static Launcher launcher;
+    launcher.state_dir = take_argument(argv[2]);
+    launcher.runsc = gvisor_find(take_argument(argv[3]));
+    launcher.host.has_gvisor = launcher.runsc >= 0;
+    launcher.warm_modules = take_argument(argv[4]);
+    launcher.cache_dir = take_argument(argv[5]);
+    launcher.first_uid = parse_first_uid(take_argument(argv[6]));
+    filter_compile(&launcher.filter);
+    launcher.proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");
+    launcher.own_mounts = must(open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), "open /proc");
+    hierarchy_open(&launcher.hierarchy, &launcher.host);
+    hierarchy_sweep(&launcher.hierarchy);
+    launcher_serve(&launcher, JAIL_LAUNCHER_FD);
+    return 0;
+}

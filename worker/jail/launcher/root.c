@@ -1,0 +1,213 @@
+#include "worker/jail/launcher/root.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+
+#include "worker/jail/kernel.h"
+#include "worker/jail/launcher/store.h"
+#include "worker/jail/must.h"
+#include "worker/jail/runtime/kit.h"
+
+/* Any folder that every host has would do: it is covered only in the builder's own namespace. */
+#define STAGE "/dev"
+
+/* All that the host image shows. Files that may hold credentials (pip.conf, npmrc) stay out. */
+static const char host_entries[] =
+    "/{usr,bin,sbin,lib,lib32,lib64,libx32,etc/{alternatives,debian_version,fonts,groff,inputrc,"
+    "java,java-*,ld.so.cache,locale.alias,magic,matplotlibrc,mime.types,os-release,protocols,"
+    "python3*,services,ssl/certs,ssl/openssl.cnf,crypto-policies,pki/ca-trust,pki/tls/certs}}";
+
+static const char *const mount_points[] = {
+    "/dev",       "/proc",        "/sys",     "/tmp",        JAIL_HOME,
+    JAIL_SCRATCH, JAIL_WORKSPACE, JAIL_BUILD, JAIL_PACKAGES,
+};
+
+typedef struct Entry {
+    const char *path, *text;
+} Entry;
+
+static const Entry own_files[] = {
+    {"etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" JAIL_USER
+                   ":x:1000:1000:Mayfly job:" JAIL_HOME ":/bin/sh\n"
+                   "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
+    {"etc/group", "root:x:0:\n" JAIL_USER ":x:1000:\nnogroup:x:65534:\n"},
+    {"etc/hostname", JAIL_HOSTNAME "\n"},
+    {"etc/hosts", "127.0.0.1 localhost " JAIL_HOSTNAME "\n::1 localhost ip6-localhost\n"},
+    {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
+    {"etc/resolv.conf", ""},
+};
+
+static const Entry own_links[] = {
+    {"etc/mtab", "/proc/self/mounts"},
+    {"etc/ld.so.preload", KIT_PRELOAD},
+    {"var/tmp", "/tmp"},
+};
+
+static const Entry dev_links[] = {
+    {"dev/fd", "/proc/self/fd"},       {"dev/stdin", "/proc/self/fd/0"},
+    {"dev/stdout", "/proc/self/fd/1"}, {"dev/stderr", "/proc/self/fd/2"},
+    {"dev/ptmx", "pts/ptmx"},
+};
+
+static const struct Device {
+    const char *path;
+    unsigned major, minor;
+} devices[] = {
+    {"dev/null", 1, 3},   {"dev/zero", 1, 5},    {"dev/full", 1, 7},
+    {"dev/random", 1, 8}, {"dev/urandom", 1, 9}, {"dev/tty", 5, 0},
+};
+
+static void make_parents(const char *path) {
+    char parent[PATH_MAX];
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
+        if (mkdir(FORMAT(parent, "%.*s", (int)(slash - path), path), 0755) < 0 && errno != EEXIST)
+            must(-1, "make /%s", parent);
+}
+
+static void make_folder(const char *path) {
+    make_parents(path);
+    must(mkdir(path, 0755), "make /%s", path);
+}
+
+static int make_file(const char *path) {
+    make_parents(path);
+    return must(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), "make /%s", path);
+}
+
+static void make_links(const Entry *links, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        make_parents(links[i].path);
+        must(symlink(links[i].text, links[i].path), "make /%s", links[i].path);
+    }
+}
+
+/* What every jail has, whatever its image lacks. */
+static void make_skeleton(void) {
+    for (size_t i = 0; i < COUNT_OF(mount_points); i++)
+        make_folder(mount_points[i] + 1);
+    for (size_t i = 0; i < COUNT_OF(own_files); i++) {
+        AUTO(close) int fd = make_file(own_files[i].path);
+        must(kernel_write_all(fd, own_files[i].text, strlen(own_files[i].text)), "fill /etc");
+    }
+    make_links(own_links, COUNT_OF(own_links));
+}
+
+/* Files are copied, since every jail pays for each mount. */
+static void add_host_entry(const char *path) {
+    const char *inside = path + 1;
+    char target[PATH_MAX] = "";
+    struct stat status;
+    if (!strchr(inside, '/') && readlink(path, target, sizeof target - 1) > 0) {
+        make_links(&(Entry){inside, target}, 1);
+    } else if (stat(path, &status) < 0 || !(status.st_mode & S_IROTH)) {
+        return;
+    } else if (S_ISDIR(status.st_mode)) {
+        make_folder(inside);
+        must(mount(path, inside, NULL, MS_BIND | MS_REC, NULL), "mount %s", path);
+    } else if (S_ISREG(status.st_mode)) {
+        AUTO(close) int from = must(open(path, O_RDONLY | O_CLOEXEC), "open %s", path);
+        AUTO(close) int to = make_file(inside);
+        must(sendfile(to, from, NULL, (size_t)status.st_size), "copy %s", path);
+    }
+}
+
+static void add_host(void) {
+    glob_t found;
+    if (glob(host_entries, GLOB_BRACE, NULL, &found) != 0)
+        must_fail(ENOENT, "this host has no /usr to show as the host image");
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        add_host_entry(found.gl_pathv[i]);
+    globfree(&found);
+}
+
+/* The skeleton lies on top, so no link or file in the image can stand in for a mount point. */
+static void add_image(int image) {
+    char options[96];
+    FORMAT(options, "lowerdir=" STAGE ":/proc/self/fd/%d", image);
+    must(mount("image", STAGE, "overlay", MS_RDONLY, options), "mount the image with overlayfs");
+    must(chdir(STAGE), "enter the image");
+    /* Folders merge, and a job without inputs mounts nothing on this one. */
+    must(mount("empty", STAGE JAIL_WORKSPACE, "tmpfs", 0, "mode=755"), "cover " JAIL_WORKSPACE);
+}
+
+static void add_devices(void) {
+    must(mount("dev", "dev", "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=755"), "mount /dev");
+    for (const struct Device *device = devices; device < devices + COUNT_OF(devices); device++)
+        must(mknod(device->path, S_IFCHR | 0666, makedev(device->major, device->minor)), "make /%s",
+             device->path);
+    make_folder("dev/pts");
+    make_folder("dev/shm");
+    make_links(dev_links, COUNT_OF(dev_links));
+    must(kernel_mount_change("dev", 0, MOUNT_ATTR_RDONLY, 0), "make /dev read-only");
+}
+
+static _Noreturn void build(const char *state_dir, const char *digest, int socket) {
+    umask(0);
+    must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
+    int image = -1;
+    if (*digest)
+        image = must(store_open(state_dir, STORE_IMAGE, digest), "open image %s", digest);
+    must(mount("image", STAGE, "tmpfs", 0, "mode=755"), "mount a tmpfs");
+    must(chdir(STAGE), "enter the new root");
+    make_skeleton();
+    if (image >= 0)
+        add_image(image);
+    else
+        add_host();
+    must(kernel_mount_change(".", AT_RECURSIVE, KERNEL_READ_ONLY, 0), "make the image read-only");
+    add_devices();
+    /*
+     * A user namespace may mount /proc only where one is in plain view. This one shows the
+     * builder's PID namespace, which is about to be empty, and each jail covers it with its own.
+     */
+    must(mount("proc", "proc", "proc", ROOT_PROC_FLAGS, NULL), "mount /proc");
+    must(syscall(SYS_pivot_root, ".", "."), "pivot to the new root (the old must not be a ramfs)");
+    must(umount2(".", MNT_DETACH), "detach the host's mounts");
+
+    JailMessage built = jail_message(JAIL_MESSAGE_SHARED);
+    built.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep the new root");
+    must_send(socket, &built);
+    _exit(EXIT_SUCCESS);
+}
+
+static struct stat source_of(const char *state_dir, const char *image) {
+    AUTO(close)
+    int fd = *image ? store_open(state_dir, STORE_IMAGE, image) : open("/etc", O_PATH | O_CLOEXEC);
+    struct stat status;
+    return fd >= 0 && fstat(fd, &status) == 0 ? status : (struct stat){0};
+}
+
+bool root_is_current(const Root *root, const char *state_dir) {
+    struct stat now = source_of(state_dir, root->image);
+    return root->source.st_ino == now.st_ino && root->source.st_ctim.tv_sec == now.st_ctim.tv_sec &&
+           root->source.st_ctim.tv_nsec == now.st_ctim.tv_nsec;
+}
+
+Root root_build(const char *state_dir, const char *image, int channel) {
+    Root root = {.source = source_of(state_dir, image)};
+    FORMAT(root.image, "%s", image);
+    int sockets[2];
+    must_pair(sockets);
+    pid_t builder = kernel_clone(CLONE_NEWNS | CLONE_NEWPID, NULL, -1);
+    if (builder == 0) {
+        must_report_to(channel);
+        build(state_dir, image, sockets[1]);
+    }
+    if (builder < 0)
+        failure_send(channel, errno, "cannot make namespaces: %s", strerror(errno));
+    close(sockets[1]);
+    JailMessage built;
+    jail_message_receive(sockets[0], &built, 0);
+    close(sockets[0]);
+    if (builder > 0)
+        waitpid(builder, NULL, 0);
+    root.mounts = built.fds[JAIL_SLOT_OBJECT];
+    return root;
+}

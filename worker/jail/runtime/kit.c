@@ -1,0 +1,48 @@
+#include "worker/jail/runtime/kit.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+
+#include "worker/jail/kernel.h"
+#include "worker/jail/must.h"
+
+#define EMBED(name, path)                                                                          \
+    __asm__(".pushsection .rodata\n" #name "_start: .incbin \"" path "\"\n" #name "_end:\n"        \
+            ".popsection");                                                                        \
+    extern const char name##_start[], name##_end[]
+
+EMBED(guest_init, KIT_BUILT "/mayfly-guest");
+EMBED(guest_statx, KIT_BUILT "/mayfly-statx");
+EMBED(warm_library, KIT_BUILT "/mayfly-warm");
+EMBED(warm_hook, KIT_SOURCE "/sitecustomize.py");
+EMBED(warm_exit, KIT_SOURCE "/quick_exit.py");
+
+static const struct Part {
+    const char *start, *end;
+} parts[] = {
+    [KIT_GUEST_INIT] = {guest_init_start, guest_init_end},
+    [KIT_GUEST_STATX] = {guest_statx_start, guest_statx_end},
+    [KIT_WARM_LIBRARY] = {warm_library_start, warm_library_end},
+    [KIT_WARM_HOOK] = {warm_hook_start, warm_hook_end},
+    [KIT_WARM_EXIT] = {warm_exit_start, warm_exit_end},
+};
+
+static void add_file(const char *path, const char *data, size_t size) {
+    AUTO(close) int fd = must(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0555), "make %s", path);
+    must(kernel_write_all(fd, data, size), "write %s", path);
+}
+
+void kit_mount(const Filter *filter) {
+    must(unshare(CLONE_NEWNS), "make a mount namespace");
+    must(mount("kit", KIT, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"), "mount " KIT);
+    add_file(KIT_FILTER, (const char *)filter, sizeof *filter);
+}
+
+void kit_add_text(const char *text, const char *path) {
+    add_file(path, text, strlen(text));
+}
+
+void kit_add(KitPart part, const char *path) {
+    add_file(path, parts[part].start, (size_t)(parts[part].end - parts[part].start));
+}

@@ -1,0 +1,96 @@
+#include "worker/run/files/layer.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+
+#include "common/store/shelf.h"
+#include "common/store/tree.h"
+
+enum { MAX_LAYER_FILES = 1000000, BLOCK_BYTES = 4096 };
+
+struct Layer {
+    Sha256 key;
+    Shelf *shelf;
+    bool is_single_use;
+};
+
+typedef struct Making {
+    const LayerRecipe *recipe;
+    uint64_t max_bytes;
+    int build_code;
+} Making;
+
+/* Goes through an archive, so that the one careful reader and the one careful writer do it. */
+static int copy_tree(int from_fd, int dir_fd, const char *name, const TreeRules *rules,
+                     TreeSize *size, Error *error) {
+    AUTO(close) int tar_fd = openat(dir_fd, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    AUTO(close)
+    int to_fd = tar_fd < 0 || mkdirat(dir_fd, name, 0700) < 0
+                    ? -1
+                    : tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+    if (to_fd < 0)
+        return error_errno(error, "cannot write in the package cache");
+    int code = tree_pack(from_fd, tar_fd, rules, error);
+    if (code < 0)
+        return code;
+    lseek(tar_fd, 0, SEEK_SET);
+    code = tree_unpack(tar_fd, to_fd, rules, size, error);
+    fd_close(&tar_fd);
+    if (code == 0 && (fchmod(to_fd, 0755) < 0 || syncfs(to_fd) < 0))
+        return error_errno(error, "cannot write in the package cache");
+    return code;
+}
+
+static int make_layer(void *context, int dir_fd, const char *name, uint64_t *bytes, Error *error) {
+    Making *making = context;
+    const LayerRecipe *recipe = making->recipe;
+    AUTO(jail_free) Jail *jail = NULL;
+    making->build_code = recipe->build(recipe->context, &jail, error);
+    if (making->build_code < 0)
+        return making->build_code;
+    AUTO(close)
+    int from_fd = tree_open(jail_scratch_fd(jail), recipe->folder, O_PATH | O_DIRECTORY,
+                            RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    if (from_fd < 0)
+        return error_errno(error, "the build left no folder %s", recipe->folder);
+    TreeRules rules = {.limit = {making->max_bytes, MAX_LAYER_FILES}};
+    TreeSize size = {0};
+    int code = copy_tree(from_fd, dir_fd, name, &rules, &size, error);
+    /* On average half a block goes unused for each file. */
+    *bytes = size.bytes + size.entries * (BLOCK_BYTES / 2);
+    return code < 0 ? error_wrap(error, code, "cannot keep what was installed") : 0;
+}
+
+static bool is_cancelled(void *context) {
+    const LayerRecipe *recipe = ((Making *)context)->recipe;
+    return recipe->is_cancelled && recipe->is_cancelled(recipe->context);
+}
+
+int layer_obtain(const Settings *settings, const LayerRecipe *recipe, Layer **out, Error *error) {
+    AUTO(layer_free) Layer *layer = xcalloc(1, sizeof *layer);
+    layer->is_single_use = recipe->is_single_use;
+    layer->key = recipe->is_single_use ? sha256_of(bytes_of(random_id().hex)) : recipe->key;
+    Making making = {recipe, (uint64_t)settings->package_cache_bytes};
+    if (shelf_open(settings->state_dir, "layers", making.max_bytes, &layer->shelf, error) < 0)
+        return -EIO;
+    ShelfMaker maker = {make_layer, is_cancelled, &making};
+    int code = shelf_obtain(layer->shelf, layer->key.hex, &maker, error);
+    if (code < 0)
+        return making.build_code < 0 || code == -ECANCELED || code == -EFBIG ? code : -EIO;
+    *out = TAKE(layer);
+    return 0;
+}
+
+const char *layer_hex(const Layer *layer) {
+    return layer->key.hex;
+}
+
+void layer_free(Layer *layer) {
+    if (!layer)
+        return;
+    if (layer->shelf && layer->is_single_use)
+        shelf_discard(layer->shelf, layer->key.hex);
+    shelf_free(layer->shelf);
+    free(layer);
+}

@@ -1,0 +1,31 @@
+/*
+ * Layers: trees that one jail builds and later jails see, read-only, at JAIL_PACKAGES. Each is
+ * built once, however many threads and processes ask, and kept in a cache of bounded size.
+ */
+#pragma once
+
+#include "common/base/digest.h"
+#include "common/settings/settings.h"
+#include "worker/jail/client/jail.h"
+
+typedef struct Layer Layer;
+
+typedef struct LayerRecipe {
+    Sha256 key; /* Covers everything that the content depends on. */
+    /* Runs a jail with keep_scratch to its end, and on success hands it over. */
+    int (*build)(void *context, Jail **jail, Error *error);
+    const char *folder;                  /* The folder in its scratch that becomes the layer. */
+    bool (*is_cancelled)(void *context); /* Optional. Asked while someone else builds it. */
+    void *context;
+    bool is_single_use; /* Build it anew under a key of its own, and delete it afterwards. */
+} LayerRecipe;
+
+/*
+ * The layer stays on disk until layer_free. Returns the builder's failure as it is, -ECANCELED,
+ * -EFBIG for a tree that is too large or too deep, or else -EIO.
+ */
+int layer_obtain(const Settings *settings, const LayerRecipe *recipe, Layer **out, Error *error);
+/* For JailSpec.layer. */
+const char *layer_hex(const Layer *layer);
+void layer_free(Layer *layer);
+DEFINE_AUTO(Layer, layer_free)

@@ -1,0 +1,269 @@
+#include "worker/run/packages/packages.h"
+
+#include <curl/curl.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "worker/run/packages/lockfile.h"
+#include "worker/run/step/inputs.h"
+#include "worker/run/step/step.h"
+
+#define LAYER_FOLDER "layer"
+
+/* The install scripts' exit codes are those of sysexits.h. */
+enum { EXIT_NO_INSTALLER = 69, EXIT_INDEX_DOWN = 75, MAX_QUOTED_BYTES = 600 };
+
+extern const char pip_install_script[], npm_install_script[];
+
+typedef struct Installer {
+    const char *name;
+    const char *setting;
+    const char *script;
+    Pair search_paths[2]; /* A variable, and the folder to put at its front. */
+} Installer;
+
+static const Installer installers[] = {
+    [LOCKFILE_PIP] = {"pip",
+                      "pip-index",
+                      pip_install_script,
+                      {{"PYTHONPATH", JAIL_PACKAGES}, {"PATH", JAIL_PACKAGES "/bin"}}},
+    [LOCKFILE_NPM] = {"npm",
+                      "npm-registry",
+                      npm_install_script,
+                      {{"NODE_PATH", JAIL_PACKAGES "/node_modules"},
+                       {"PATH", JAIL_PACKAGES "/node_modules/.bin"}}},
+};
+
+typedef struct Install {
+    Task *task;
+    const Installer *installer;
+    RunResult run;
+    Connections connections;
+} Install;
+
+static const char *index_of(const Settings *settings, LockfileKind kind) {
+    return kind == LOCKFILE_PIP ? settings->pip_index : settings->npm_registry;
+}
+
+static const char *url_part(CURLU *url, CURLUPart part, Arena *arena) {
+    char *text = NULL;
+    curl_url_get(url, part, &text, CURLU_DEFAULT_PORT);
+    const char *copy = arena_text(arena, text);
+    curl_free(text);
+    return copy;
+}
+
+/* HOST:PORT. NULL unless `index` is an HTTP URL without a login, which packages could read. */
+static const char *host_of(const char *index, Arena *arena) {
+    CURLU *url = curl_url();
+    const char *host = NULL;
+    if ((text_starts_with(index, "http://") || text_starts_with(index, "https://")) &&
+        curl_url_set(url, CURLUPART_URL, index, 0) == CURLUE_OK &&
+        !url_part(url, CURLUPART_USER, arena))
+        host = arena_printf(arena, "%s:%s", url_part(url, CURLUPART_HOST, arena),
+                            url_part(url, CURLUPART_PORT, arena));
+    curl_url_cleanup(url);
+    return host;
+}
+
+static bool is_host(const char *host) {
+    return host && egress_hosts_cover((Strings){&host, 1}, host);
+}
+
+int packages_check_settings(const Settings *settings, Error *error) {
+    AUTO(arena_clear) Arena arena = {0};
+    for (LockfileKind kind = 0; kind < COUNT_OF(installers); kind++) {
+        const char *index = index_of(settings, kind);
+        if (index && !is_host(host_of(index, &arena)))
+            return error_set(error, -EINVAL,
+                             "%s must be an http:// or https:// URL without a login, since a "
+                             "package's install script could read one",
+                             installers[kind].setting);
+    }
+    FOR_EACH (host, settings->package_hosts)
+        if (!is_host(*host))
+            return error_set(error, -EINVAL, "package-hosts: \"%s\" is not HOST[:PORT]", *host);
+    return 0;
+}
+
+static void add_file(JailFiles *files, const char *path, const Buffer *content, Arena *arena) {
+    *LIST_ADD(arena, files) = (JailFile){
+        .path = path, .content = arena_bytes(arena, buffer_bytes(content)), .writable = true};
+}
+
+static int installer_files(const Lockfile *lockfile, Arena *arena, JailFiles *files, Error *error) {
+    AUTO(buffer_clear) Buffer lock = {0};
+    AUTO(buffer_clear) Buffer manifest = {0};
+    bool is_pip = lockfile->kind == LOCKFILE_PIP;
+    int code = is_pip ? lockfile_clean_pip(lockfile->text, &lock, error)
+                      : lockfile_clean_npm(lockfile->text, &lock, &manifest, error);
+    add_file(files, is_pip ? "requirements.txt" : LAYER_FOLDER "/package-lock.json", &lock, arena);
+    if (!is_pip)
+        add_file(files, LAYER_FOLDER "/package.json", &manifest, arena);
+    return code;
+}
+
+bool packages_check(const Settings *settings, const Lockfile *lockfile, Result *result) {
+    const Installer *installer = &installers[lockfile->kind];
+    AUTO(arena_clear) Arena arena = {0};
+    Error error;
+    if (!index_of(settings, lockfile->kind))
+        result_set(result, STATUS_REJECTED, "no_package_index",
+                   "This worker installs no %s packages, because its %s is not set.",
+                   installer->name, installer->setting);
+    else if (installer_files(lockfile, &arena, &(JailFiles){0}, &error) < 0)
+        result_set(result, STATUS_REJECTED, "invalid_lockfile", "lockfile: %s.", error.text);
+    else
+        return true;
+    return false;
+}
+
+/* An install that met a limit may have left things out, and other jobs would inherit that. */
+static bool met_limit(const RunResult *run) {
+    return run->limits_hit.count > (strings_contain(run->limits_hit, "output") ? 1 : 0);
+}
+
+static int run_installer(void *context, Jail **out, Error *error) {
+    Install *install = context;
+    Task *task = install->task;
+    const Settings *settings = task->host->policy.settings;
+    const char *index = index_of(settings, task->job->lockfile.kind);
+    const char *argv[] = {"/bin/sh", "-c", install->installer->script, "install", index};
+    Step step = {.kind = STEP_LAYER,
+                 .limits = &task->plan.build_limits,
+                 .argv = {argv, COUNT_OF(argv)},
+                 .keep_scratch = true,
+                 .connections = &install->connections};
+    installer_files(&task->job->lockfile, &task->arena, &step.files, NULL);
+    *LIST_ADD(&task->arena, &step.hosts) = host_of(index, &task->arena);
+    FOR_EACH (host, settings->package_hosts)
+        *LIST_ADD(&task->arena, &step.hosts) = *host;
+
+    AUTO(jail_free) Jail *jail = step_run(task, &step, &install->run);
+    if (install->run.status != STATUS_OK || met_limit(&install->run))
+        return error_set(error, -ENOEXEC, "the install failed");
+    *out = TAKE(jail);
+    return 0;
+}
+
+static bool install_is_cancelled(void *context) {
+    return task_is_cancelled(((Install *)context)->task);
+}
+
+/* The end of what the installer said, on one line. */
+static const char *last_words(Bytes text, Arena *arena) {
+    AUTO(buffer_clear) Buffer words = {0};
+    AUTO(buffer_clear) Buffer quoted = {0};
+    for (size_t i = 0; i < text.size; i++) {
+        bool is_space = strchr(" \t\r\n", text.data[i]);
+        if (!is_space || (words.size > 0 && words.data[words.size - 1] != ' '))
+            buffer_append(&words, is_space ? " " : &text.data[i], 1);
+    }
+    Bytes kept = buffer_bytes(&words);
+    kept.size -= kept.size > 0 && kept.data[kept.size - 1] == ' ';
+    if (kept.size > MAX_QUOTED_BYTES) {
+        kept = (Bytes){kept.data + kept.size - MAX_QUOTED_BYTES, MAX_QUOTED_BYTES};
+        buffer_printf(&quoted, "...");
+    }
+    text_append_escaped(&quoted, kept, "");
+    return arena_bytes(arena, buffer_bytes(&quoted)).data;
+}
+
+static const char *refusal_advice(const Install *install) {
+    FOR_EACH (connection, install->connections)
+        if (!connection->allowed)
+            return arena_printf(
+                &install->task->arena,
+                " The install could not reach %s:%d; see the worker's package-hosts.",
+                connection->host, (int)connection->port);
+    return "";
+}
+
+static void explain_failure(const Install *install) {
+    Task *task = install->task;
+    Result *result = task->result;
+    const RunResult *run = &install->run;
+    const char *name = install->installer->name;
+    const char *words = last_words(run->err.kept, &task->arena);
+    int64_t exit_code = long_or(run->exit_code, 0);
+    result->build = arena_alloc(&result->arena, 1, sizeof *result->build);
+    *result->build = *run;
+    if (exit_code == EXIT_NO_INSTALLER || text_equal(run->reason, "command_not_found"))
+        result_set(result, STATUS_REJECTED, "no_installer",
+                   "Image %s has no %s or no /bin/sh, so it cannot install this lockfile.",
+                   task->plan.image, name);
+    else if (!status_is_verdict(run->status))
+        result_set(result, run->status, run->reason, "%s", run->message);
+    else if (exit_code == EXIT_INDEX_DOWN)
+        result_set(result, STATUS_ERROR, "package_index_failed", "The worker's %s failed: %s%s",
+                   install->installer->setting, words, refusal_advice(install));
+    else if (met_limit(run))
+        result_set(result, STATUS_REJECTED, "install_limit",
+                   "Installing the lockfile needs more than build_limits.%s allows.",
+                   run->limits_hit.items[text_equal(run->limits_hit.items[0], "output")]);
+    else
+        result_set(result, STATUS_REJECTED, "install_failed",
+                   "%s could not install the lockfile: %s%s", name, words, refusal_advice(install));
+}
+
+static Sha256 layer_key(const Task *task, const Installer *installer) {
+    const Lockfile *lockfile = &task->job->lockfile;
+    AUTO(free)
+    char *text = xasprintf(
+        "packages 1\n%s\n%s\n%s\n%s", task->image->digest, sha256_of(bytes_of(lockfile->text)).hex,
+        index_of(task->host->policy.settings, lockfile->kind), installer->script);
+    return sha256_of(bytes_of(text));
+}
+
+static void add_search_paths(Task *task, const Installer *installer) {
+    Arena *arena = &task->arena;
+    Pairs env = inputs_base_environment(task, &task->plan.limits, arena);
+    environment_merge(&env, task->job->env, arena);
+    for (size_t i = 0; i < COUNT_OF(installer->search_paths); i++) {
+        Pair path = installer->search_paths[i];
+        const char *rest = pairs_find(env, path.name);
+        if (rest && *rest)
+            path.value = arena_printf(arena, "%s:%s", path.value, rest);
+        *LIST_ADD(arena, &task->packages_env) = path;
+    }
+}
+
+/* `import` ignores NODE_PATH, and looks only for a node_modules beside or above the code. */
+static void link_node_modules(Task *task) {
+    FOR_EACH (file, task->files)
+        if (text_equal(file->path, "node_modules") || text_starts_with(file->path, "node_modules/"))
+            return;
+    *LIST_ADD(&task->arena, &task->files) =
+        (JailFile){"node_modules", JAIL_FILE_SYMLINK, bytes_of(JAIL_PACKAGES "/node_modules"),
+                   .writable = true};
+}
+
+bool packages_provide(Task *task) {
+    const Settings *settings = task->host->policy.settings;
+    Result *result = task->result;
+    Install install = {task, &installers[task->job->lockfile.kind]};
+    LayerRecipe recipe = {.key = layer_key(task, install.installer),
+                          .build = run_installer,
+                          .folder = LAYER_FOLDER,
+                          .is_cancelled = install_is_cancelled,
+                          .context = &install,
+                          .is_single_use = settings->rebuild_packages};
+    Error error;
+    int code = layer_obtain(settings, &recipe, &task->packages, &error);
+    if (code == -ENOEXEC)
+        explain_failure(&install);
+    else if (code == -ECANCELED)
+        result_set(result, STATUS_CANCELLED, "cancelled", "The job was cancelled.");
+    else if (code == -EFBIG)
+        result_set(result, STATUS_REJECTED, "packages_too_large",
+                   "The packages do not fit the worker's package-cache: %s.", error.text);
+    else if (code < 0)
+        result_set(result, STATUS_ERROR, "host_failed", "%s.", error.text);
+    if (code < 0)
+        return false;
+    task->packages_digest = arena_printf(&result->arena, DIGEST_PREFIX "%s", recipe.key.hex);
+    add_search_paths(task, install.installer);
+    if (task->job->lockfile.kind == LOCKFILE_NPM)
+        link_node_modules(task);
+    return true;
+}
