@@ -6,9 +6,9 @@
 #include "common/base/text.h"
 #include "common/settings/settings.h"
 #include "common/version.h"
-#include "producer-cli/frame/help.h"
-#include "producer-cli/frame/interrupt.h"
-#include "producer-cli/output/print.h"
+#include "producer-cli/commands/frame/help.h"
+#include "producer-cli/commands/frame/interrupt.h"
+#include "producer-cli/commands/output/print.h"
 
 extern const Command command_run;
 extern const Command command_submit;

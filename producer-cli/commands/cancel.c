@@ -1,5 +1,5 @@
-#include "producer-cli/cluster/manifest.h"
-#include "producer-cli/frame/command.h"
+#include "producer-cli/client/cluster/manifest.h"
+#include "producer-cli/commands/frame/command.h"
 
 static const Option options[] = {
     {"batch", "NAME", "The batch; required"},

@@ -1,5 +1,5 @@
-#include "producer-cli/doctor/checkup.h"
-#include "producer-cli/frame/command.h"
+#include "producer-cli/commands/doctor/checkup.h"
+#include "producer-cli/commands/frame/command.h"
 
 static const Option options[] = {
     {"local", NULL, "Check only this machine's jail"},

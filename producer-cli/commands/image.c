@@ -6,7 +6,7 @@
 #include "common/base/units.h"
 #include "common/store/image/image.h"
 #include "common/store/image/import.h"
-#include "producer-cli/frame/command.h"
+#include "producer-cli/commands/frame/command.h"
 
 enum { SHORT_DIGEST_LENGTH = sizeof DIGEST_PREFIX - 1 + 12 };
 

@@ -1,6 +1,6 @@
 #include "common/base/clock.h"
-#include "producer-cli/cluster/admin.h"
-#include "producer-cli/frame/command.h"
+#include "producer-cli/client/cluster/admin.h"
+#include "producer-cli/commands/frame/command.h"
 
 enum {
     DEFAULT_PARTITIONS = 12,

@@ -4,13 +4,13 @@
 #include "common/avro/codec.h"
 #include "common/avro/container.h"
 #include "common/base/text.h"
-#include "producer-cli/batch/spool.h"
-#include "producer-cli/frame/caller.h"
-#include "producer-cli/frame/command.h"
-#include "producer-cli/output/audit_view.h"
-#include "producer-cli/output/print.h"
-#include "producer-cli/records/history.h"
-#include "producer-cli/records/local_audit.h"
+#include "producer-cli/client/batch/spool.h"
+#include "producer-cli/client/records/history.h"
+#include "producer-cli/client/records/local_audit.h"
+#include "producer-cli/commands/frame/caller.h"
+#include "producer-cli/commands/frame/command.h"
+#include "producer-cli/commands/output/audit_view.h"
+#include "producer-cli/commands/output/print.h"
 
 #define EXPORT_BLOCK_BYTES MIB
 

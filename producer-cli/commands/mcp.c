@@ -1,7 +1,7 @@
 /* mayfly mcp: a code tool for agents. */
-#include "producer-cli/frame/command.h"
-#include "producer-cli/frame/interrupt.h"
-#include "producer-cli/frame/job_options.h"
+#include "producer-cli/commands/frame/command.h"
+#include "producer-cli/commands/frame/interrupt.h"
+#include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/mcp/server.h"
 
 static const Option options[] = {

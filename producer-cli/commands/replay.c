@@ -1,10 +1,10 @@
 #include "common/base/text.h"
-#include "producer-cli/frame/command.h"
-#include "producer-cli/frame/interrupt.h"
-#include "producer-cli/output/difference.h"
-#include "producer-cli/output/print.h"
-#include "producer-cli/records/history.h"
-#include "producer-cli/session/session.h"
+#include "producer-cli/client/records/history.h"
+#include "producer-cli/client/session/session.h"
+#include "producer-cli/commands/frame/command.h"
+#include "producer-cli/commands/frame/interrupt.h"
+#include "producer-cli/commands/output/difference.h"
+#include "producer-cli/commands/output/print.h"
 
 static const Option options[] = {
     {"batch", "NAME", "The job's batch; without it, the latest run of that id"},

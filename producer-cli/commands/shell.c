@@ -4,11 +4,11 @@
 
 #include "common/base/text.h"
 #include "common/store/image/image.h"
-#include "producer-cli/frame/job_options.h"
-#include "producer-cli/output/as_program.h"
-#include "producer-cli/records/history.h"
-#include "producer-cli/records/local_audit.h"
-#include "producer-cli/session/session.h"
+#include "producer-cli/client/records/history.h"
+#include "producer-cli/client/records/local_audit.h"
+#include "producer-cli/client/session/session.h"
+#include "producer-cli/commands/frame/job_options.h"
+#include "producer-cli/commands/output/as_program.h"
 #include "worker/run/runner.h"
 
 enum { DEFAULT_TIMEOUT_MS = 15 * 60 * 1000 };

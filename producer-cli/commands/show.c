@@ -1,7 +1,7 @@
-#include "producer-cli/frame/command.h"
-#include "producer-cli/output/audit_view.h"
-#include "producer-cli/output/print.h"
-#include "producer-cli/records/history.h"
+#include "producer-cli/client/records/history.h"
+#include "producer-cli/commands/frame/command.h"
+#include "producer-cli/commands/output/audit_view.h"
+#include "producer-cli/commands/output/print.h"
 
 static const Option options[] = {
     {"batch", "NAME", "The job's batch; without it, the latest run of that id"},

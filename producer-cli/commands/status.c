@@ -1,9 +1,9 @@
 #include "common/base/clock.h"
 #include "common/redis/board.h"
-#include "producer-cli/cluster/backlog.h"
-#include "producer-cli/frame/command.h"
-#include "producer-cli/output/print.h"
-#include "producer-cli/records/outcomes.h"
+#include "producer-cli/client/cluster/backlog.h"
+#include "producer-cli/client/records/outcomes.h"
+#include "producer-cli/commands/frame/command.h"
+#include "producer-cli/commands/output/print.h"
 
 enum { MISSING_SHOWN_MAX = 50 };
 

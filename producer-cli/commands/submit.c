@@ -1,7 +1,7 @@
-#include "producer-cli/batch/submission.h"
-#include "producer-cli/frame/interrupt.h"
-#include "producer-cli/frame/job_options.h"
-#include "producer-cli/output/print.h"
+#include "producer-cli/client/batch/submission.h"
+#include "producer-cli/commands/frame/interrupt.h"
+#include "producer-cli/commands/frame/job_options.h"
+#include "producer-cli/commands/output/print.h"
 
 static const Option options[] = {
     {"batch", "NAME", "Name the batch; using a name again resumes it"},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/model/result.h"
-#include "producer-cli/input/large_data.h"
+#include "producer-cli/client/input/large_data.h"
 
 /* The `collect` globs of the image types that models accept. */
 json_t *content_image_globs(void);

@@ -1,8 +1,8 @@
 #include "producer-cli/mcp/server.h"
 
 #include "common/base/text.h"
-#include "producer-cli/frame/command.h"
-#include "producer-cli/frame/interrupt.h"
+#include "producer-cli/commands/frame/command.h"
+#include "producer-cli/commands/frame/interrupt.h"
 #include "producer-cli/mcp/rpc.h"
 
 enum {

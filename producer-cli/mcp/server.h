@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "producer-cli/client/session/session.h"
 #include "producer-cli/mcp/tool.h"
-#include "producer-cli/session/session.h"
 
 /* Serves stdin and stdout until the client leaves, and then cancels what is still running. */
 void mcp_serve(Tool *tool, Session *session);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "producer-cli/client/session/session.h"
 #include "producer-cli/mcp/content.h"
-#include "producer-cli/session/session.h"
 
 #define PLOTS_MODULE "_mayfly_plots"
 /* All that a run prints lands in the model's context. */

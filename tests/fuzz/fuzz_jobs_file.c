@@ -1,7 +1,7 @@
 /* The reader of jobs files: encodings, layouts, recovery after a broken line, and containers. */
 #include <assert.h>
 
-#include "producer-cli/input/jobs_file.h"
+#include "producer-cli/client/input/jobs_file.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 
 #include "common/base/io.h"
-#include "producer-cli/batch/id_table.h"
-#include "producer-cli/output/collect.h"
-#include "producer-cli/output/print.h"
-#include "producer-cli/output/summary.h"
+#include "producer-cli/client/batch/id_table.h"
+#include "producer-cli/commands/output/collect.h"
+#include "producer-cli/commands/output/print.h"
+#include "producer-cli/commands/output/summary.h"
 
 /* Counts the subsets of k samples that hold one of the first `passed`. */
 static double pass_at_k_by_counting(int samples, int passed, int k) {

@@ -2,7 +2,7 @@
 
 #include <iconv.h>
 
-#include "producer-cli/input/jobs_file.h"
+#include "producer-cli/client/input/jobs_file.h"
 
 #define A "{\"argv\": [\"a\"]}"
 #define B "{\"argv\": [\"b\"]}"

@@ -1,0 +1,71 @@
+#include "producer-cli/client/cluster/cluster.h"
+
+#include "common/redis/board.h"
+
+enum { GROUP_TIMEOUT_MS = 2000 };
+
+int cluster_new(Cluster **out, const Settings *settings, Error *error) {
+    AUTO(cluster_free) Cluster *cluster = xcalloc(1, sizeof *cluster);
+    cluster->settings = settings;
+    int r;
+    if ((r = wire_new(settings, &cluster->wire, error)) < 0 ||
+        (r = redis_new(settings->redis, &cluster->redis, error)) < 0 ||
+        (r = producer_new(settings, NULL, &cluster->producer, error)) < 0 ||
+        (r = reader_new(settings, &cluster->reader, error)) < 0)
+        return r;
+    cluster->topics = wire_topics(cluster->wire);
+    cluster->client = producer_client(cluster->producer);
+    *out = TAKE(cluster);
+    return 0;
+}
+
+int cluster_open(Cluster **out, const Settings *settings, Error *error) {
+    AUTO(cluster_free) Cluster *cluster = NULL;
+    int r = cluster_new(&cluster, settings, error);
+    if (r < 0 || (r = topics_check(cluster->topics, cluster->client, error)) < 0)
+        return r;
+    *out = TAKE(cluster);
+    return 0;
+}
+
+void cluster_free(Cluster *cluster) {
+    if (cluster->reader)
+        reader_free(cluster->reader);
+    if (cluster->producer)
+        producer_free(cluster->producer);
+    if (cluster->redis)
+        redis_free(cluster->redis);
+    if (cluster->wire)
+        wire_free(cluster->wire);
+    free(cluster);
+}
+
+int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Error *error) {
+    AUTO(arena_clear) Arena arena = {0};
+    LIST(Source) ends = {0};
+    const char *lanes[] = {cluster->topics->jobs, cluster->topics->interactive};
+    for (size_t lane = 0; lane < COUNT_OF(lanes); lane++) {
+        Offsets offsets = {0};
+        int r = topic_end_offsets(cluster->client, lanes[lane], &arena, &offsets, error);
+        if (r < 0)
+            return r;
+        for (size_t i = 0; i < offsets.count; i++)
+            *LIST_ADD(&arena, &ends) = (Source){lanes[lane], (int64_t)i, offsets.items[i]};
+    }
+    return board_cancel(cluster->redis, cluster->settings->topic_prefix, batch, id, ends.items,
+                        ends.count, error);
+}
+
+int cluster_count_workers(Cluster *cluster, Error *error) {
+    const struct rd_kafka_group_list *list = NULL;
+    rd_kafka_resp_err_t code =
+        rd_kafka_list_groups(cluster->client, cluster->settings->group, &list, GROUP_TIMEOUT_MS);
+    int members = 0;
+    for (int i = 0; !code && i < list->group_cnt; i++) {
+        code = list->groups[i].err;
+        members += list->groups[i].member_cnt;
+    }
+    if (list)
+        rd_kafka_group_list_destroy(list);
+    return code ? kafka_error(cluster->client, code, "list the workers", error) : members;
+}

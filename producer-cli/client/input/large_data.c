@@ -1,0 +1,88 @@
+#include "producer-cli/client/input/large_data.h"
+
+#include "common/avro/codec.h"
+
+#define PREFER_STORE_BYTES (256 * KIB)
+/* Below this, a digest saves too little. */
+#define MOVE_MIN_BYTES 256
+
+void large_data_clear(LargeData *large) {
+    if (large->store)
+        blob_store_free(TAKE(large->store));
+}
+
+static int open_store(LargeData *large, Error *error) {
+    return large->store ? 0 : blob_store_open(large->settings, &large->store, error);
+}
+
+/* The default store is a folder of this machine, which a fleet's workers may not see. */
+bool large_data_prefers(const LargeData *large, size_t size) {
+    return large->settings->blob_store && size > PREFER_STORE_BYTES;
+}
+
+int large_data_put_file(LargeData *large, int fd, Blob *blob, Error *error) {
+    int r = open_store(large, error);
+    return r < 0 ? r : blob_store_put_file(large->store, fd, blob, error);
+}
+
+int large_data_get(LargeData *large, const char *digest, uint64_t size, int fd, Error *error) {
+    int r = open_store(large, error);
+    return r < 0 ? r : blob_store_get(large->store, digest, size, fd, error);
+}
+
+static int move(LargeData *large, Job *job, Content *content, Error *error) {
+    Blob blob;
+    int r = open_store(large, error);
+    if (r < 0 || (r = blob_store_put(large->store, content->bytes, &blob, error)) < 0)
+        return r;
+    *content = (Content){.blob = arena_text(&job->arena, blob.digest)};
+    return 0;
+}
+
+static int larger_first(const void *a, const void *b) {
+    size_t first = (*(Content *const *)a)->bytes.size;
+    size_t second = (*(Content *const *)b)->bytes.size;
+    return (first < second) - (first > second);
+}
+
+static int move_largest(LargeData *large, Job *job, size_t job_bytes, Error *error) {
+    LIST(Content *) inputs = {0};
+    *LIST_ADD(&job->arena, &inputs) = &job->input;
+    FOR_EACH (file, job->files)
+        *LIST_ADD(&job->arena, &inputs) = &file->content;
+    FOR_EACH (item, job->cases) {
+        *LIST_ADD(&job->arena, &inputs) = &item->input;
+        *LIST_ADD(&job->arena, &inputs) = &item->expected_stdout;
+    }
+    qsort(inputs.items, inputs.count, sizeof(Content *), larger_first);
+
+    FOR_EACH (input, inputs) {
+        size_t size = (*input)->bytes.size;
+        bool must_move = job_bytes > JOB_MAX_BYTES && size > MOVE_MIN_BYTES;
+        if (!must_move && !large_data_prefers(large, size))
+            break;
+        int r = move(large, job, *input, error);
+        if (r < 0 && !large->settings->blob_store)
+            return error_wrap(error, -EMSGSIZE,
+                              "the job is over the limit of %s, and its inputs cannot move to "
+                              "the blob store (see --blob-store)",
+                              size_text(JOB_MAX_BYTES).text);
+        if (r < 0)
+            return r;
+        job_bytes -= size - MOVE_MIN_BYTES;
+    }
+    return 0;
+}
+
+int large_data_pack(LargeData *large, Job *job, Buffer *encoded, Error *error) {
+    encoded->size = 0;
+    job_encode(job, encoded);
+    if (encoded->size <= JOB_MAX_BYTES && !large_data_prefers(large, encoded->size))
+        return 0;
+    int r = move_largest(large, job, encoded->size, error);
+    if (r < 0)
+        return r;
+    encoded->size = 0;
+    job_encode(job, encoded);
+    return job_check_size(encoded->size, error);
+}

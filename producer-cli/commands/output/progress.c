@@ -1,0 +1,98 @@
+#include "producer-cli/commands/output/progress.h"
+
+#include <sys/ioctl.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "producer-cli/commands/frame/command.h"
+
+enum { REDRAW_MS = 100 };
+
+static bool line_is_shown;
+
+void tally_add(Tally *tally, Status status) {
+    tally->by_status[status]++;
+    tally->done++;
+}
+
+size_t tally_without_verdict(const Tally *tally) {
+    size_t count = 0;
+    for (int status = 0; status < STATUS_COUNT; status++)
+        if (!status_is_verdict(status))
+            count += tally->by_status[status];
+    return count;
+}
+
+void tally_describe(const Tally *tally, Buffer *out) {
+    const char *separator = "";
+    for (int i = 0; i < STATUS_COUNT; i++) {
+        Status status = (STATUS_OK + i) % STATUS_COUNT;
+        if (tally->by_status[status]) {
+            buffer_printf(out, "%s%zu %s", separator, tally->by_status[status],
+                          status_name(status));
+            separator = ", ";
+        }
+    }
+    if (tally->done == 0)
+        buffer_printf(out, "no results");
+}
+
+json_t *tally_to_json(const Tally *tally) {
+    json_t *counts = json_object();
+    for (int i = 0; i < STATUS_COUNT; i++) {
+        Status status = (STATUS_OK + i) % STATUS_COUNT;
+        if (tally->by_status[status])
+            json_object_set_new(counts, status_name(status),
+                                json_integer((json_int_t)tally->by_status[status]));
+    }
+    return counts;
+}
+
+void progress_start(Progress *progress, size_t total) {
+    *progress = (Progress){
+        .total = total,
+        .started_ms = clock_steady_ms(),
+        .on_terminal = isatty(STDERR_FILENO) && !text_equal(getenv("TERM"), "dumb"),
+    };
+}
+
+void progress_draw(Progress *progress) {
+    int64_t now_ms = clock_steady_ms();
+    if (!progress->on_terminal || (line_is_shown && now_ms - progress->drawn_ms < REDRAW_MS))
+        return;
+    progress->drawn_ms = now_ms;
+
+    size_t done = progress->tally.done;
+    AUTO(buffer_clear) Buffer line = {0};
+    buffer_printf(&line, "%zu/%zu done", done, progress->total);
+    if (done > progress->done_at_start && done <= progress->total) {
+        double per_second = (double)(done - progress->done_at_start) * 1000 /
+                            (double)(now_ms - progress->started_ms + 1);
+        int64_t left_s = (int64_t)((double)(progress->total - done) / per_second) + 1;
+        buffer_printf(&line, ", %.1f/s, %d:%02d left (", per_second, (int)(left_s / 60),
+                      (int)(left_s % 60));
+        tally_describe(&progress->tally, &line);
+        buffer_printf(&line, ")");
+    }
+    /* A line that wraps cannot be redrawn. */
+    struct winsize window = {0};
+    int width =
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    fprintf(stderr, "\r%.*s\033[K", width - 1, line.data);
+    line_is_shown = true;
+}
+
+void progress_erase(void) {
+    if (line_is_shown)
+        fputs("\r\033[K", stderr);
+    line_is_shown = false;
+}
+
+void progress_finish(const Progress *progress, const char *batch) {
+    AUTO(buffer_clear) Buffer counts = {0};
+    tally_describe(&progress->tally, &counts);
+    if (progress->done_at_start)
+        buffer_printf(&counts, "; %zu from before", progress->done_at_start);
+    say("batch %s: %zu of %zu done in %.1f s: %s", batch, progress->tally.done, progress->total,
+        (double)(clock_steady_ms() - progress->started_ms) / 1000, counts.data);
+}

@@ -1,0 +1,38 @@
+/* A batch in figures: counts by status, times, the slowest jobs and, by a label, pass@k. */
+#pragma once
+
+#include "producer-cli/commands/output/progress.h"
+
+enum { SUMMARY_SLOWEST = 5 };
+
+typedef struct SlowJob {
+    char *id;
+    Status status;
+    int64_t wall_ms;
+} SlowJob;
+
+/* Set `label`, or leave it NULL, and zero the rest. */
+typedef struct Summary {
+    const char *label;
+    Tally tally;
+    Buffer wall_ms; /* Of int64_t, as is the next: one for each verdict. */
+    Buffer cpu_ms;
+    SlowJob slowest[SUMMARY_SLOWEST];
+    json_t *group_places; /* From a label's value to its place in `groups`. */
+    Buffer groups;
+    size_t unlabelled;
+} Summary;
+
+void summary_add(Summary *summary, const Result *result);
+
+/* `ks` lists the k of each pass@k. One that some group has too few verdicts for is left out. */
+json_t *summary_to_json(Summary *summary, const int64_t *ks, size_t k_count);
+
+void summary_clear(Summary *summary);
+
+static inline void summary_clear_at_exit(Summary *summary) {
+    summary_clear(summary);
+}
+
+/* The chance that k of `samples`, drawn without replacement, include one of the `passed`. */
+double pass_at_k(int64_t samples, int64_t passed, int64_t k);
