@@ -79,6 +79,7 @@ typedef struct Job {
     LIST(JobCase) cases;
     Compare compare;
     MaybeDouble tolerance; /* For COMPARE_FLOAT. */
+    bool loose_integers;   /* The tolerance applies between two integers too. */
     bool stop_on_failure;
     const char *end_marker;
     Snapshot snapshot;

@@ -160,13 +160,27 @@ static int read_content(Reader *reader, const json_t *json, Content *content, Jo
     return 0;
 }
 
-static int read_float_compare(Reader *reader, const json_t *json) {
-    const json_t *tolerance = json_object_get(json, "float");
-    if (!tolerance || json_object_size(json) != 1)
-        return error_set(reader->error, -EINVAL,
-                         "expected \"exact\", \"tokens\" or {\"float\": TOLERANCE}");
-    reader->job->compare = COMPARE_FLOAT;
-    return read_scalar(reader, KIND_MAYBE_DOUBLE, tolerance, &reader->job->tolerance);
+static int read_compare_key(Reader *reader, const char *key, const json_t *json) {
+    Job *job = reader->job;
+    if (text_equal(key, "float")) {
+        job->compare = COMPARE_FLOAT;
+        return read_scalar(reader, KIND_MAYBE_DOUBLE, json, &job->tolerance);
+    }
+    if (text_equal(key, "exact_integers")) {
+        job->loose_integers = json_is_false(json);
+        return json_is_boolean(json) ? 0 : wrong_type(reader, json, "true or false");
+    }
+    return error_set(reader->error, -EINVAL,
+                     "expected \"exact\", \"tokens\" or {\"float\": TOLERANCE}");
+}
+
+static int read_compare(Reader *reader, const json_t *json) {
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)json, key, member)
+        if (read_compare_key(reader, key, member) < 0)
+            return -EINVAL;
+    return 0;
 }
 
 static int read_field(Reader *reader, const Shape *shape, const char *key, const json_t *json,
@@ -176,7 +190,7 @@ static int read_field(Reader *reader, const Shape *shape, const char *key, const
             continue;
         void *value = record + field->offset;
         if (value == &reader->job->compare && json_is_object(json))
-            return read_float_compare(reader, json);
+            return read_compare(reader, json);
         /* Each of these is a list of names, so one name cannot be misread. */
         Job *job = reader->job;
         if (json_is_string(json) &&

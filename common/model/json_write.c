@@ -126,6 +126,8 @@ json_t *job_to_json(const Job *job) {
     if (job->compare == COMPARE_FLOAT && json_is_number(json_object_get(json, "tolerance"))) {
         json_object_set_new(json, "compare", json_pack("{sf}", "float", job->tolerance.value));
         json_object_del(json, "tolerance");
+        if (json_object_del(json, "loose_integers") == 0)
+            json_object_set_new(json_object_get(json, "compare"), "exact_integers", json_false());
     }
     if (job->lockfile.text && job->lockfile.kind == LOCKFILE_PIP)
         json_object_set_new(json_object_get(json, "lockfile"), "kind", json_string("pip"));

@@ -49,7 +49,8 @@ const Shape limits_shape = RECORD(Limits,
     FIELD(Limits, memory_bytes, &size, "memory"),
     FIELD(Limits, processes, &maybe_whole),
     FIELD(Limits, scratch_bytes, &size, "scratch"),
-    FIELD(Limits, output_bytes, &size, "output"));
+    FIELD(Limits, output_bytes, &size, "output"),
+    FIELD(Limits, stack_bytes, &size, "stack"));
 
 const Shape job_file_shape = RECORD(JobFile,
     FIELD(JobFile, content, &content),
@@ -104,7 +105,8 @@ const Shape job_shape = TOP_RECORD(Job,
     FIELD(Job, max_attempts, &maybe_whole),
     FIELD(Job, deadline_ms, &moment, "deadline"),
     FIELD(Job, warm, &boolean),
-    FIELD(Job, replay_of, &text));
+    FIELD(Job, replay_of, &text),
+    FIELD(Job, loose_integers, &boolean));
 
 #define RUN_FIELDS(at)                                                                             \
     {"status", (at) + offsetof(RunResult, status), &statuses},                                     \

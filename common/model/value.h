@@ -50,6 +50,7 @@ typedef struct Limits {
     MaybeLong processes;
     MaybeLong scratch_bytes;
     MaybeLong output_bytes;
+    MaybeLong stack_bytes;
 } Limits;
 
 typedef enum Runtime { RUNTIME_NATIVE, RUNTIME_GVISOR } Runtime;

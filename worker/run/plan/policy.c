@@ -59,6 +59,7 @@ static const struct LimitKind {
     {"processes", offsetof(Limits, processes), count_text},
     {"scratch", offsetof(Limits, scratch_bytes), size_text},
     {"output", offsetof(Limits, output_bytes), size_text},
+    {"stack", offsetof(Limits, stack_bytes), size_text},
 };
 
 static int64_t least(int64_t a, int64_t b) {
@@ -117,6 +118,7 @@ void policy_fit_host(Policy *policy, const JailHost *host, const Egress *egress)
         .processes = some_long(settings->max_processes),
         .scratch_bytes = some_long(settings->max_scratch_bytes),
         .output_bytes = some_long(settings->max_output_bytes),
+        .stack_bytes = some_long(settings->max_memory_bytes),
     };
 }
 
