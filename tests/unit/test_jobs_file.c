@@ -42,7 +42,7 @@ static void reads_every_layout(UNUSED void **state) {
     static const Pair layouts[] = {
         {A "\n" B "\n", "1=a 2=b "},
         {A "\n" B, "1=a 2=b "},
-        {"\xef\xbb\xbf" A "\r\n" B "\r\n\x1a", "1=a 2=b "},
+        {"\xef\xbb\xbf" A "\r\n" B "\r\n", "1=a 2=b "},
         {A "\r" B "\r", "1=a 2=b "},
         {"\n" A "\n  \n\t" B " \n\n", "2=a 4=b "},
         {A "\n\xef\xbb\xbf" B "\n", "1=a 2=b "},
@@ -82,7 +82,7 @@ static void names_the_line_and_the_cause(UNUSED void **state) {
     expect(bytes_of("[\n" A ",\n7,\n" B "]"), "1=a !3 3=b ", NULL);
     expect(bytes_of("[\n" A ",\n{oops},\n" B "]"), "1=a stop:3", "not valid JSON");
     expect(bytes_of("[\n" A ",\n"), "1=a stop:3", "not closed");
-    expect(bytes_of("\x1f\x8b\x08"), "stop:0", "zcat");
+    expect((Bytes){"\x1f\x8b\x08\0\0", 5}, "stop:1", "not UTF-8 text");
 }
 
 static Buffer encode(const char *encoding, Bytes text) {
@@ -101,17 +101,26 @@ static Buffer encode(const char *encoding, Bytes text) {
 static void reads_every_encoding(UNUSED void **state) {
     AUTO(buffer_clear) Buffer text = {0};
     AUTO(buffer_clear) Buffer wanted = {0};
+    buffer_printf(&text, "\xef\xbb\xbf");
     for (int line = 1; line <= 20000; line++) {
         buffer_printf(&text, "{\"argv\":[\"é😀😀😀😀%d\"]}\r\n", line);
         buffer_printf(&wanted, "%d=é😀😀😀😀%d ", line, line);
     }
-    static const char *const encodings[] = {"UTF-8", "UTF-16", "UTF-16LE", "UTF-16BE", "UTF-32"};
+    static const char *const encodings[] = {"UTF-8", "UTF-16LE", "UTF-16BE"};
     for (size_t i = 0; i < COUNT_OF(encodings); i++) {
         AUTO(buffer_clear) Buffer file = encode(encodings[i], buffer_bytes(&text));
         expect(buffer_bytes(&file), wanted.data, NULL);
     }
     AUTO(buffer_clear) Buffer cut = encode("UTF-16", bytes_of(A "\n" B));
-    expect((Bytes){cut.data, cut.size - 1}, "1=a stop:2", "UTF-16");
+    expect((Bytes){cut.data, cut.size - 1}, "1=a stop:2", "save it as UTF-8");
+}
+
+static void guesses_no_other_encoding(UNUSED void **state) {
+    static const char *const encodings[] = {"UTF-16LE", "UTF-16BE", "UTF-32", "UTF-32BE"};
+    for (size_t i = 0; i < COUNT_OF(encodings); i++) {
+        AUTO(buffer_clear) Buffer file = encode(encodings[i], bytes_of(A "\n" B));
+        expect(buffer_bytes(&file), "stop:1", "save it as UTF-8");
+    }
 }
 
 static void defaults_yield_to_the_job(UNUSED void **state) {
@@ -127,6 +136,7 @@ int main(void) {
         cmocka_unit_test(a_broken_line_spoils_no_other),
         cmocka_unit_test(names_the_line_and_the_cause),
         cmocka_unit_test(reads_every_encoding),
+        cmocka_unit_test(guesses_no_other_encoding),
         cmocka_unit_test(defaults_yield_to_the_job),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -57,11 +57,11 @@ static void advance(JsonStream *stream, size_t size) {
     }
 }
 
-/* Also skips the byte-order marks that joining files leaves, and the Ctrl-Z that DOS adds. */
+/* Also skips the byte-order marks that joining files leaves. */
 static int skip_space(JsonStream *stream) {
     for (;;) {
         int byte = peek(stream, 0);
-        if (is_one_of(byte, " \t\r\n\x1a"))
+        if (is_one_of(byte, " \t\r\n"))
             advance(stream, 1);
         else if (byte == 0xef && peek(stream, 1) == 0xbb && peek(stream, 2) == 0xbf)
             advance(stream, 3);

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "producer-cli/client/input/text_source.h"
+#include "common/base/text_file.h"
 
 /* Far above a job's limit, since large inputs move to the blob store after they are read. */
 enum { JSON_VALUE_MAX_BYTES = 512 * 1024 * 1024 };

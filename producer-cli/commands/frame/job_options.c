@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/base/text_file.h"
 #include "common/model/job.h"
 #include "producer-cli/client/input/host_files.h"
-#include "producer-cli/client/input/text_source.h"
 
 const Option job_options[] = {
     {"timeout", "TIME", "Wall time limit, such as 10, 500ms or 2m (default 30s)"},
@@ -41,7 +41,7 @@ typedef enum FieldKind {
 } FieldKind;
 
 /* Also holds the options that only some commands offer. */
-static const struct Field {
+static const struct OptionField {
     const char *option;
     const char *name;
     FieldKind kind;
@@ -73,7 +73,7 @@ static json_t *member(json_t *job, const char *name, json_t *(*make)(void)) {
     return json_object_get(job, name);
 }
 
-static int set_limit(json_t *job, const struct Field *field, const char *text, Error *error) {
+static int set_limit(json_t *job, const struct OptionField *field, const char *text, Error *error) {
     int64_t whole = 0;
     double number = 0;
     int r = field->kind == FIELD_TIME_LIMIT    ? duration_parse(text, &whole, error)
@@ -91,7 +91,7 @@ static int set_limit(json_t *job, const struct Field *field, const char *text, E
     return 0;
 }
 
-static int set_entry(json_t *job, const struct Field *field, const char *text, Error *error) {
+static int set_entry(json_t *job, const struct OptionField *field, const char *text, Error *error) {
     const char *equals = strchr(text, '=');
     if (!equals && text_equal(field->name, "env"))
         return error_set(error, -EINVAL,
@@ -105,7 +105,7 @@ static int set_entry(json_t *job, const struct Field *field, const char *text, E
     return 0;
 }
 
-static int set_field(json_t *job, const struct Field *field, const char *text, Error *error) {
+static int set_field(json_t *job, const struct OptionField *field, const char *text, Error *error) {
     if (!utf8_is_valid(bytes_of(text)))
         return error_set(error, -EINVAL, "the value is not UTF-8");
     switch (field->kind) {
@@ -129,11 +129,8 @@ static int set_lockfile(json_t *job, const char *path, Error *error) {
         return r;
     Bytes bytes = buffer_bytes(&text);
     bool is_npm = bytes.data[strspn(bytes.data, " \t\r\n")] == '{';
-    json_t *lockfile =
-        json_pack("{ss,ss#}", "kind", is_npm ? "npm" : "pip", "text", bytes.data, (int)bytes.size);
-    if (!lockfile)
-        return error_set(error, -EINVAL, "%s is not UTF-8 text", path);
-    return json_object_set_new(job, "lockfile", lockfile);
+    return json_object_set_new(
+        job, "lockfile", json_pack("{ss,ss}", "kind", is_npm ? "npm" : "pip", "text", bytes.data));
 }
 
 static int apply(json_t *job, HostFiles *files, const Pair *given, Error *error) {
