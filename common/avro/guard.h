@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "common/avro/schema.h"
 #include "common/avro/type.h"
 
 /* Sets *size to the length of the one value at the start of `bytes`. -EBADMSG if there is none. */

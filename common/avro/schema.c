@@ -29,15 +29,15 @@ typedef struct Definition {
     size_t depth;  /* How deep they go. */
 } Definition;
 
-typedef struct Parser {
+typedef struct SchemaParser {
     Arena *arena;
     LIST(Definition) definitions; /* Only finished ones, so a type cannot contain itself. */
     size_t weight;
     size_t deepest;
     Error *error;
-} Parser;
+} SchemaParser;
 
-static int parse_type(Parser *parser, const json_t *json, const char *space, size_t depth,
+static int parse_type(SchemaParser *parser, const json_t *json, const char *space, size_t depth,
                       Type *type);
 
 static int kind_named(const char *name) {
@@ -56,18 +56,18 @@ static bool is_name(const char *name, bool dotted) {
     return true;
 }
 
-static const char *full_name(Parser *parser, const char *name, const char *space) {
+static const char *full_name(SchemaParser *parser, const char *name, const char *space) {
     return strchr(name, '.') || !*space ? name : arena_printf(parser->arena, "%s.%s", space, name);
 }
 
-static const Definition *definition_find(const Parser *parser, const char *name) {
+static const Definition *definition_find(const SchemaParser *parser, const char *name) {
     FOR_EACH (definition, parser->definitions)
         if (strcmp(definition->type.name, name) == 0)
             return definition;
     return NULL;
 }
 
-static int account(Parser *parser, size_t weight, size_t depth) {
+static int account(SchemaParser *parser, size_t weight, size_t depth) {
     parser->weight += weight;
     parser->deepest = depth > parser->deepest ? depth : parser->deepest;
     if (parser->weight > MAX_TYPES || depth > MAX_DEPTH)
@@ -75,7 +75,7 @@ static int account(Parser *parser, size_t weight, size_t depth) {
     return 0;
 }
 
-static int parse_reference(Parser *parser, const char *name, const char *space, size_t depth,
+static int parse_reference(SchemaParser *parser, const char *name, const char *space, size_t depth,
                            Type *type) {
     const Definition *found =
         is_name(name, true) ? definition_find(parser, full_name(parser, name, space)) : NULL;
@@ -86,7 +86,7 @@ static int parse_reference(Parser *parser, const char *name, const char *space, 
     return account(parser, found->weight, depth + found->depth);
 }
 
-static int parse_fields(Parser *parser, const json_t *fields, size_t depth, Type *record) {
+static int parse_fields(SchemaParser *parser, const json_t *fields, size_t depth, Type *record) {
     if (!json_is_array(fields))
         return bad_schema(parser, "%s has no fields", record->name);
     const char *dot = strrchr(record->name, '.');
@@ -110,7 +110,7 @@ static int parse_fields(Parser *parser, const json_t *fields, size_t depth, Type
     return 0;
 }
 
-static int parse_symbols(Parser *parser, const json_t *symbols, size_t depth, Type *type) {
+static int parse_symbols(SchemaParser *parser, const json_t *symbols, size_t depth, Type *type) {
     if (json_array_size(symbols) == 0 || json_array_size(symbols) > MAX_SYMBOLS)
         return bad_schema(parser, "%s needs 1 to %d symbols", type->name, MAX_SYMBOLS);
     for (size_t i = 0; i < json_array_size(symbols); i++) {
@@ -122,7 +122,7 @@ static int parse_symbols(Parser *parser, const json_t *symbols, size_t depth, Ty
     return account(parser, type->symbols.count, depth);
 }
 
-static int parse_named(Parser *parser, const json_t *json, const char *space, size_t depth,
+static int parse_named(SchemaParser *parser, const json_t *json, const char *space, size_t depth,
                        Type *type) {
     const char *name = json_string_value(json_object_get(json, "name"));
     const char *own_space = json_string_value(json_object_get(json, "namespace"));
@@ -152,7 +152,7 @@ static int parse_named(Parser *parser, const json_t *json, const char *space, si
     return account(parser, 0, deepest_before);
 }
 
-static int parse_union(Parser *parser, const json_t *json, const char *space, size_t depth,
+static int parse_union(SchemaParser *parser, const json_t *json, const char *space, size_t depth,
                        Type *type) {
     type->kind = AVRO_UNION;
     size_t weight_before = parser->weight;
@@ -168,7 +168,7 @@ static int parse_union(Parser *parser, const json_t *json, const char *space, si
     return type->parts.count ? 0 : bad_schema(parser, "a union is empty");
 }
 
-static int parse_type(Parser *parser, const json_t *json, const char *space, size_t depth,
+static int parse_type(SchemaParser *parser, const json_t *json, const char *space, size_t depth,
                       Type *type) {
     int code = account(parser, 1, depth);
     if (code < 0)
@@ -279,7 +279,7 @@ static int schema_build(Schema *schema, Bytes text, Error *error) {
     schema->json = json_loadb(text.data, text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     if (!schema->json)
         return error_set(error, -EBADMSG, "line %d: %s", fault.line, fault.text);
-    Parser parser = {.arena = &schema->arena, .error = error};
+    SchemaParser parser = {.arena = &schema->arena, .error = error};
     int code = parse_type(&parser, schema->json, "", 0, &schema->root);
     if (code < 0)
         return code;

@@ -7,7 +7,7 @@
 #include <avro.h>
 #include <jansson.h>
 
-#include "common/avro/schema.h"
+#include "common/base/memory.h"
 
 typedef struct Type {
     avro_type_t kind;

@@ -1,6 +1,7 @@
 #include "common/base/log.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -72,6 +73,19 @@ static void append_text(Buffer *line, LogLevel level, const char *const *fields,
         }
 }
 
+void log_show_status(const char *text) {
+    static atomic_bool is_shown;
+    if (atomic_exchange(&is_shown, text != NULL) || text)
+        dprintf(STDERR_FILENO, "\r%s\033[K", text ? text : "");
+}
+
+/* One write, so that lines from different threads do not mix. */
+static void write_line(Buffer *line) {
+    buffer_append(line, "\n", 1);
+    log_show_status(NULL);
+    (void)fd_write_all(STDERR_FILENO, buffer_bytes(line));
+}
+
 void log_write(LogLevel level, const char *const *fields, const char *format, ...) {
     if (!log_enabled(level))
         return;
@@ -83,7 +97,18 @@ void log_write(LogLevel level, const char *const *fields, const char *format, ..
 
     AUTO(buffer_clear) Buffer line = {0};
     (log_format == FORMAT_JSON ? append_json : append_text)(&line, level, fields, message);
-    buffer_append(&line, "\n", 1);
-    /* One write, so that lines from different threads do not mix. */
-    (void)fd_write_all(STDERR_FILENO, buffer_bytes(&line));
+    write_line(&line);
+}
+
+void say(const char *format, ...) {
+    char message[2 * MESSAGE_MAX_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    AUTO(buffer_clear) Buffer line = {0};
+    buffer_printf(&line, "mayfly: ");
+    text_append_escaped(&line, bytes_of(message), NULL);
+    write_line(&line);
 }

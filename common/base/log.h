@@ -30,3 +30,9 @@ void log_write(LogLevel level, const char *const *fields, const char *format, ..
 #define log_warning(...) log_write(LEVEL_WARNING, NULL, __VA_ARGS__)
 #define log_info(...) log_write(LEVEL_INFO, NULL, __VA_ARGS__)
 #define log_debug(...) log_write(LEVEL_DEBUG, NULL, __VA_ARGS__)
+
+/* Tells the person who typed a command, whatever the level: "mayfly: " and one escaped line. */
+void say(const char *format, ...) PRINTF(1);
+
+/* Shows `text` on a terminal's last line until anything else is logged or said. NULL erases it. */
+void log_show_status(const char *text);

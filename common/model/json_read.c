@@ -10,15 +10,15 @@
 #include "common/base/text.h"
 #include "common/model/shape.h"
 
-typedef struct Reader {
+typedef struct JobReader {
     Job *job;
     Buffer path;
     Error *error;
-} Reader;
+} JobReader;
 
-static int read_value(Reader *reader, const Shape *shape, const json_t *json, void *value);
+static int read_value(JobReader *reader, const Shape *shape, const json_t *json, void *value);
 
-static int wrong_type(Reader *reader, const json_t *json, const char *expected) {
+static int wrong_type(JobReader *reader, const json_t *json, const char *expected) {
     static const char *const names[] = {"an object", "a list", "text",  "a number",
                                         "a number",  "true",   "false", "null"};
     return error_set(reader->error, -EINVAL, "expected %s, not %s", expected,
@@ -44,7 +44,7 @@ static const char *scalar_text(const json_t *json, UnitText *scratch) {
     return scratch->text;
 }
 
-static int read_scalar(Reader *reader, Kind kind, const json_t *json, void *value) {
+static int read_scalar(JobReader *reader, Kind kind, const json_t *json, void *value) {
     UnitText scratch;
     const char *text = kind == KIND_TIME ? json_string_value(json) : scalar_text(json, &scratch);
     if (!text)
@@ -69,7 +69,7 @@ static int read_scalar(Reader *reader, Kind kind, const json_t *json, void *valu
                                 : integer_parse)(text, &((MaybeLong *)value)->value, reader->error);
 }
 
-static int read_symbol(Reader *reader, const Shape *shape, const json_t *json, int *value) {
+static int read_symbol(JobReader *reader, const Shape *shape, const json_t *json, int *value) {
     if (!json_is_string(json))
         return wrong_type(reader, json, "text");
     AUTO(buffer_clear) Buffer known = {0};
@@ -85,13 +85,13 @@ static int read_symbol(Reader *reader, const Shape *shape, const json_t *json, i
 }
 
 /* Steps into a field. It stays on the path if reading it fails. */
-static size_t path_enter(Reader *reader, const char *name) {
+static size_t path_enter(JobReader *reader, const char *name) {
     size_t size = reader->path.size;
     buffer_printf(&reader->path, "%s%.200s", size ? "." : "", name);
     return size;
 }
 
-static int path_leave(Reader *reader, size_t size, int code) {
+static int path_leave(JobReader *reader, size_t size, int code) {
     if (code == 0) {
         reader->path.size = size;
         reader->path.data[size] = '\0';
@@ -99,15 +99,15 @@ static int path_leave(Reader *reader, size_t size, int code) {
     return code;
 }
 
-static int unknown_field(Reader *reader, const Nearest *nearest) {
+static int unknown_field(JobReader *reader, const Nearest *nearest) {
     if (nearest->best)
         return error_set(reader->error, -EINVAL, "unknown field; did you mean \"%s\"?",
                          nearest->best);
     return error_set(reader->error, -EINVAL, "unknown field");
 }
 
-static int read_content_key(Reader *reader, const char *key, const json_t *json, Content *content,
-                            JobFile *file) {
+static int read_content_key(JobReader *reader, const char *key, const json_t *json,
+                            Content *content, JobFile *file) {
     static const char *const keys[] = {"text", "base64", "blob", "executable", "writable"};
     static const Shape flag = {KIND_BOOL};
     Nearest nearest = {.typed = key};
@@ -136,7 +136,7 @@ static int read_content_key(Reader *reader, const char *key, const json_t *json,
 }
 
 /* `file` is NULL for content that has no flags. */
-static int read_content(Reader *reader, const json_t *json, Content *content, JobFile *file) {
+static int read_content(JobReader *reader, const json_t *json, Content *content, JobFile *file) {
     /* A real is refused: 1.0 and 1 are the same JSON number, but not the same output. */
     UnitText scratch;
     if (json_is_string(json) || json_is_integer(json)) {
@@ -160,7 +160,7 @@ static int read_content(Reader *reader, const json_t *json, Content *content, Jo
     return 0;
 }
 
-static int read_compare_key(Reader *reader, const char *key, const json_t *json) {
+static int read_compare_key(JobReader *reader, const char *key, const json_t *json) {
     Job *job = reader->job;
     if (text_equal(key, "float")) {
         job->compare = COMPARE_FLOAT;
@@ -174,7 +174,7 @@ static int read_compare_key(Reader *reader, const char *key, const json_t *json)
                      "expected \"exact\", \"tokens\" or {\"float\": TOLERANCE}");
 }
 
-static int read_compare(Reader *reader, const json_t *json) {
+static int read_compare(JobReader *reader, const json_t *json) {
     const char *key;
     json_t *member;
     json_object_foreach ((json_t *)json, key, member)
@@ -183,7 +183,7 @@ static int read_compare(Reader *reader, const json_t *json) {
     return 0;
 }
 
-static int read_field(Reader *reader, const Shape *shape, const char *key, const json_t *json,
+static int read_field(JobReader *reader, const Shape *shape, const char *key, const json_t *json,
                       char *record) {
     for (const Field *field = shape->fields; field->name; field++) {
         if (strcmp(field_json_name(field), key) != 0)
@@ -208,7 +208,7 @@ static int read_field(Reader *reader, const Shape *shape, const char *key, const
     return unknown_field(reader, &nearest);
 }
 
-static int read_record(Reader *reader, const Shape *shape, const json_t *json, void *record) {
+static int read_record(JobReader *reader, const Shape *shape, const json_t *json, void *record) {
     if (shape == &job_file_shape)
         return read_content(reader, json, &((JobFile *)record)->content, record);
     if (!json_is_object(json))
@@ -224,7 +224,7 @@ static int read_record(Reader *reader, const Shape *shape, const json_t *json, v
     return 0;
 }
 
-static int read_array(Reader *reader, const Shape *shape, const json_t *json, AnyList *list) {
+static int read_array(JobReader *reader, const Shape *shape, const json_t *json, AnyList *list) {
     if (!json_is_array(json))
         return wrong_type(reader, json, "a list");
     shape_make_items(shape, list, json_array_size(json), &reader->job->arena);
@@ -239,7 +239,7 @@ static int read_array(Reader *reader, const Shape *shape, const json_t *json, An
     return 0;
 }
 
-static int read_map(Reader *reader, const Shape *shape, const json_t *json, AnyList *list) {
+static int read_map(JobReader *reader, const Shape *shape, const json_t *json, AnyList *list) {
     if (!json_is_object(json))
         return wrong_type(reader, json, "an object");
     shape_make_items(shape, list, json_object_size(json), &reader->job->arena);
@@ -263,7 +263,7 @@ static int read_map(Reader *reader, const Shape *shape, const json_t *json, AnyL
     return 0;
 }
 
-static int read_value(Reader *reader, const Shape *shape, const json_t *json, void *value) {
+static int read_value(JobReader *reader, const Shape *shape, const json_t *json, void *value) {
     switch (shape->kind) {
     case KIND_BOOL:
         *(bool *)value = json_is_true(json);
@@ -288,7 +288,7 @@ static int read_value(Reader *reader, const Shape *shape, const json_t *json, vo
 
 int job_from_json(const json_t *json, Job **job, Error *error) {
     AUTO(job_free) Job *read = job_new();
-    Reader reader = {.job = read, .error = error};
+    JobReader reader = {.job = read, .error = error};
     int code = read_record(&reader, &job_shape, json, read);
     if (code < 0)
         error_wrap(error, code, "%s", reader.path.size ? reader.path.data : "job");

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 
 #include "common/base/io.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
-#include "producer-cli/commands/frame/command.h"
 
 /* Leaves half of a job for its code and the rest. */
 #define INLINE_MAX_BYTES (JOB_MAX_BYTES / 2)

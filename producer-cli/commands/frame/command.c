@@ -1,11 +1,9 @@
 #include "producer-cli/commands/frame/command.h"
 
-#include <stdarg.h>
 #include <string.h>
 
 #include "common/base/text.h"
 #include "common/settings/settings.h"
-#include "producer-cli/commands/output/progress.h"
 
 static const Option *find_option(const Command *command, Bytes name, char letter) {
     for (size_t i = 0; i < OPTION_TABLES_MAX && command->options[i]; i++)
@@ -110,17 +108,4 @@ Strings call_values(Call *call, const char *option) {
         if (text_equal(given->name, option))
             *LIST_ADD(&call->arena, &values) = given->value;
     return values;
-}
-
-void say(const char *format, ...) {
-    char text[4096];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-
-    AUTO(buffer_clear) Buffer line = {0};
-    text_append_escaped(&line, bytes_of(text), "");
-    progress_erase();
-    fprintf(stderr, "mayfly: %s\n", buffer_bytes(&line).data);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "common/base/log.h"
 #include "common/base/memory.h"
 
 enum {
@@ -61,6 +62,3 @@ bool call_has(const Call *call, const char *option);
 const char *call_value(const Call *call, const char *option);
 /* Every value given, in order. */
 Strings call_values(Call *call, const char *option);
-
-/* Prints "mayfly: " and one line on stderr, with control codes escaped. */
-void say(const char *format, ...) PRINTF(1);

@@ -6,28 +6,28 @@
 
 enum { CONTEXT_BYTES = 60, SHOWN_BYTES = 160 };
 
-typedef struct Comparison {
+typedef struct Contrast {
     Arena *arena;
     Differences found;
     const char *part; /* Such as "case 2 ", before each name. */
-} Comparison;
+} Contrast;
 
-static void note(Comparison *comparison, const char *what, const char *before, const char *after) {
-    Difference difference = {arena_printf(comparison->arena, "%s%s", comparison->part, what),
+static void note(Contrast *contrast, const char *what, const char *before, const char *after) {
+    Difference difference = {arena_printf(contrast->arena, "%s%s", contrast->part, what),
                              before ? before : "(none)", after ? after : "(none)"};
-    *LIST_ADD(comparison->arena, &comparison->found) = difference;
+    *LIST_ADD(contrast->arena, &contrast->found) = difference;
 }
 
-static void compare_text(Comparison *comparison, const char *what, const char *before,
+static void compare_text(Contrast *contrast, const char *what, const char *before,
                          const char *after) {
     if (!text_equal(before, after))
-        note(comparison, what, before, after);
+        note(contrast, what, before, after);
 }
 
-static void compare_number(Comparison *comparison, const char *what, MaybeLong before,
+static void compare_number(Contrast *contrast, const char *what, MaybeLong before,
                            MaybeLong after) {
-    Arena *arena = comparison->arena;
-    compare_text(comparison, what,
+    Arena *arena = contrast->arena;
+    compare_text(contrast, what,
                  before.set ? arena_printf(arena, "%lld", (long long)before.value) : NULL,
                  after.set ? arena_printf(arena, "%lld", (long long)after.value) : NULL);
 }
@@ -44,9 +44,9 @@ static const char *excerpt(Arena *arena, Bytes text, size_t start) {
     return arena_text(arena, escaped.data);
 }
 
-static void compare_stream(Comparison *comparison, const char *name, const Stream *before,
+static void compare_stream(Contrast *contrast, const char *name, const Stream *before,
                            const Stream *after) {
-    Arena *arena = comparison->arena;
+    Arena *arena = contrast->arena;
     Bytes old = before->kept;
     Bytes new = after->kept;
     size_t same = 0;
@@ -59,21 +59,21 @@ static void compare_stream(Comparison *comparison, const char *name, const Strea
         }
     }
     if (same == old.size && same == new.size) {
-        compare_number(comparison, arena_printf(arena, "%s bytes", name),
+        compare_number(contrast, arena_printf(arena, "%s bytes", name),
                        some_long(before->total_bytes), some_long(after->total_bytes));
         return;
     }
     size_t start = same - line_start > CONTEXT_BYTES ? same - CONTEXT_BYTES : line_start;
-    note(comparison, arena_printf(arena, "%s, line %zu", name, line), excerpt(arena, old, start),
+    note(contrast, arena_printf(arena, "%s, line %zu", name, line), excerpt(arena, old, start),
          excerpt(arena, new, start));
 }
 
-static void compare_run(Comparison *comparison, const RunResult *before, const RunResult *after) {
-    compare_text(comparison, "status", status_name(before->status), status_name(after->status));
-    compare_number(comparison, "exit code", before->exit_code, after->exit_code);
-    compare_number(comparison, "signal", before->signal, after->signal);
-    compare_stream(comparison, "stdout", &before->out, &after->out);
-    compare_stream(comparison, "stderr", &before->err, &after->err);
+static void compare_run(Contrast *contrast, const RunResult *before, const RunResult *after) {
+    compare_text(contrast, "status", status_name(before->status), status_name(after->status));
+    compare_number(contrast, "exit code", before->exit_code, after->exit_code);
+    compare_number(contrast, "signal", before->signal, after->signal);
+    compare_stream(contrast, "stdout", &before->out, &after->out);
+    compare_stream(contrast, "stderr", &before->err, &after->err);
 }
 
 static const char *hash_of_file(const Result *result, const char *path) {
@@ -84,19 +84,19 @@ static const char *hash_of_file(const Result *result, const char *path) {
 }
 
 Differences differences_between(const Result *before, const Result *after, Arena *arena) {
-    Comparison comparison = {arena, .part = ""};
-    compare_run(&comparison, &before->run, &after->run);
-    compare_number(&comparison, "number of cases", some_long((int64_t)before->cases.count),
+    Contrast contrast = {arena, .part = ""};
+    compare_run(&contrast, &before->run, &after->run);
+    compare_number(&contrast, "number of cases", some_long((int64_t)before->cases.count),
                    some_long((int64_t)after->cases.count));
     for (size_t i = 0; i < before->cases.count && i < after->cases.count; i++) {
-        comparison.part = arena_printf(arena, "case %zu ", i + 1);
-        compare_run(&comparison, &before->cases.items[i], &after->cases.items[i]);
+        contrast.part = arena_printf(arena, "case %zu ", i + 1);
+        compare_run(&contrast, &before->cases.items[i], &after->cases.items[i]);
     }
-    comparison.part = "file ";
+    contrast.part = "file ";
     FOR_EACH (file, before->files)
-        compare_text(&comparison, file->path, file->sha256, hash_of_file(after, file->path));
+        compare_text(&contrast, file->path, file->sha256, hash_of_file(after, file->path));
     FOR_EACH (file, after->files)
         if (!hash_of_file(before, file->path))
-            note(&comparison, file->path, NULL, file->sha256);
-    return comparison.found;
+            note(&contrast, file->path, NULL, file->sha256);
+    return contrast.found;
 }

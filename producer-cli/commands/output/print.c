@@ -4,8 +4,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "common/base/log.h"
 #include "common/base/text.h"
-#include "producer-cli/commands/output/progress.h"
 
 static int append(const char *data, size_t size, void *buffer) {
     buffer_append(buffer, data, size);
@@ -17,7 +17,7 @@ void print_json(json_t *value) {
     if (on_terminal < 0)
         on_terminal = isatty(STDOUT_FILENO);
     if (on_terminal)
-        progress_erase();
+        log_show_status(NULL);
 
     /* JSON escapes only the ASCII controls, and a terminal obeys others too. */
     AUTO(buffer_clear) Buffer line = {0};

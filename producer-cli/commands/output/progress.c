@@ -3,12 +3,10 @@
 #include <sys/ioctl.h>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
-#include "producer-cli/commands/frame/command.h"
 
 enum { REDRAW_MS = 100 };
-
-static bool line_is_shown;
 
 void tally_add(Tally *tally, Status status) {
     tally->by_status[status]++;
@@ -58,7 +56,7 @@ void progress_start(Progress *progress, size_t total) {
 
 void progress_draw(Progress *progress) {
     int64_t now_ms = clock_steady_ms();
-    if (!progress->on_terminal || (line_is_shown && now_ms - progress->drawn_ms < REDRAW_MS))
+    if (!progress->on_terminal || now_ms - progress->drawn_ms < REDRAW_MS)
         return;
     progress->drawn_ms = now_ms;
 
@@ -78,14 +76,13 @@ void progress_draw(Progress *progress) {
     struct winsize window = {0};
     int width =
         ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
-    fprintf(stderr, "\r%.*s\033[K", width - 1, line.data);
-    line_is_shown = true;
+    if (line.size >= (size_t)width)
+        line.data[width - 1] = '\0';
+    log_show_status(line.data);
 }
 
 void progress_erase(void) {
-    if (line_is_shown)
-        fputs("\r\033[K", stderr);
-    line_is_shown = false;
+    log_show_status(NULL);
 }
 
 void progress_finish(const Progress *progress, const char *batch) {
