@@ -5,7 +5,7 @@
 bool attempt_prepare(void *context, Ticket *ticket) {
     Fleet *fleet = context;
     Work *work = work_of(ticket);
-    work->run = run_new(fleet->runner, work->job);
+    work->run = run_new(fleet->executor, work->job);
     return !run_is_done(work->run);
 }
 

@@ -45,7 +45,7 @@ const char *fleet_topic(const Fleet *fleet, Lane lane) {
 
 void fleet_protect_brokers(Fleet *fleet, const rd_kafka_metadata_t *cluster) {
     for (int i = 0; i < cluster->broker_cnt; i++)
-        runner_protect_service(fleet->runner, cluster->brokers[i].host, cluster->brokers[i].port);
+        executor_protect_service(fleet->executor, cluster->brokers[i].host, cluster->brokers[i].port);
     rd_kafka_metadata_destroy(cluster);
 }
 
@@ -129,7 +129,7 @@ void fleet_fail(Fleet *fleet, const char *cause) {
         enter_next_phase(fleet);
 }
 
-static void on_runner_broken(const char *cause, void *context) {
+static void on_executor_broken(const char *cause, void *context) {
     fleet_fail(context, cause);
 }
 
@@ -153,7 +153,7 @@ static int start_loop(Fleet *fleet, Error *error) {
         fleet->signals[i] = evsignal_new(fleet->loop, signals[i], on_signal, fleet);
         evsignal_add(fleet->signals[i], NULL);
     }
-    runner_attach(fleet->runner, fleet->loop, on_runner_broken, fleet);
+    executor_attach(fleet->executor, fleet->loop, on_executor_broken, fleet);
     return 0;
 }
 
@@ -201,7 +201,7 @@ static int start_kafka(Fleet *fleet, Error *error) {
 int fleet_check_settings(const Settings *settings, Error *error) {
     AUTO(redis_free) Redis *redis = NULL;
     AUTO(wire_free) Wire *wire = NULL;
-    int r = runner_check_settings(settings, error);
+    int r = executor_check_settings(settings, error);
     if (r >= 0)
         r = redis_new(settings->redis, &redis, error);
     if (r >= 0)
@@ -215,11 +215,11 @@ int fleet_new(const Settings *settings, Fleet **out, Error *error) {
     AUTO(fleet_free) Fleet *fleet = xcalloc(1, sizeof *fleet);
     fleet->settings = settings;
     fleet->name = make_name(settings);
-    int r = runner_new(&fleet->runner, settings, error);
+    int r = executor_new(&fleet->executor, settings, error);
     if (r < 0)
         return r;
     DeliveryOptions options = {
-        .slots = runner_slots(fleet->runner),
+        .slots = executor_slots(fleet->executor),
         .lease_ms = settings->lease_ms,
         .read_ahead_bytes = (size_t)settings->read_ahead_bytes / LANE_COUNT,
     };
@@ -253,8 +253,8 @@ int fleet_run(Fleet *fleet) {
 
 void fleet_free(Fleet *fleet) {
     /* The process may be cut short here, so what others would notice comes first. */
-    if (fleet->runner && delivery_is_idle(&fleet->delivery))
-        runner_free(TAKE(fleet->runner));
+    if (fleet->executor && delivery_is_idle(&fleet->delivery))
+        executor_free(TAKE(fleet->executor));
     if (fleet->intake)
         intake_leave(fleet->intake);
     FREE_PART(redis_async_free, fleet->redis);
@@ -263,7 +263,7 @@ void fleet_free(Fleet *fleet) {
     if (fleet->delivery.census.running) /* A run cannot be freed. Its jail dies with us. */
         return;
     delivery_clear(&fleet->delivery);
-    FREE_PART(runner_free, fleet->runner);
+    FREE_PART(executor_free, fleet->executor);
     FREE_PART(backlog_free, fleet->backlog);
     FREE_PART(intake_free, fleet->intake);
     FREE_PART(wire_free, fleet->wire);

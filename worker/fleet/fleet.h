@@ -11,7 +11,7 @@
 #include "worker/delivery/delivery.h"
 #include "worker/fleet/ops/health.h"
 #include "worker/fleet/ops/metrics.h"
-#include "worker/run/runner.h"
+#include "worker/run/executor.h"
 
 typedef struct Fleet {
     const Settings *settings;
@@ -21,7 +21,7 @@ typedef struct Fleet {
     Health health;
     Metrics metrics;
 
-    Runner *runner;
+    Executor *executor;
     Wire *wire;
     RedisAsync *redis;
     const char *lease_script;

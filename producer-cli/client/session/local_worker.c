@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "producer-cli/client/records/local_audit.h"
 #include "producer-cli/client/session/local_message.h"
-#include "worker/run/runner.h"
+#include "worker/run/executor.h"
 
 enum {
     READ_BYTES = 256 * 1024,
@@ -31,7 +31,7 @@ typedef struct Task {
 typedef struct LocalWorker {
     int socket;
     const char *name;
-    Runner *runner;
+    Executor *executor;
     LocalAudit audit;
     struct event_base *base;
     struct event *readable;
@@ -88,7 +88,7 @@ static void retry(Task *task, const RunResult *failed) {
                        arena_text(arena, failed->message)};
     *LIST_ADD(arena, &task->earlier) = attempt;
     run_free(task->run);
-    task->run = run_new(task->worker->runner, task->job);
+    task->run = run_new(task->worker->executor, task->job);
     task->started_ms = 0;
 }
 
@@ -157,7 +157,7 @@ static void on_broken(const char *cause, void *context) {
 
 static void advance(LocalWorker *worker) {
     /* Only a result makes the command send another job, so a short queue must not wait. */
-    while ((start_waiting(worker) <= runner_slots(worker->runner) ||
+    while ((start_waiting(worker) <= executor_slots(worker->executor) ||
             !evtimer_pending(worker->pace, NULL)) &&
            settle_ended(worker))
         evtimer_add(worker->pace, &(struct timeval){.tv_usec = PACE_MS * 1000L});
@@ -188,7 +188,7 @@ static void take_message(LocalWorker *worker, LocalKind kind, Bytes body) {
     } else {
         Task *task = xcalloc(1, sizeof *task);
         *task = (Task){.worker = worker, .job = TAKE(job), .submitted_ms = clock_epoch_ms()};
-        task->run = run_new(worker->runner, task->job);
+        task->run = run_new(worker->executor, task->job);
         TAILQ_INSERT_TAIL(&worker->tasks, task, link);
     }
 }
@@ -220,13 +220,13 @@ static void serve(LocalWorker *worker) {
     worker->writable = event_new(worker->base, worker->socket, EV_WRITE, on_writable, worker);
     worker->pace = evtimer_new(worker->base, on_pace, worker);
     event_add(worker->readable, NULL);
-    runner_attach(worker->runner, worker->base, on_broken, worker);
+    executor_attach(worker->executor, worker->base, on_broken, worker);
 
-    unsigned slots = runner_slots(worker->runner);
+    unsigned slots = executor_slots(worker->executor);
     reply(worker, LOCAL_READY, (Bytes){(const char *)&slots, sizeof slots});
     event_base_dispatch(worker->base);
 
-    runner_free(worker->runner);
+    executor_free(worker->executor);
     event_free(worker->readable);
     event_free(worker->writable);
     event_free(worker->pace);
@@ -241,7 +241,7 @@ int local_worker_serve(int socket, const Settings *settings) {
     Error error;
     int r = local_audit_open(&worker.audit, settings, &error);
     if (r == 0) {
-        if ((r = runner_new(&worker.runner, settings, &error)) == 0)
+        if ((r = executor_new(&worker.executor, settings, &error)) == 0)
             serve(&worker);
         local_audit_close(&worker.audit);
     }

@@ -58,8 +58,8 @@ static void read_gauges(Fleet *fleet) {
     for (unsigned service = 0; service < SERVICE_COUNT; service++)
         metrics_set(metrics, METRIC_SERVICE_UP, service, !fleet->health.lost[service]);
     metrics_set(metrics, METRIC_READ_AHEAD, 0, (double)read_ahead_bytes);
-    metrics_set(metrics, METRIC_SLOTS, 0, runner_slots(fleet->runner));
-    metrics_set(metrics, METRIC_BUSY_SLOTS, 0, runner_busy_slots(fleet->runner));
+    metrics_set(metrics, METRIC_SLOTS, 0, executor_slots(fleet->executor));
+    metrics_set(metrics, METRIC_BUSY_SLOTS, 0, executor_busy_slots(fleet->executor));
     metrics_set(metrics, METRIC_PARTITIONS, 0, (double)delivery->partition_count);
     metrics_set(metrics, METRIC_READY, 0, !fleet_why_unready(fleet));
 }

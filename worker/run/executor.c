@@ -1,4 +1,4 @@
-#include "worker/run/runner.h"
+#include "worker/run/executor.h"
 
 #include <assert.h>
 #include <event2/event.h>
@@ -13,18 +13,18 @@
 #include "worker/run/pool.h"
 #include "worker/run/task.h"
 
-struct Runner {
+struct Executor {
     Host host;
     Admission admission;
     Pool *pool;
     struct event *launcher_died;
-    RunnerBroken *on_broken;
+    ExecutorBroken *on_broken;
     void *context;
 };
 
 struct Run {
     Work work; /* First, so that the pool's callbacks can cast it back. */
-    Runner *runner;
+    Executor *executor;
     Claim claim;
     Task task; /* From run_start until the callback, it belongs to the run's thread. */
     Audit *audit;
@@ -36,7 +36,7 @@ struct Run {
     char *cancel_message;
 };
 
-int runner_check_settings(const Settings *settings, Error *error) {
+int executor_check_settings(const Settings *settings, Error *error) {
     Policy policy = {0};
     int code = policy_load(&policy, settings, error);
     policy_clear(&policy);
@@ -86,9 +86,9 @@ static int drop_privilege(const Settings *settings, JailUser user, Error *error)
     return code < 0 ? code : jail_user_become(user, settings->state_dir, error);
 }
 
-int runner_new(Runner **out, const Settings *settings, Error *error) {
-    AUTO(runner_free) Runner *runner = xcalloc(1, sizeof *runner);
-    Host *host = &runner->host;
+int executor_new(Executor **out, const Settings *settings, Error *error) {
+    AUTO(executor_free) Executor *executor = xcalloc(1, sizeof *executor);
+    Host *host = &executor->host;
     allow_all_descriptors();
     JailUser user = jail_user_of_caller();
     int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
@@ -98,48 +98,48 @@ int runner_new(Runner **out, const Settings *settings, Error *error) {
         (code = egress_new(&host->egress, settings, error)) < 0 ||
         (code = start_launcher(host, settings, user, error)) < 0 ||
         (code = drop_privilege(settings, user, error)) < 0 ||
-        (code = pool_new(&runner->pool, restock, host->launcher, error)) < 0)
+        (code = pool_new(&executor->pool, restock, host->launcher, error)) < 0)
         return code;
     policy_fit_host(&host->policy, jail_launcher_host(host->launcher), host->egress);
-    admission_init(&runner->admission, host->policy.capacity);
-    *out = TAKE(runner);
+    admission_init(&executor->admission, host->policy.capacity);
+    *out = TAKE(executor);
     return 0;
 }
 
 static void on_launcher_died(UNUSED evutil_socket_t fd, UNUSED short events, void *argument) {
-    const Runner *runner = argument;
-    if (runner->on_broken)
-        runner->on_broken("mayfly-jail has died, and every jail with it", runner->context);
+    const Executor *executor = argument;
+    if (executor->on_broken)
+        executor->on_broken("mayfly-jail has died, and every jail with it", executor->context);
 }
 
-void runner_attach(Runner *runner, struct event_base *base, RunnerBroken *on_broken,
+void executor_attach(Executor *executor, struct event_base *base, ExecutorBroken *on_broken,
                    void *context) {
-    runner->on_broken = on_broken;
-    runner->context = context;
-    runner->launcher_died =
-        event_new(base, jail_launcher_fd(runner->host.launcher), EV_READ, on_launcher_died, runner);
-    event_add(runner->launcher_died, NULL);
-    pool_attach(runner->pool, base);
+    executor->on_broken = on_broken;
+    executor->context = context;
+    executor->launcher_died =
+        event_new(base, jail_launcher_fd(executor->host.launcher), EV_READ, on_launcher_died, executor);
+    event_add(executor->launcher_died, NULL);
+    pool_attach(executor->pool, base);
 }
 
-void runner_protect_service(Runner *runner, const char *host, int port) {
-    egress_protect(runner->host.egress, host, port);
+void executor_protect_service(Executor *executor, const char *host, int port) {
+    egress_protect(executor->host.egress, host, port);
 }
 
-unsigned runner_slots(const Runner *runner) {
-    return (unsigned)runner->host.policy.capacity.slots;
+unsigned executor_slots(const Executor *executor) {
+    return (unsigned)executor->host.policy.capacity.slots;
 }
 
-unsigned runner_busy_slots(const Runner *runner) {
-    return runner_slots(runner) - (unsigned)runner->admission.free.slots;
+unsigned executor_busy_slots(const Executor *executor) {
+    return executor_slots(executor) - (unsigned)executor->admission.free.slots;
 }
 
-void runner_free(Runner *runner) {
-    Host *host = &runner->host;
-    if (runner->pool)
-        pool_free(runner->pool);
-    if (runner->launcher_died)
-        event_free(runner->launcher_died);
+void executor_free(Executor *executor) {
+    Host *host = &executor->host;
+    if (executor->pool)
+        pool_free(executor->pool);
+    if (executor->launcher_died)
+        event_free(executor->launcher_died);
     if (host->launcher)
         jail_launcher_free(host->launcher);
     if (host->egress)
@@ -147,7 +147,7 @@ void runner_free(Runner *runner) {
     if (host->blob_store)
         blob_store_free(host->blob_store);
     policy_clear(&host->policy);
-    free(runner);
+    free(executor);
 }
 
 /* The most that the job holds at once. A build's scratch lasts while the program runs. */
@@ -187,12 +187,12 @@ static void write_audit(Run *run) {
     run->audit = audit;
 }
 
-Run *run_new(Runner *runner, const Job *job) {
-    const Policy *policy = &runner->host.policy;
+Run *run_new(Executor *executor, const Job *job) {
+    const Policy *policy = &executor->host.policy;
     Run *run = xcalloc(1, sizeof *run);
-    run->runner = runner;
+    run->executor = executor;
     run->task =
-        (Task){.host = &runner->host, .job = job, .cancel_fd = -1, .result = result_new(job)};
+        (Task){.host = &executor->host, .job = job, .cancel_fd = -1, .result = result_new(job)};
     if (policy_plan(policy, job, &run->task.plan, run->task.result)) {
         run->claim.needs = needs_of(&run->task.plan, policy->capacity);
         run->claim.worst_case_ms = task_worst_case_ms(&run->task);
@@ -216,7 +216,7 @@ int64_t run_worst_case_ms(const Run *run) {
 }
 
 bool run_admit(Run *run, const Run *waiting) {
-    return admission_claim(&run->runner->admission, &run->claim, waiting ? &waiting->claim : NULL,
+    return admission_claim(&run->executor->admission, &run->claim, waiting ? &waiting->claim : NULL,
                            clock_steady_ms());
 }
 
@@ -228,7 +228,7 @@ static void perform(Work *work) {
 }
 
 static void end(Run *run) {
-    admission_release(&run->runner->admission, &run->claim);
+    admission_release(&run->executor->admission, &run->claim);
     fd_close(&run->task.cancel_fd);
     run->done = true;
 }
@@ -254,7 +254,7 @@ void run_start(Run *run, RunDone *on_done, void *context) {
         result_set(run->task.result, STATUS_ERROR, "host_failed",
                    "The worker could not start the job: %m.");
     run->work = (Work){.perform = perform, .finish = finish};
-    pool_submit(run->runner->pool, &run->work);
+    pool_submit(run->executor->pool, &run->work);
 }
 
 void run_cancel(Run *run, const char *reason, const char *message) {
