@@ -1,5 +1,6 @@
 #include "worker/jail/inside/command.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -13,6 +14,11 @@
 void command_take_streams(const JailMessage *request) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         must(dup2(request->fds[JAIL_SLOT_STDIN + fd], fd), "connect the standard streams");
+    /* glibc sizes threads by the limit that it saw at the exec, and a warm job has none. */
+    pthread_attr_t threads;
+    pthread_attr_init(&threads);
+    pthread_attr_setstacksize(&threads, confine_stack(request->start.limits.stack_bytes));
+    pthread_setattr_default_np(&threads);
 }
 
 int command_exec(const JailPlan *plan) {

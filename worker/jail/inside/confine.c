@@ -15,6 +15,10 @@
     (SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP_LOCKED |                        \
      SECBIT_KEEP_CAPS_LOCKED | SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED)
 
+#define STACK_USUAL_BYTES (8ULL << 20)
+/* Libraries are mapped below the stack's room, and more would push them out of TSan's range. */
+#define STACK_MAX_BYTES (64ULL << 30)
+
 /*
  * The cgroup does the real limiting. These make every worker's jails alike, as far as its own hard
  * limits allow. RLIMIT_AS stays open: the JVM, Go and Node reserve far more than they use.
@@ -26,7 +30,6 @@ static const struct Limit {
     {RLIMIT_CORE, 1, 1}, /* 0 does not stop a dump to a pipe. 1 does, and no file fits it. */
     {RLIMIT_NOFILE, 4096, 16384},
     {RLIMIT_MEMLOCK, 8 << 20, 8 << 20},
-    {RLIMIT_STACK, 8 << 20, RLIM_INFINITY},
     {RLIMIT_AS, RLIM_INFINITY, RLIM_INFINITY},
     {RLIMIT_CPU, RLIM_INFINITY, RLIM_INFINITY},
     {RLIMIT_DATA, RLIM_INFINITY, RLIM_INFINITY},
@@ -46,6 +49,15 @@ void confine_resources(void) {
         if (soft != now.rlim_cur || hard != now.rlim_max)
             must(setrlimit(limit->resource, &(struct rlimit){soft, hard}), "set a resource limit");
     }
+}
+
+/* The hard limit stays, since contest programs raise their own. */
+uint64_t confine_stack(uint64_t bytes) {
+    struct rlimit limit;
+    must(getrlimit(RLIMIT_STACK, &limit), "read the stack's limit");
+    limit.rlim_cur = MIN(MIN(bytes ?: STACK_USUAL_BYTES, STACK_MAX_BYTES), limit.rlim_max);
+    must(setrlimit(RLIMIT_STACK, &limit), "set the stack's limit");
+    return limit.rlim_cur;
 }
 
 void confine_calls(const FilterPart *part) {

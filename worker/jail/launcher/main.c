@@ -49,6 +49,8 @@ static void settle(void) {
         syscall(SYS_rt_sigaction, number, default_action, NULL, NSIG / CHAR_BIT);
     must(chdir("/"), "leave the working directory");
     umask(0);
+    /* Without the capability for this, the hard limit that we were given caps jobs' stacks. */
+    setrlimit(RLIMIT_STACK, &(struct rlimit){8 << 20, RLIM_INFINITY});
     /* A keeper changes its effective uid for a moment, and needs its capabilities meanwhile. */
     must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "set the securebits");
 }

@@ -34,12 +34,13 @@ typedef struct JailHost {
     bool has_gvisor;
 } JailHost;
 
-/* All are above zero, but for cpu_time_ms and grace_ms. */
+/* All are above zero, but for cpu_time_ms, grace_ms and stack_bytes. */
 typedef struct JailLimits {
     uint64_t timeout_ms;
     uint64_t grace_ms;    /* At most this much of cpu_wait_us is added to the timeout. */
     uint64_t cpu_time_ms; /* 0 is none. */
     uint64_t memory_bytes;
+    uint64_t stack_bytes; /* The main thread's, and the default of others. 0 is 8 MiB. */
     uint64_t scratch_bytes;
     uint64_t processes;
     double cpus;

@@ -47,6 +47,8 @@ static void confine(const Launcher *launcher, int root, int socket) {
     must(chdir(JAIL_SCRATCH), "enter " JAIL_SCRATCH);
     umask(022);
     confine_resources();
+    /* The exec fixes how far the stack can grow, so it has to leave room for any job's. */
+    confine_stack(launcher->host.memory_bytes / 2);
     must(prctl(PR_SET_SECUREBITS, 0), "reset the securebits");
     must(kernel_become(uid), "become the template's user");
     must(kernel_keep_capabilities(0), "drop the capabilities");
