@@ -6,33 +6,10 @@
 #include "common/base/text.h"
 #include "common/settings/settings.h"
 #include "common/version.h"
+#include "producer-cli/client/host/interrupt.h"
+#include "producer-cli/commands/commands.h"
 #include "producer-cli/commands/frame/help.h"
-#include "producer-cli/commands/frame/interrupt.h"
 #include "producer-cli/commands/output/print.h"
-
-extern const Command command_run;
-extern const Command command_submit;
-extern const Command command_results;
-extern const Command command_status;
-extern const Command command_cancel;
-extern const Command command_show;
-extern const Command command_log;
-extern const Command command_replay;
-extern const Command command_shell;
-extern const Command command_init;
-extern const Command command_doctor;
-extern const Command command_image_import;
-extern const Command command_image_ls;
-extern const Command command_image_rm;
-extern const Command command_mcp;
-
-/* In the order of --help. */
-static const Command *const commands[] = {
-    &command_run,      &command_submit,   &command_results, &command_status,
-    &command_cancel,   &command_show,     &command_log,     &command_replay,
-    &command_shell,    &command_init,     &command_doctor,  &command_image_import,
-    &command_image_ls, &command_image_rm, &command_mcp,     NULL,
-};
 
 /* How many of `words` spell the command's name: 0, 1 or 2. */
 static int match(const Command *command, char **words) {

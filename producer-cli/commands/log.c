@@ -5,9 +5,9 @@
 #include "common/avro/container.h"
 #include "common/base/text.h"
 #include "producer-cli/client/batch/spool.h"
+#include "producer-cli/client/host/caller.h"
 #include "producer-cli/client/records/history.h"
 #include "producer-cli/client/records/local_audit.h"
-#include "producer-cli/commands/frame/caller.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/audit_view.h"
 #include "producer-cli/commands/output/print.h"
@@ -23,50 +23,50 @@ static const Option options[] = {
     {0},
 };
 
-typedef struct Entry {
+typedef struct LogEntry {
     int64_t time_ms;
     uint64_t place;
-} Entry;
+} LogEntry;
 
 /* Partitions are read in no order, so the records wait on disk until they can be sorted. */
-typedef struct Listing {
+typedef struct LogListing {
     bool whole; /* The spool holds Avro, as opposed to printed lines. */
     Spool spool;
     Buffer entries;
-} Listing;
+} LogListing;
 
-static void listing_clear_at_exit(Listing *listing) {
+static void listing_clear_at_exit(LogListing *listing) {
     spool_clear(&listing->spool);
     buffer_clear(&listing->entries);
 }
 
 static int add(Audit *audit, void *context, Error *error) {
-    Listing *listing = context;
+    LogListing *listing = context;
     AUTO(buffer_clear) Buffer record = {0};
     (listing->whole ? audit_encode : audit_view_line)(audit, &record);
-    Entry entry = {audit_time_ms(audit), listing->spool.size};
+    LogEntry entry = {audit_time_ms(audit), listing->spool.size};
     buffer_append(&listing->entries, &entry, sizeof entry);
     return spool_add(&listing->spool, buffer_bytes(&record), error);
 }
 
 static int earlier_first(const void *a, const void *b) {
-    const Entry *first = a;
-    const Entry *second = b;
+    const LogEntry *first = a;
+    const LogEntry *second = b;
     if (first->time_ms != second->time_ms)
         return first->time_ms < second->time_ms ? -1 : 1;
     return (first->place > second->place) - (first->place < second->place);
 }
 
-static size_t count_of(const Listing *listing) {
-    return listing->entries.size / sizeof(Entry);
+static size_t count_of(const LogListing *listing) {
+    return listing->entries.size / sizeof(LogEntry);
 }
 
-static int read_entry(Listing *listing, size_t index, Bytes *record, Error *error) {
-    uint64_t place = ((const Entry *)listing->entries.data)[index].place;
+static int read_entry(LogListing *listing, size_t index, Bytes *record, Error *error) {
+    uint64_t place = ((const LogEntry *)listing->entries.data)[index].place;
     return spool_read(&listing->spool, &place, record, error);
 }
 
-static int print_all(Listing *listing, Error *error) {
+static int print_all(LogListing *listing, Error *error) {
     for (size_t i = 0; i < count_of(listing) && !ferror(stdout); i++) {
         Bytes record = {0};
         AUTO(audit_free) Audit *audit = NULL;
@@ -82,7 +82,7 @@ static int print_all(Listing *listing, Error *error) {
     return 0;
 }
 
-static int export_all(Listing *listing, const char *path, Error *error) {
+static int export_all(LogListing *listing, const char *path, Error *error) {
     AUTO(close)
     int fd = text_equal(path, "-") ? dup(STDOUT_FILENO)
                                    : caller_open_file(path, O_WRONLY | O_TRUNC, 0666);
@@ -120,7 +120,7 @@ static int check_export(const Call *call, const char *path, Error *error) {
 
 static int list(Call *call, Error *error) {
     const char *export = call_value(call, "export");
-    AUTO(listing_clear) Listing listing = {.whole = export || call_has(call, "json")};
+    AUTO(listing_clear) LogListing listing = {.whole = export || call_has(call, "json")};
     AUTO(history_close) History history = {0};
     AuditFilter filter = {.session = call_value(call, "session")};
     int r;
@@ -130,7 +130,7 @@ static int list(Call *call, Error *error) {
         (r = history_each_audit(&history, filter, add, &listing, error)) < 0)
         return r;
     if (count_of(&listing))
-        qsort(listing.entries.data, count_of(&listing), sizeof(Entry), earlier_first);
+        qsort(listing.entries.data, count_of(&listing), sizeof(LogEntry), earlier_first);
     else
         say("no audit record matches%s", history.cluster ? "; local jobs need --local" : "");
     return export ? export_all(&listing, export, error) : print_all(&listing, error);

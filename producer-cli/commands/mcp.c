@@ -1,6 +1,6 @@
 /* mayfly mcp: a code tool for agents. */
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/commands/frame/command.h"
-#include "producer-cli/commands/frame/interrupt.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/mcp/server.h"
 

@@ -1,8 +1,8 @@
 #include "common/base/text.h"
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/history.h"
 #include "producer-cli/client/session/session.h"
 #include "producer-cli/commands/frame/command.h"
-#include "producer-cli/commands/frame/interrupt.h"
 #include "producer-cli/commands/output/difference.h"
 #include "producer-cli/commands/output/print.h"
 

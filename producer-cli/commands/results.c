@@ -1,11 +1,11 @@
 #include <string.h>
 
-#include "producer-cli/client/records/outcomes.h"
+#include "producer-cli/commands/batch/outcomes.h"
+#include "producer-cli/commands/batch/summary.h"
+#include "producer-cli/commands/batch/summary_view.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/collect.h"
 #include "producer-cli/commands/output/print.h"
-#include "producer-cli/commands/output/summary.h"
-#include "producer-cli/commands/output/summary_view.h"
 
 #define DEFAULT_KS "1,5,10,100"
 

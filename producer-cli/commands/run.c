@@ -1,13 +1,13 @@
-#include <fcntl.h>
 #include <string.h>
 
 #include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/base/text_file.h"
 #include "common/languages/language.h"
 #include "producer-cli/client/batch/batch.h"
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/repeat.h"
 #include "producer-cli/client/session/session.h"
-#include "producer-cli/commands/frame/interrupt.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/commands/output/as_program.h"
 #include "producer-cli/commands/output/collect.h"
@@ -30,26 +30,33 @@ static const Option options[] = {
     {0},
 };
 
-static int read_whole(const char *path, int64_t max_bytes, Job *job, Bytes *out, Error *error) {
-    bool is_stdin = text_equal(path, "-");
+static int read_stdin(Job *job, Error *error) {
     AUTO(buffer_clear) Buffer data = {0};
-    int r = is_stdin ? fd_read_all(STDIN_FILENO, (size_t)max_bytes, &data)
-                     : file_read(AT_FDCWD, path, (size_t)max_bytes, &data);
+    int r = fd_read_all(STDIN_FILENO, STDIN_MAX_BYTES, &data);
     if (r == -EFBIG)
-        return error_set(error, r, "%s is over the limit of %s; give large data with --file",
-                         is_stdin ? "stdin" : path, size_text(max_bytes).text);
+        return error_set(error, r, "stdin is over the limit of %s; give large data with --file",
+                         size_text(STDIN_MAX_BYTES).text);
     if (r < 0)
-        return error_set(error, r, "%s: %s%s", is_stdin ? "stdin" : path, strerror(-r),
-                         r == -ENOENT ? "; to run a command of the image, put -- before it" : "");
-    *out = arena_bytes(&job->arena, buffer_bytes(&data));
+        return error_set(error, r, "stdin: %s", strerror(-r));
+    job->input.bytes = arena_bytes(&job->arena, buffer_bytes(&data));
     return 0;
+}
+
+static int read_script(const char *path, Job *job, Error *error) {
+    AUTO(buffer_clear) Buffer text = {0};
+    int r = text_file_read(text_equal(path, "-") ? NULL : path, JOB_MAX_BYTES, &text, error);
+    if (r == -ENOENT)
+        return error_set(error, r, "%s: %s; to run a command of the image, put -- before it", path,
+                         strerror(-r));
+    job->code = arena_bytes(&job->arena, buffer_bytes(&text));
+    return r;
 }
 
 static int set_script(Call *call, Job *job, Error *error) {
     const char *path = call->operands.items[0];
     if (text_equal(path, "-") && call_has(call, "interactive"))
         return error_set(error, -EINVAL, "stdin cannot be both the script and, with -i, its input");
-    int r = read_whole(path, JOB_MAX_BYTES, job, &job->code, error);
+    int r = read_script(path, job, error);
     if (r < 0)
         return r;
     job->args = (Strings){call->operands.items + 1, call->operands.count - 1};
@@ -81,8 +88,7 @@ static int make_job(Call *call, Job **out, Error *error) {
         job->argv = call->operands;
     else if ((r = set_script(call, job, error)) < 0)
         return r;
-    if (call_has(call, "interactive") &&
-        (r = read_whole("-", STDIN_MAX_BYTES, job, &job->input.bytes, error)) < 0)
+    if (call_has(call, "interactive") && (r = read_stdin(job, error)) < 0)
         return r;
     if ((r = session_prepare(call->settings, job, error)) < 0)
         return r;

@@ -1,7 +1,7 @@
 #include "common/base/clock.h"
 #include "common/redis/board.h"
 #include "producer-cli/client/cluster/backlog.h"
-#include "producer-cli/client/records/outcomes.h"
+#include "producer-cli/commands/batch/outcomes.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/print.h"
 

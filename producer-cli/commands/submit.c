@@ -1,5 +1,5 @@
-#include "producer-cli/client/batch/submission.h"
-#include "producer-cli/commands/frame/interrupt.h"
+#include "producer-cli/client/host/interrupt.h"
+#include "producer-cli/commands/batch/submission.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/commands/output/print.h"
 

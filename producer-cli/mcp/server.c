@@ -1,8 +1,8 @@
 #include "producer-cli/mcp/server.h"
 
+#include "common/base/log.h"
 #include "common/base/text.h"
-#include "producer-cli/commands/frame/command.h"
-#include "producer-cli/commands/frame/interrupt.h"
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/mcp/rpc.h"
 
 enum {
@@ -14,37 +14,37 @@ enum {
 /* Newest first. Later revisions have no handshake, and their clients fall back to these. */
 static const char *const revisions[] = {"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
 
-typedef struct Server {
+typedef struct McpServer {
     Rpc rpc;
     Tool *tool;
     Session *session;
     json_t *calls; /* Unanswered tools/call requests, oldest first. */
     Job *running;  /* The first call's job, once it is sent. */
-} Server;
+} McpServer;
 
 static json_t *parameter(const json_t *request, const char *name) {
     return json_object_get(json_object_get(request, "params"), name);
 }
 
-static void remove_call(Server *server, size_t index) {
+static void remove_call(McpServer *server, size_t index) {
     if (index == 0 && server->running)
         job_free(TAKE(server->running));
     json_array_remove(server->calls, index);
 }
 
-static void finish_call(Server *server, json_t *answer) {
+static void finish_call(McpServer *server, json_t *answer) {
     rpc_reply(&server->rpc, json_array_get(server->calls, 0), answer);
     remove_call(server, 0);
 }
 
-static void cancel_job(Server *server) {
+static void cancel_job(McpServer *server) {
     Error error;
     Job *job = server->running;
     if (job && session_cancel(server->session, job->batch, job->id, &error) < 0)
         say("could not cancel job %s: %s", job->id, error.text);
 }
 
-static void on_initialize(Server *server, json_t *request) {
+static void on_initialize(McpServer *server, json_t *request) {
     const char *revision = revisions[0];
     for (size_t i = 0; i < COUNT_OF(revisions); i++)
         if (text_equal(json_string_value(parameter(request, "protocolVersion")), revisions[i]))
@@ -54,15 +54,15 @@ static void on_initialize(Server *server, json_t *request) {
                         "tools", "serverInfo", "name", "mayfly", "version", MAYFLY_VERSION));
 }
 
-static void on_ping(Server *server, json_t *request) {
+static void on_ping(McpServer *server, json_t *request) {
     rpc_reply(&server->rpc, request, json_object());
 }
 
-static void on_list(Server *server, json_t *request) {
+static void on_list(McpServer *server, json_t *request) {
     rpc_reply(&server->rpc, request, json_pack("{s[o]}", "tools", tool_describe(server->tool)));
 }
 
-static void on_call(Server *server, json_t *request) {
+static void on_call(McpServer *server, json_t *request) {
     if (!text_equal(json_string_value(parameter(request, "name")), TOOL_NAME))
         rpc_refuse(&server->rpc, request, RPC_INVALID_PARAMS, "The only tool is " TOOL_NAME ".");
     else if (json_array_size(server->calls) >= WAITING_CALLS_MAX)
@@ -72,7 +72,7 @@ static void on_call(Server *server, json_t *request) {
 }
 
 /* A cancelled request gets no answer, and its job's files are not kept. */
-static void on_cancelled(Server *server, const json_t *notification) {
+static void on_cancelled(McpServer *server, const json_t *notification) {
     size_t index;
     json_t *call;
     json_array_foreach (server->calls, index, call) {
@@ -87,7 +87,7 @@ static void on_cancelled(Server *server, const json_t *notification) {
 
 static const struct Method {
     const char *name;
-    void (*serve)(Server *server, json_t *request);
+    void (*serve)(McpServer *server, json_t *request);
 } methods[] = {
     {"initialize", on_initialize},
     {"ping", on_ping},
@@ -95,7 +95,7 @@ static const struct Method {
     {"tools/call", on_call},
 };
 
-static void dispatch(Server *server, json_t *message) {
+static void dispatch(McpServer *server, json_t *message) {
     const char *name = json_string_value(json_object_get(message, "method"));
     if (!json_object_get(message, "id")) {
         if (text_equal(name, "notifications/cancelled"))
@@ -111,7 +111,7 @@ static void dispatch(Server *server, json_t *message) {
     rpc_refuse(&server->rpc, message, RPC_METHOD_NOT_FOUND, "Method not found.");
 }
 
-static void start_call(Server *server) {
+static void start_call(McpServer *server) {
     Error error;
     json_t *arguments = parameter(json_array_get(server->calls, 0), "arguments");
     if (tool_make_job(server->tool, arguments, &server->running, &error) < 0 ||
@@ -119,7 +119,7 @@ static void start_call(Server *server) {
         finish_call(server, tool_failure(error.text));
 }
 
-static void await_call(Server *server) {
+static void await_call(McpServer *server) {
     Error error;
     AUTO(result_free) Result *result = NULL;
     int r = session_await(server->session, server->running, BUSY_POLL_MS, &result, &error);
@@ -128,17 +128,17 @@ static void await_call(Server *server) {
 }
 
 /* Keeps up with a fleet's results topic, so that the next call need not read through it. */
-static void pass_over_results(Server *server) {
+static void pass_over_results(McpServer *server) {
     AUTO(result_free) Result *unwanted = NULL;
     session_receive(server->session, BUSY_POLL_MS, &unwanted, NULL);
 }
 
 void mcp_serve(Tool *tool, Session *session) {
     json_auto_t *calls = json_array();
-    Server server = {.rpc = {.input = STDIN_FILENO, .output = STDOUT_FILENO},
-                     .tool = tool,
-                     .session = session,
-                     .calls = calls};
+    McpServer server = {.rpc = {.input = STDIN_FILENO, .output = STDOUT_FILENO},
+                        .tool = tool,
+                        .session = session,
+                        .calls = calls};
     for (;;) {
         json_auto_t *message = rpc_receive(&server.rpc, json_array_size(calls) ? 0 : IDLE_POLL_MS);
         if (message)

@@ -6,9 +6,9 @@
 
 #include "common/base/io.h"
 #include "producer-cli/client/batch/id_table.h"
+#include "producer-cli/commands/batch/summary.h"
 #include "producer-cli/commands/output/collect.h"
 #include "producer-cli/commands/output/print.h"
-#include "producer-cli/commands/output/summary.h"
 
 /* Counts the subsets of k samples that hold one of the first `passed`. */
 static double pass_at_k_by_counting(int samples, int passed, int k) {

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <time.h>
 
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "producer-cli/client/input/jobs_file.h"
 #include "producer-cli/client/input/large_data.h"
-#include "producer-cli/commands/frame/command.h"
 
 enum { PROBLEMS_SHOWN_MAX = 20 };
 

@@ -1,12 +1,10 @@
 #include "producer-cli/client/cluster/manifest.h"
 
-#include "producer-cli/commands/output/print.h"
-
 enum { MANIFEST_VERSION = 1 };
 
 static void parse(Manifest *manifest, Bytes value) {
     manifest_clear(manifest);
-    AUTO(json_decref) json_t *json = json_loadb(value.data, value.size, 0, NULL);
+    json_auto_t *json = json_loadb(value.data, value.size, 0, NULL);
     json_int_t version;
     json_int_t count;
     int complete;
@@ -51,10 +49,9 @@ int manifest_start_now(Manifest *manifest, Cluster *cluster, Error *error) {
 }
 
 int manifest_send(const Manifest *manifest, Cluster *cluster, const char *batch, Error *error) {
-    AUTO(json_decref)
-    json_t *json = json_pack("{si,sI,sb,sO}", "version", MANIFEST_VERSION, "count",
-                             (json_int_t)manifest->count, "complete", manifest->complete,
-                             "start_offsets", manifest->start_offsets);
+    json_auto_t *json = json_pack("{si,sI,sb,sO}", "version", MANIFEST_VERSION, "count",
+                                  (json_int_t)manifest->count, "complete", manifest->complete,
+                                  "start_offsets", manifest->start_offsets);
     AUTO(free) char *text = json_dumps(json, JSON_COMPACT);
     Record record = {cluster->topics->batches, bytes_of(batch), bytes_of(text), .type = "manifest"};
     return producer_send(cluster->producer, &record, error);

@@ -1,7 +1,7 @@
 #include "producer-cli/client/cluster/watch.h"
 
 #include "common/base/clock.h"
-#include "producer-cli/commands/frame/command.h"
+#include "common/base/log.h"
 
 enum { QUIET_MS = 3000 };
 

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "common/avro/codec.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/redis/board.h"
 #include "producer-cli/client/records/local_audit.h"
-#include "producer-cli/commands/frame/command.h"
 
 /* One pass over the records. Exactly one of the visitors is set. */
 typedef struct Scan {

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/avro/codec.h"
-#include "producer-cli/commands/frame/caller.h"
+#include "producer-cli/client/host/caller.h"
 
 char *local_audit_path(const Settings *settings) {
     if (settings->audit_file)

@@ -2,8 +2,8 @@
 #include "common/base/clock.h"
 #include "producer-cli/client/batch/id_table.h"
 #include "producer-cli/client/cluster/manifest.h"
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/session/backend.h"
-#include "producer-cli/commands/frame/interrupt.h"
 
 enum { QUEUED_RECORDS_MAX = 20000, FLUSH_STEP_MS = 100 };
 

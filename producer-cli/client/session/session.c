@@ -3,8 +3,8 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "producer-cli/client/batch/batch.h"
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/input/large_data.h"
-#include "producer-cli/commands/frame/interrupt.h"
 
 enum { INTERRUPT_CHECK_MS = 100, CANCEL_WAIT_MS = 2000, PATIENCE_MS = 30000 };
 

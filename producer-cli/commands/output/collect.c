@@ -5,7 +5,7 @@
 
 #include "common/base/io.h"
 #include "common/base/text.h"
-#include "producer-cli/commands/frame/caller.h"
+#include "producer-cli/client/host/caller.h"
 
 static bool stays_inside(const char *path) {
     AUTO(free) char *wrapped = xasprintf("/%s/", path);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import configparser
 import difflib
 import os
@@ -83,7 +84,9 @@ def read_file(path: str) -> tuple[dict[str, str], dict[str, str]]:
     parser = configparser.ConfigParser(
         interpolation=None, strict=False, inline_comment_prefixes=(";", "#")
     )
-    lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+    data = Path(path).read_bytes()
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = data.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines()
     # Indentation means nothing in this format, and the keys before any section are the settings.
     lines = [re.sub(r"(?i)^\[kafka\]", "[kafka]", line.strip()) for line in lines]
     try:

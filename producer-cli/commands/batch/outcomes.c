@@ -1,4 +1,4 @@
-#include "producer-cli/client/records/outcomes.h"
+#include "producer-cli/commands/batch/outcomes.h"
 
 #include <string.h>
 

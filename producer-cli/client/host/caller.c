@@ -1,4 +1,4 @@
-#include "producer-cli/commands/frame/caller.h"
+#include "producer-cli/client/host/caller.h"
 
 #include <fcntl.h>
 #include <pwd.h>

@@ -1,10 +1,10 @@
-#include "producer-cli/client/batch/submission.h"
+#include "producer-cli/commands/batch/submission.h"
 
 #include "common/base/text.h"
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/history.h"
 #include "producer-cli/client/records/repeat.h"
 #include "producer-cli/commands/frame/command.h"
-#include "producer-cli/commands/frame/interrupt.h"
 #include "producer-cli/commands/output/collect.h"
 #include "producer-cli/commands/output/print.h"
 

@@ -1,15 +1,13 @@
-#include "producer-cli/commands/frame/interrupt.h"
+#include "producer-cli/client/host/interrupt.h"
 
 #include <signal.h>
 #include <unistd.h>
-
-#include "producer-cli/commands/frame/command.h"
 
 static volatile sig_atomic_t noted;
 
 static void note(int number) {
     if (noted)
-        _exit(EXIT_SIGNAL_BASE + number);
+        _exit(128 + number); /* As a shell reports a signal. */
     noted = number;
 }
 

@@ -1,4 +1,4 @@
-#include "producer-cli/commands/output/summary_view.h"
+#include "producer-cli/commands/batch/summary_view.h"
 
 #include "common/model/result.h"
 #include "producer-cli/commands/output/print.h"

@@ -1,4 +1,4 @@
-#include "producer-cli/commands/output/summary.h"
+#include "producer-cli/commands/batch/summary.h"
 
 #include <string.h>
 
