@@ -16,8 +16,9 @@ int cancellation_send(Producer *producer, const Topics *topics, const Cancellati
         json_object_set_new(ends,
                             arena_printf(&arena, "%s:%lld", end->topic, (long long)end->partition),
                             json_integer(end->offset));
-    json_auto_t *json = json_pack("{si s[{ss? ss? so}]}", "version", CANCELLATION_VERSION, "cancel",
-                                  "batch", cancellation->batch, "id", cancellation->id, "ends", ends);
+    json_auto_t *json =
+        json_pack("{si s[{ss? ss? so}]}", "version", CANCELLATION_VERSION, "cancel", "batch",
+                  cancellation->batch, "id", cancellation->id, "ends", ends);
     if (!json)
         return error_set(error, -EINVAL, "a batch's name and a job's id must be UTF-8");
     AUTO(free) char *text = json_dumps(json, JSON_COMPACT);
@@ -30,7 +31,7 @@ int cancellation_send(Producer *producer, const Topics *topics, const Cancellati
 static void parse_ends(Cancellation *cancellation, json_t *ends, Arena *arena) {
     const char *place;
     json_t *offset;
-    json_object_foreach(ends, place, offset) {
+    json_object_foreach (ends, place, offset) {
         const char *colon = strrchr(place, ':');
         Source end = {.offset = json_integer_value(offset)};
         if (!colon || integer_parse(colon + 1, &end.partition, NULL) < 0 || end.offset <= 0)
@@ -47,7 +48,7 @@ Cancellations cancellations_parse(Bytes value, Arena *arena) {
         return all;
     size_t index;
     json_t *item;
-    json_array_foreach(json_object_get(json, "cancel"), index, item) {
+    json_array_foreach (json_object_get(json, "cancel"), index, item) {
         const json_t *id = json_object_get(item, "id");
         Cancellation one = {arena_text(arena, json_string_value(json_object_get(item, "batch"))),
                             arena_text(arena, json_string_value(id))};

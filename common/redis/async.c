@@ -1,76 +1,48 @@
 #include "common/redis/async.h"
 
-#include <sys/eventfd.h>
+#include "common/base/pool.h"
 
-#include "common/base/thread.h"
-
-typedef struct Request {
+typedef struct RedisRequest {
     size_t command_count;
     RedisCallback *callback;
     void *context;
-} Request;
+} RedisRequest;
 
-/* One round trip: the requests that were waiting when the thread became free. */
-typedef struct Trip {
-    struct Trip *next;
+/* One round trip: the requests that were made since the last one left. */
+typedef struct RedisTrip {
     Arena arena;
-    LIST(Request) requests;
-    RedisPipeline pipeline;
+    LIST(RedisRequest) requests;
+    RedisPipeline pipeline; /* Empty once it has been sent. */
     RedisReplies replies;
     bool failed;
     Error error;
-} Trip;
+} RedisTrip;
 
 struct RedisAsync {
     Redis *redis;
-    pthread_t thread;
-    bool has_thread;
-    int done_fd;
-    struct event *done_event;
-
-    pthread_mutex_t lock; /* Guards the rest. */
-    pthread_cond_t wake;
-    Trip *waiting;
-    Trip *done; /* Oldest first. */
-    bool stopping;
+    Pool *pool;
+    struct event *depart;
+    RedisTrip next;
+    RedisTrip away; /* The pool's, while it has requests. */
 };
 
-static void trip_free(Trip *trip) {
-    redis_pipeline_clear(&trip->pipeline);
+static void trip_clear(RedisTrip *trip) {
     redis_replies_clear(&trip->replies);
     arena_clear(&trip->arena);
-    free(trip);
+    *trip = (RedisTrip){0};
 }
 
-/* Returns NULL when it is time to stop. */
-static Trip *take_waiting(RedisAsync *async) {
-    pthread_mutex_lock(&async->lock);
-    while (!async->waiting && !async->stopping)
-        pthread_cond_wait(&async->wake, &async->lock);
-    Trip *trip = TAKE(async->waiting);
-    pthread_mutex_unlock(&async->lock);
-    return trip;
-}
-
-static void *serve(void *context) {
+static void exchange(void *context) {
     RedisAsync *async = context;
-    for (Trip *trip = take_waiting(async); trip; trip = take_waiting(async)) {
-        trip->failed =
-            redis_exchange(async->redis, &trip->pipeline, &trip->replies, &trip->error) < 0;
-        redis_pipeline_clear(&trip->pipeline);
-
-        pthread_mutex_lock(&async->lock);
-        Trip **end = &async->done;
-        while (*end)
-            end = &(*end)->next;
-        *end = trip;
-        pthread_mutex_unlock(&async->lock);
-        eventfd_write(async->done_fd, 1);
-    }
-    return NULL;
+    RedisTrip *trip = &async->away;
+    trip->failed = trip->pipeline.count &&
+                   redis_exchange(async->redis, &trip->pipeline, &trip->replies, &trip->error) < 0;
+    redis_pipeline_clear(&trip->pipeline);
 }
 
-static void answer(const Redis *redis, Trip *trip) {
+static void on_exchanged(void *context) {
+    RedisAsync *async = context;
+    RedisTrip *trip = &async->away;
     size_t first = 0;
     FOR_EACH (request, trip->requests) {
         RedisReplies replies = {0};
@@ -79,80 +51,52 @@ static void answer(const Redis *redis, Trip *trip) {
         first += request->command_count;
         bool failed = trip->failed;
         for (size_t i = 0; i < replies.count && !failed; i++)
-            failed = redis_reply_check(redis, replies.items[i], &trip->error) < 0;
+            failed = redis_reply_check(async->redis, replies.items[i], &trip->error) < 0;
         if (request->callback)
             request->callback(request->context, failed ? NULL : &replies,
                               failed ? &trip->error : NULL);
     }
+    trip_clear(trip);
+    if (async->next.requests.count)
+        event_active(async->depart, 0, 0);
 }
 
-static void on_done(evutil_socket_t fd, UNUSED short events, void *context) {
+static void on_depart(UNUSED evutil_socket_t fd, UNUSED short events, void *context) {
     RedisAsync *async = context;
-    eventfd_read(fd, &(eventfd_t){0});
-    pthread_mutex_lock(&async->lock);
-    Trip *done = TAKE(async->done);
-    pthread_mutex_unlock(&async->lock);
-    while (done) {
-        Trip *trip = done;
-        done = trip->next;
-        answer(async->redis, trip);
-        trip_free(trip);
-    }
+    if (async->away.requests.count)
+        return;
+    async->away = async->next;
+    async->next = (RedisTrip){0};
+    pool_submit(async->pool, exchange, on_exchanged, async);
 }
 
-int redis_async_new(struct event_base *loop, Redis *redis, RedisAsync **async, Error *error) {
-    AUTO(redis_async_free) RedisAsync *made = xcalloc(1, sizeof *made);
+int redis_async_new(struct event_base *loop, Redis *redis, RedisAsync **async,
+                    UNUSED Error *error) {
+    RedisAsync *made = *async = xcalloc(1, sizeof *made);
     made->redis = redis;
-    pthread_mutex_init(&made->lock, NULL);
-    pthread_cond_init(&made->wake, NULL);
-    made->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (made->done_fd < 0)
-        return error_errno(error, "cannot make an eventfd for Redis");
-    made->done_event = event_new(loop, made->done_fd, EV_READ | EV_PERSIST, on_done, made);
-    if (!made->done_event || event_add(made->done_event, NULL) < 0)
-        return error_set(error, -ENOMEM, "cannot watch for Redis's replies");
-    int r = thread_start(&made->thread, "redis", serve, made, error);
-    if (r < 0)
-        return r;
-    made->has_thread = true;
-    *async = TAKE(made);
+    made->pool = pool_new(loop, (PoolOptions){"redis", 1});
+    made->depart = event_new(loop, -1, 0, on_depart, made);
     return 0;
 }
 
 void redis_async_send(RedisAsync *async, RedisPipeline *pipeline, RedisCallback *callback,
                       void *context) {
-    pthread_mutex_lock(&async->lock);
-    if (!async->waiting)
-        async->waiting = xcalloc(1, sizeof(Trip));
-    Trip *trip = async->waiting;
-    *LIST_ADD(&trip->arena, &trip->requests) = (Request){pipeline->count, callback, context};
-    Bytes text = buffer_bytes(&pipeline->text);
-    buffer_append(&trip->pipeline.text, text.data, text.size);
+    RedisTrip *trip = &async->next;
+    *LIST_ADD(&trip->arena, &trip->requests) = (RedisRequest){pipeline->count, callback, context};
+    buffer_append(&trip->pipeline.text, pipeline->text.data, pipeline->text.size);
     trip->pipeline.count += pipeline->count;
-    pthread_mutex_unlock(&async->lock);
-    pthread_cond_signal(&async->wake);
     redis_pipeline_clear(pipeline);
+    event_active(async->depart, 0, 0);
 }
 
 void redis_async_free(RedisAsync *async) {
-    if (!async)
-        return;
-    pthread_mutex_lock(&async->lock);
-    async->stopping = true;
-    pthread_mutex_unlock(&async->lock);
-    pthread_cond_signal(&async->wake);
-    if (async->has_thread)
-        pthread_join(async->thread, NULL);
-    while (async->done) {
-        Trip *trip = async->done;
-        async->done = trip->next;
-        trip_free(trip);
-    }
-    if (async->done_event)
-        event_free(async->done_event);
-    fd_close(&async->done_fd);
-    pthread_cond_destroy(&async->wake);
-    pthread_mutex_destroy(&async->lock);
+    pool_free(async->pool);
+    exchange(async); /* The pool may have dropped it unsent. */
+    trip_clear(&async->away);
+    async->away = async->next;
+    exchange(async);
+    trip_clear(&async->away);
+    event_free(async->depart);
     redis_free(async->redis);
     free(async);
 }

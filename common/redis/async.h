@@ -1,6 +1,6 @@
 /*
- * Redis for an event loop. A thread does the waiting, name lookups and TLS included; whatever is
- * sent while it waits goes out together in the next round trip.
+ * Redis for an event loop. A pool's thread does the waiting, name lookups and TLS included.
+ * Whatever is sent in one turn of the loop, or during a round trip, goes out together.
  *
  * Every function here is called on the loop's thread, and so is every callback.
  */

@@ -7,10 +7,10 @@
 #include <sys/resource.h>
 
 #include "common/base/clock.h"
+#include "common/base/pool.h"
 #include "common/store/image/import.h"
 #include "common/store/state.h"
 #include "worker/run/packages/packages.h"
-#include "worker/run/pool.h"
 #include "worker/run/task.h"
 
 struct Executor {
@@ -23,7 +23,6 @@ struct Executor {
 };
 
 struct Run {
-    Work work; /* First, so that the pool's callbacks can cast it back. */
     Executor *executor;
     Claim claim;
     Task task; /* From run_start until the callback, it belongs to the run's thread. */
@@ -97,8 +96,7 @@ int executor_new(Executor **out, const Settings *settings, Error *error) {
         (code = blob_store_open(settings, &host->blob_store, error)) < 0 ||
         (code = egress_new(&host->egress, settings, error)) < 0 ||
         (code = start_launcher(host, settings, user, error)) < 0 ||
-        (code = drop_privilege(settings, user, error)) < 0 ||
-        (code = pool_new(&executor->pool, restock, host->launcher, error)) < 0)
+        (code = drop_privilege(settings, user, error)) < 0)
         return code;
     policy_fit_host(&host->policy, jail_launcher_host(host->launcher), host->egress);
     admission_init(&executor->admission, host->policy.capacity);
@@ -113,13 +111,14 @@ static void on_launcher_died(UNUSED evutil_socket_t fd, UNUSED short events, voi
 }
 
 void executor_attach(Executor *executor, struct event_base *base, ExecutorBroken *on_broken,
-                   void *context) {
+                     void *context) {
     executor->on_broken = on_broken;
     executor->context = context;
-    executor->launcher_died =
-        event_new(base, jail_launcher_fd(executor->host.launcher), EV_READ, on_launcher_died, executor);
+    executor->launcher_died = event_new(base, jail_launcher_fd(executor->host.launcher), EV_READ,
+                                        on_launcher_died, executor);
     event_add(executor->launcher_died, NULL);
-    pool_attach(executor->pool, base);
+    executor->pool =
+        pool_new(base, (PoolOptions){"job", SIZE_MAX, restock, executor->host.launcher});
 }
 
 void executor_protect_service(Executor *executor, const char *host, int port) {
@@ -220,8 +219,8 @@ bool run_admit(Run *run, const Run *waiting) {
                            clock_steady_ms());
 }
 
-static void perform(Work *work) {
-    Run *run = (Run *)work;
+static void perform(void *context) {
+    Run *run = context;
     if (run->task.cancel_fd >= 0)
         task_execute(&run->task);
     write_audit(run);
@@ -233,8 +232,8 @@ static void end(Run *run) {
     run->done = true;
 }
 
-static void finish(Work *work) {
-    Run *run = (Run *)work;
+static void finish(void *context) {
+    Run *run = context;
     Result *result = run->audit->result;
     if (run->cancel_reason && result->run.status == STATUS_CANCELLED)
         result_set(result, STATUS_CANCELLED, arena_text(&result->arena, run->cancel_reason), "%s",
@@ -253,8 +252,7 @@ void run_start(Run *run, RunDone *on_done, void *context) {
     if (run->task.cancel_fd < 0)
         result_set(run->task.result, STATUS_ERROR, "host_failed",
                    "The worker could not start the job: %m.");
-    run->work = (Work){.perform = perform, .finish = finish};
-    pool_submit(run->executor->pool, &run->work);
+    pool_submit(run->executor->pool, perform, finish, run);
 }
 
 void run_cancel(Run *run, const char *reason, const char *message) {

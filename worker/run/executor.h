@@ -34,7 +34,8 @@ int executor_check_settings(const Settings *settings, Error *error);
  * running jobs then end as `error`, no job can start again, and the process should exit.
  */
 typedef void ExecutorBroken(const char *cause, void *context);
-void executor_attach(Executor *executor, struct event_base *base, ExecutorBroken *on_broken, void *context);
+void executor_attach(Executor *executor, struct event_base *base, ExecutorBroken *on_broken,
+                     void *context);
 
 /* Keeps jobs away from one more of the worker's services, such as a broker that it discovered. */
 void executor_protect_service(Executor *executor, const char *host, int port);

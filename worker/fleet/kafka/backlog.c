@@ -1,7 +1,7 @@
 #include "worker/fleet/kafka/backlog.h"
 
 #include "common/base/clock.h"
-#include "worker/fleet/errands.h"
+#include "common/base/pool.h"
 #include "worker/fleet/kafka/intake.h"
 
 enum { PROBE_PERIOD_MS = 2000 };
@@ -13,7 +13,7 @@ typedef struct Ends {
 
 struct Backlog {
     Fleet *fleet;
-    Errands *errands;
+    Pool *pool;
     struct event *timer;
     Ends known;
     int64_t counts[LANE_COUNT];
@@ -62,20 +62,20 @@ static void on_probed(void *context) {
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
     Backlog *backlog = context;
-    errands_send(backlog->errands, probe, on_probed, backlog);
+    pool_submit(backlog->pool, probe, on_probed, backlog);
 }
 
 Backlog *backlog_new(Fleet *fleet) {
     Backlog *backlog = xcalloc(1, sizeof *backlog);
     backlog->fleet = fleet;
-    backlog->errands = errands_new(fleet->loop, "backlog");
+    backlog->pool = pool_new(fleet->loop, (PoolOptions){"backlog", 1});
     backlog->timer = evtimer_new(fleet->loop, on_timer, backlog);
     schedule_probe(backlog);
     return backlog;
 }
 
 void backlog_free(Backlog *backlog) {
-    errands_free(backlog->errands);
+    pool_free(backlog->pool);
     if (backlog->cluster)
         rd_kafka_metadata_destroy(backlog->cluster);
     event_free(backlog->timer);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/clock.h"
-#include "worker/fleet/errands.h"
+#include "common/base/pool.h"
 #include "worker/fleet/kafka/intake.h"
 #include "worker/fleet/work.h"
 
@@ -18,7 +18,7 @@ DEFINE_AUTO(PartitionList, rd_kafka_topic_partition_list_destroy)
 
 struct Committer {
     Fleet *fleet;
-    Errands *errands;
+    Pool *pool;
     char *transactional_id;
     rd_kafka_resp_err_t last_logged;
 
@@ -39,7 +39,7 @@ struct Committer {
 
 static bool should_repeat(Committer *committer, rd_kafka_error_t *failure) {
     if (!failure || !rd_kafka_error_is_retriable(failure) ||
-        errands_are_stopping(committer->errands))
+        pool_is_closing(committer->pool))
         return false;
     rd_kafka_error_destroy(failure);
     return true;
@@ -266,27 +266,27 @@ void committer_commit(void *context, const Commit *commit) {
     buffer_append(&committer->membership, membership.data, membership.size);
     committer->commit = commit;
     committer->started_us = clock_steady_us();
-    errands_send(committer->errands, commit_errand, on_committed, committer);
+    pool_submit(committer->pool, commit_errand, on_committed, committer);
 }
 
 void committer_load(void *context, Mark *marks, size_t count) {
     Committer *committer = ((Fleet *)context)->committer;
     committer->marks = marks;
     committer->mark_count = count;
-    errands_send(committer->errands, load_errand, on_loaded, committer);
+    pool_submit(committer->pool, load_errand, on_loaded, committer);
 }
 
 Committer *committer_new(Fleet *fleet) {
     Committer *committer = xcalloc(1, sizeof *committer);
     committer->fleet = fleet;
-    committer->errands = errands_new(fleet->loop, "committer");
+    committer->pool = pool_new(fleet->loop, (PoolOptions){"committer", 1});
     /* Generations do the fencing, so the id need only be unique. ACLs can match its prefix. */
     committer->transactional_id = xasprintf("%s.%s", fleet->settings->group, random_id().hex);
     return committer;
 }
 
 void committer_free(Committer *committer) {
-    errands_free(committer->errands);
+    pool_free(committer->pool);
     if (committer->producer)
         producer_free(committer->producer);
     buffer_clear(&committer->membership);

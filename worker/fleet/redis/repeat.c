@@ -6,13 +6,13 @@
 #include "common/kafka/reader.h"
 #include "common/redis/board.h"
 #include "worker/fleet/ending.h"
-#include "worker/fleet/errands.h"
+#include "common/base/pool.h"
 
 enum { HASH_BYTES = sizeof(Sha256) - 1, INLINE_MAX_BYTES = 2048, OUTAGE_PAUSE_US = 200000 };
 
 struct Repeats {
     Fleet *fleet;
-    Errands *errands;
+    Pool *pool;
     size_t lookup_count;
     /* The errands'. It would go on fetching, so it lasts only while it is needed. */
     Reader *reader;
@@ -27,7 +27,7 @@ typedef struct Lookup {
 
 Repeats *repeats_new(Fleet *fleet) {
     Repeats *repeats = xcalloc(1, sizeof *repeats);
-    *repeats = (Repeats){.fleet = fleet, .errands = errands_new(fleet->loop, "repeats")};
+    *repeats = (Repeats){.fleet = fleet, .pool = pool_new(fleet->loop, (PoolOptions){"repeats", 1})};
     return repeats;
 }
 
@@ -38,7 +38,7 @@ static void drop_reader(void *context) {
 }
 
 void repeats_free(Repeats *repeats) {
-    errands_free(repeats->errands);
+    pool_free(repeats->pool);
     drop_reader(repeats);
     free(repeats);
 }
@@ -106,7 +106,7 @@ static int read_first(Lookup *lookup) {
 
 static void look_up(void *context) {
     Lookup *lookup = context;
-    while (read_first(lookup) == -EAGAIN && !errands_are_stopping(lookup->repeats->errands))
+    while (read_first(lookup) == -EAGAIN && !pool_is_closing(lookup->repeats->pool))
         usleep(OUTAGE_PAUSE_US);
 }
 
@@ -115,7 +115,7 @@ static void on_looked_up(void *context) {
     Work *work = lookup->work;
     Result *result = lookup->first;
     if (--lookup->repeats->lookup_count == 0)
-        errands_send(lookup->repeats->errands, drop_reader, NULL, lookup->repeats);
+        pool_submit(lookup->repeats->pool, drop_reader, NULL, lookup->repeats);
     if (result && !text_equal(result->id, work->id)) {
         result_free(TAKE(result));
         error_set(&lookup->error, 0, "another record has taken its place");
@@ -138,7 +138,7 @@ void repeats_answer(Repeats *repeats, Work *work) {
         Lookup *lookup = arena_alloc(&work->arena, 1, sizeof *lookup);
         *lookup = (Lookup){.repeats = repeats, .work = work};
         repeats->lookup_count++;
-        errands_send(repeats->errands, look_up, on_looked_up, lookup);
+        pool_submit(repeats->pool, look_up, on_looked_up, lookup);
         return;
     }
     Result *result = result_new(work->job);

@@ -1,8 +1,9 @@
-#include "worker/run/pool.h"
+#include "common/base/pool.h"
 
 #include <event2/event.h>
 #include <malloc.h>
 #include <sys/eventfd.h>
+#include <sys/queue.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -15,25 +16,39 @@ enum {
     QUIET_S = 5,
 };
 
-STAILQ_HEAD(Queue, Work);
+typedef struct PoolWork {
+    STAILQ_ENTRY(PoolWork) link;
+    PoolFunction *perform;
+    PoolFunction *finish;
+    void *context;
+} PoolWork;
+
+typedef STAILQ_HEAD(PoolQueue, PoolWork) PoolQueue;
 
 struct Pool {
+    PoolOptions options;
+    int wake_fd;
+
     /* The loop's alone. */
     Arena arena;
     LIST(pthread_t) threads;
     size_t unfinished;
-    struct event *event;
+    struct event *wake;
     struct event *quiet;
 
-    PoolTidy *tidy;
-    void *context;
-    int wake_fd;
     pthread_mutex_t lock; /* For what follows. */
     pthread_cond_t changed;
-    struct Queue waiting;
-    struct Queue performed;
+    PoolQueue waiting;
+    PoolQueue performed;
     bool closing;
 };
+
+static PoolWork *pop(PoolQueue *queue) {
+    PoolWork *work = STAILQ_FIRST(queue);
+    if (work)
+        STAILQ_REMOVE_HEAD(queue, link);
+    return work;
+}
 
 static void pause_while_idle(Pool *pool) {
     int64_t end_us = clock_steady_us() + TIDY_PAUSE_US;
@@ -50,35 +65,34 @@ static void *serve(void *argument) {
         pthread_mutex_lock(&pool->lock);
         while (STAILQ_EMPTY(&pool->waiting) && !pool->closing)
             pthread_cond_wait(&pool->changed, &pool->lock);
-        Work *work = STAILQ_FIRST(&pool->waiting);
-        if (work)
-            STAILQ_REMOVE_HEAD(&pool->waiting, link);
+        PoolWork *work = pool->closing ? NULL : pop(&pool->waiting);
         pthread_mutex_unlock(&pool->lock);
         if (!work)
             return NULL;
 
-        work->perform(work);
+        work->perform(work->context);
         pthread_mutex_lock(&pool->lock);
         STAILQ_INSERT_TAIL(&pool->performed, work, link);
         pthread_mutex_unlock(&pool->lock);
         eventfd_write(pool->wake_fd, 1);
-        pause_while_idle(pool);
-        pool->tidy(pool->context);
+        if (pool->options.tidy) {
+            pause_while_idle(pool);
+            pool->options.tidy(pool->options.tidy_context);
+        }
     }
 }
 
 static void on_wake(evutil_socket_t fd, UNUSED short events, void *argument) {
     Pool *pool = argument;
-    eventfd_t count;
-    eventfd_read(fd, &count);
-    struct Queue performed = STAILQ_HEAD_INITIALIZER(performed);
+    eventfd_read(fd, &(eventfd_t){0});
+    PoolQueue performed = STAILQ_HEAD_INITIALIZER(performed);
     pthread_mutex_lock(&pool->lock);
     STAILQ_CONCAT(&performed, &pool->performed);
     pthread_mutex_unlock(&pool->lock);
-    for (Work *work; (work = STAILQ_FIRST(&performed));) {
-        STAILQ_REMOVE_HEAD(&performed, link);
+    for (PoolWork *work; (work = pop(&performed)); free(work)) {
         pool->unfinished--;
-        work->finish(work);
+        if (work->finish)
+            work->finish(work->context);
     }
     if (!pool->unfinished && pool->threads.count > FEW_THREADS)
         evtimer_add(pool->quiet, &(struct timeval){QUIET_S});
@@ -105,32 +119,29 @@ static void on_quiet(UNUSED evutil_socket_t fd, UNUSED short events, void *argum
     malloc_trim(0);
 }
 
-int pool_new(Pool **out, PoolTidy *tidy, void *context, Error *error) {
-    int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (wake_fd < 0)
-        return error_errno(error, "cannot make an eventfd");
+Pool *pool_new(struct event_base *loop, PoolOptions options) {
     Pool *pool = xcalloc(1, sizeof *pool);
-    pool->tidy = tidy;
-    pool->context = context;
-    pool->wake_fd = wake_fd;
+    pool->options = options;
+    pool->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (pool->wake_fd < 0) {
+        log_error("cannot make an eventfd: %m");
+        abort();
+    }
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);
     STAILQ_INIT(&pool->waiting);
     STAILQ_INIT(&pool->performed);
-    *out = pool;
-    return 0;
+    pool->wake = event_new(loop, pool->wake_fd, EV_READ | EV_PERSIST, on_wake, pool);
+    event_add(pool->wake, NULL);
+    pool->quiet = evtimer_new(loop, on_quiet, pool);
+    return pool;
 }
 
-void pool_attach(Pool *pool, struct event_base *base) {
-    pool->event = event_new(base, pool->wake_fd, EV_READ | EV_PERSIST, on_wake, pool);
-    event_add(pool->event, NULL);
-    pool->quiet = evtimer_new(base, on_quiet, pool);
-}
-
+/* If none can be started, the work waits for one that is busy. */
 static void add_thread(Pool *pool) {
     pthread_t thread;
     Error error;
-    if (thread_start(&thread, "job", serve, pool, &error) == 0) {
+    if (thread_start(&thread, pool->options.name, serve, pool, &error) == 0) {
         *LIST_ADD(&pool->arena, &pool->threads) = thread;
         return;
     }
@@ -139,21 +150,31 @@ static void add_thread(Pool *pool) {
         abort();
 }
 
-void pool_submit(Pool *pool, Work *work) {
-    if (++pool->unfinished > pool->threads.count)
+void pool_submit(Pool *pool, PoolFunction *perform, PoolFunction *finish, void *context) {
+    if (++pool->unfinished > pool->threads.count && pool->threads.count < pool->options.max_threads)
         add_thread(pool);
+    PoolWork *work = xcalloc(1, sizeof *work);
+    *work = (PoolWork){.perform = perform, .finish = finish, .context = context};
     pthread_mutex_lock(&pool->lock);
     STAILQ_INSERT_TAIL(&pool->waiting, work, link);
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_signal(&pool->changed);
 }
 
+bool pool_is_closing(Pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    bool closing = pool->closing;
+    pthread_mutex_unlock(&pool->lock);
+    return closing;
+}
+
 void pool_free(Pool *pool) {
     end_threads(pool);
-    if (pool->event) {
-        event_free(pool->event);
-        event_free(pool->quiet);
-    }
+    STAILQ_CONCAT(&pool->waiting, &pool->performed);
+    for (PoolWork *work; (work = pop(&pool->waiting));)
+        free(work);
+    event_free(pool->wake);
+    event_free(pool->quiet);
     close(pool->wake_fd);
     free(pool);
 }
