@@ -124,9 +124,9 @@ static void sigpipe_release_at_exit(const sigset_t *before) {
     errno = saved;
 }
 
-typedef enum Step { STEP_HANDSHAKE, STEP_READ, STEP_WRITE } Step;
+typedef enum LinkStep { STEP_HANDSHAKE, STEP_READ, STEP_WRITE } LinkStep;
 
-static int tls_step(RedisLink *link, Step step, char *data, int size) {
+static int tls_step(RedisLink *link, LinkStep step, char *data, int size) {
     AUTO(sigpipe_release) sigset_t before = sigpipe_hold();
     ERR_clear_error();
     if (step == STEP_HANDSHAKE)
@@ -136,7 +136,7 @@ static int tls_step(RedisLink *link, Step step, char *data, int size) {
 }
 
 /* Returns a positive count. */
-static int transfer(RedisLink *link, Step step, char *data, int size, Error *error) {
+static int transfer(RedisLink *link, LinkStep step, char *data, int size, Error *error) {
     int count = 0;
     do {
         errno = 0;

@@ -213,7 +213,9 @@ int redis_exchange(Redis *redis, const RedisPipeline *pipeline, RedisReplies *re
         return error_wrap(error, r, "lost Redis at %s", redis->url.name);
     /* A new connection loads the scripts again, and finds the new primary after a failover. */
     for (size_t i = 0; i < replies->count; i++) {
-        if (is_error(replies->items[i], "NOSCRIPT") || is_error(replies->items[i], "READONLY"))
+        /* Redis 6 puts a script's name and line before the code of an error inside it. */
+        const redisReply *reply = replies->items[i];
+        if (is_error(reply, "NOSCRIPT") || (is_error(reply, "") && strstr(reply->str, "READONLY")))
             disconnect(redis);
     }
     return 0;
