@@ -5,38 +5,17 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/kafka/client.h"
 #include "common/version.h"
 #include "worker/fleet/fleet.h"
+#include "worker/jail/client/jail.h"
+#include "worker/usage.h"
 
 enum { EXIT_USAGE = 2, GOODBYE_TIMEOUT_S = 2 };
 
-typedef enum Action {
-    ACTION_SERVE,
-    ACTION_CHECK,
-    ACTION_EXAMPLE,
-    ACTION_VERSION,
-    ACTION_HELP
-} Action;
-
-static const struct {
-    const char *name;
-    Action action;
-    const char *help;
-} options[] = {
-    {"check-config", ACTION_CHECK, "Check the settings, print those in force, and exit."},
-    {"example-config", ACTION_EXAMPLE, "Print a configuration file with every setting explained."},
-    {"version", ACTION_VERSION, "Print the version, and those of the libraries in use."},
-    {"help", ACTION_HELP, "Print this help."},
-};
-
 static void print_help(void) {
-    printf("Usage: mayfly-worker [options]\n\n"
-           "Takes jobs from Kafka, runs each in a fresh jail, and publishes its result and audit\n"
-           "record. It starts as root, and drops that before it connects to anything. SIGTERM\n"
-           "drains it.\n\n"
-           "Example:\n"
-           "  sudo mayfly-worker --brokers kafka:9092 --redis redis://redis --listen 9464\n\n"
-           "Options:\n");
+    printf("Usage: mayfly-worker [options]\n\n%s\n\nExample:\n  %s\n\nOptions:\n", WORKER_DETAILS,
+           WORKER_EXAMPLE);
     for (size_t i = 0; i < COUNT_OF(options); i++)
         printf("  --%s\n        %s\n", options[i].name, options[i].help);
     printf("\nSettings, each also a MAYFLY_* variable and a configuration key:\n");
@@ -84,7 +63,11 @@ static int read_arguments(char **argv, Settings *settings, Action *action, Error
         settings->user = getpwnam("mayfly") ? "mayfly" : "nobody";
     if (*action == ACTION_SERVE)
         log_configure(settings->log_level, settings->log_format);
-    return fleet_check_settings(settings, error);
+    if ((r = fleet_check_settings(settings, error)) < 0 || *action == ACTION_SERVE)
+        return r;
+    /* A start makes these two checks later: it may not run librdkafka while it is root. */
+    r = jail_user_find(settings->user, &(JailUser){0}, error);
+    return r < 0 ? r : kafka_check_settings(settings, error);
 }
 
 static void prepare_process(void) {

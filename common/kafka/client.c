@@ -13,6 +13,7 @@ enum {
     OUTAGE_SILENCE_MS = 45000,
     /* Before this release, SCRAM repeats a nonce that Kafka 4 refuses. */
     SCRAM_FIXED_VERSION = 0x02060100,
+    IDEMPOTENT_IN_FLIGHT_MAX = 5,
 };
 
 static const Pair common_defaults[] = {
@@ -180,6 +181,45 @@ static Property config_get(const rd_kafka_conf_t *config, const char *name) {
     return value;
 }
 
+static int64_t config_number(const rd_kafka_conf_t *config, const char *name) {
+    return strtoll(config_get(config, name).text, NULL, 10);
+}
+
+static void hold_below(rd_kafka_conf_t *config, const char *name, int64_t most) {
+    if (config_number(config, name) > most)
+        set_default_number(config, name, most);
+}
+
+static void hold_above(rd_kafka_conf_t *config, const char *name, int64_t least) {
+    if (config_number(config, name) < least)
+        set_default_number(config, name, least);
+}
+
+/* One set of properties serves all our clients, though librdkafka's rules differ for each kind. */
+static void reconcile_producer(rd_kafka_conf_t *config) {
+    set_defaults(config, (Pair[]){{"enable.idempotence", "true"}, {0}});
+    hold_below(config, "max.in.flight.requests.per.connection", IDEMPOTENT_IN_FLIGHT_MAX);
+    hold_above(config, "message.send.max.retries", 1);
+    hold_below(config, "batch.size", KAFKA_SMALL_BYTES);
+    if (!*config_get(config, "transactional.id").text)
+        return;
+    int64_t transaction_ms = config_number(config, "transaction.timeout.ms");
+    hold_below(config, "socket.timeout.ms", transaction_ms - 100);
+    hold_below(config, "message.timeout.ms", transaction_ms);
+    hold_below(config, "queue.buffering.max.ms", transaction_ms / 2);
+}
+
+static void reconcile_consumer(rd_kafka_conf_t *config) {
+    int64_t session_ms = config_number(config, "session.timeout.ms");
+    hold_above(config, "max.poll.interval.ms", session_ms);
+    hold_below(config, "heartbeat.interval.ms", session_ms / 3);
+    hold_above(config, "fetch.max.bytes", KAFKA_SMALL_BYTES);
+    int64_t fetch_bytes = config_number(config, "fetch.max.bytes");
+    hold_below(config, "message.max.bytes", fetch_bytes);
+    /* The broker sends a record whatever its size, and one that we refused would block the rest. */
+    hold_above(config, "receive.message.max.bytes", fetch_bytes + RECORD_MAX_BYTES);
+}
+
 static bool has_old_scram(const rd_kafka_conf_t *config) {
     return rd_kafka_version() < SCRAM_FIXED_VERSION &&
            text_starts_with(config_get(config, "sasl.mechanisms").text, "SCRAM");
@@ -200,7 +240,7 @@ int kafka_config_new(const Settings *settings, rd_kafka_type_t type, const Pair 
     rd_kafka_conf_set_log_cb(made, on_log);
     rd_kafka_conf_set_error_cb(made, on_error);
     set_defaults(made, (Pair[]){{"bootstrap.servers", settings->brokers}, {0}});
-    set_default_number(made, "message.max.bytes", KAFKA_MESSAGE_MAX_BYTES);
+    set_default_number(made, "message.max.bytes", RECORD_MAX_BYTES);
     set_default_number(made, "socket.connection.setup.timeout.ms",
                        settings->connect_timeout_ms > 1000 ? settings->connect_timeout_ms : 1000);
     set_defaults(made, common_defaults);
@@ -218,6 +258,7 @@ int kafka_config_new(const Settings *settings, rd_kafka_type_t type, const Pair 
         r = set_fixed(made, fixed, user, error);
     if (r < 0)
         return r;
+    (producer ? reconcile_producer : reconcile_consumer)(made);
 
     static pthread_once_t warned = PTHREAD_ONCE_INIT;
     if (has_old_scram(made))
@@ -238,9 +279,29 @@ int kafka_client_new(rd_kafka_type_t type, rd_kafka_conf_t *config, rd_kafka_t *
     return 0;
 }
 
-int kafka_connect_timeout_ms(rd_kafka_t *client) {
-    Property value = config_get(rd_kafka_conf(client), "socket.connection.setup.timeout.ms");
-    return (int)strtol(value.text, NULL, 10);
+static int check_client(const Settings *settings, rd_kafka_type_t type, const Pair *fixed,
+                        Error *error) {
+    rd_kafka_conf_t *config = NULL;
+    int r = kafka_config_new(settings, type, NULL, fixed, &config, error);
+    if (r < 0)
+        return r;
+    set_defaults(config, (Pair[]){{"bootstrap.servers", NULL}, {"log_level", "2"}, {0}});
+    AUTO(rd_kafka_destroy) rd_kafka_t *client = NULL;
+    return kafka_client_new(type, config, &client, error);
+}
+
+int kafka_check_settings(const Settings *settings, Error *error) {
+    const Pair transactional[] = {{"transactional.id", settings->group}, {0}};
+    const Pair member[] = {
+        {"group.id", settings->group}, {"partition.assignment.strategy", "range"}, {0}};
+    int r = check_client(settings, RD_KAFKA_PRODUCER, NULL, error);
+    if (r == 0)
+        r = check_client(settings, RD_KAFKA_PRODUCER, transactional, error);
+    return r < 0 ? r : check_client(settings, RD_KAFKA_CONSUMER, member, error);
+}
+
+int64_t kafka_property(rd_kafka_t *client, const char *name) {
+    return config_number(rd_kafka_conf(client), name);
 }
 
 static bool is_refused_login(const char *cause) {
@@ -301,9 +362,9 @@ int kafka_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *action
     case RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE:
     case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
         return error_set(error, -EMSGSIZE,
-                         "cannot %s: the record is too large for the topic; set its "
-                         "max.message.bytes to %d, as `mayfly init` does",
-                         action, KAFKA_MESSAGE_MAX_BYTES);
+                         "cannot %s: the record is too large for the topic; raise the topic's "
+                         "max.message.bytes, or give it as the Kafka property message.max.bytes",
+                         action);
     default:
         return error_set(error, -EIO, "cannot %s: %s", action, rd_kafka_err2str(code));
     }

@@ -1,6 +1,22 @@
 #include "common/kafka/producer.h"
 
-enum { FULL_QUEUE_WAIT_MS = 100 };
+#include <sys/param.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/kafka/admin.h"
+
+enum {
+    FULL_QUEUE_WAIT_MS = 100,
+    LIMIT_MEMORY_MS = 5000,
+    ENVELOPE_BYTES = 2048, /* The key, the headers and Kafka's own framing. */
+};
+
+typedef struct TopicLimit {
+    const char *topic;
+    int64_t bytes; /* Negative if the broker does not tell. */
+    int64_t asked_ms;
+} TopicLimit;
 
 struct Producer {
     rd_kafka_t *client;
@@ -8,6 +24,9 @@ struct Producer {
     /* The first failed delivery since the last flush. */
     int failure;
     Error failure_cause;
+    Arena arena;
+    LIST(TopicLimit) limits;
+    bool size_was_refused;
 };
 
 static int write_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *topic,
@@ -31,8 +50,7 @@ static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, v
 
 int producer_new(const Settings *settings, const char *transactional_id, Producer **producer,
                  Error *error) {
-    static const Pair plain[] = {
-        {"enable.idempotence", "true"}, {"message.timeout.ms", "30000"}, {0}};
+    static const Pair plain[] = {{"message.timeout.ms", "30000"}, {0}};
     /* After a crash, readers wait this long for the open transaction to be aborted. */
     static const Pair transactional[] = {
         {"transaction.timeout.ms", "8000"}, {"retry.backoff.ms", "5"}, {0}};
@@ -61,11 +79,39 @@ void producer_free(Producer *producer) {
         rd_kafka_poll(producer->client, 0);
         rd_kafka_destroy(producer->client);
     }
+    arena_clear(&producer->arena);
     free(producer);
 }
 
 rd_kafka_t *producer_client(Producer *producer) {
     return producer->client;
+}
+
+static TopicLimit *limit_of(Producer *producer, const char *topic) {
+    FOR_EACH (limit, producer->limits)
+        if (text_equal(limit->topic, topic))
+            return limit;
+    TopicLimit *added = LIST_ADD(&producer->arena, &producer->limits);
+    added->topic = arena_text(&producer->arena, topic);
+    return added;
+}
+
+int producer_value_limit(Producer *producer, const char *topic, Error *error) {
+    TopicLimit *limit = limit_of(producer, topic);
+    if (!limit->asked_ms || clock_steady_ms() - limit->asked_ms > LIMIT_MEMORY_MS) {
+        AUTO(arena_clear) Arena arena = {0};
+        AdminConfig config = {0};
+        int r = admin_read_config(producer->client, topic, &arena, &config, error);
+        if (r < 0 && r != -EPERM)
+            return r;
+        limit->bytes = admin_config_number(&config, "max.message.bytes");
+        limit->asked_ms = clock_steady_ms();
+    }
+    int64_t guess = producer->size_was_refused ? KAFKA_STOCK_RECORD_BYTES : RECORD_MAX_BYTES;
+    int64_t bytes = MIN(limit->bytes < 0 ? guess : limit->bytes, RECORD_MAX_BYTES);
+    bytes = MIN(bytes, kafka_property(producer->client, "message.max.bytes"));
+    bytes = MIN(bytes, kafka_property(producer->client, "queue.buffering.max.kbytes") * KIB);
+    return (int)MAX(bytes - ENVELOPE_BYTES, 0);
 }
 
 static rd_kafka_headers_t *headers_of(const Record *record) {
@@ -109,6 +155,14 @@ int producer_flush(Producer *producer, int timeout_ms, Error *error) {
     rd_kafka_resp_err_t code = rd_kafka_flush(producer->client, timeout_ms);
     int failure = producer->failure;
     producer->failure = 0;
+    if (failure == -EMSGSIZE) {
+        /* The limit may have been a guess, or out of date, so a transaction gets another try. */
+        if (producer->transactional && !producer->size_was_refused)
+            failure = -EAGAIN;
+        producer->size_was_refused = true;
+        FOR_EACH (limit, producer->limits)
+            limit->asked_ms = 0;
+    }
     if (failure < 0)
         return error_set(error, failure, "%s", producer->failure_cause.text);
     if (!code)

@@ -40,6 +40,12 @@ DEFINE_AUTO(Producer, producer_free)
 /* Serves for metadata and admin requests too. */
 rd_kafka_t *producer_client(Producer *producer);
 
+/*
+ * Returns the size of the largest value that both the topic and this producer's properties allow.
+ * It may have to ask the broker.
+ */
+int producer_value_limit(Producer *producer, const char *topic, Error *error);
+
 /* Queues a copy of the record. Waits only while the queue is full. */
 int producer_send(Producer *producer, const Record *record, Error *error);
 

@@ -7,10 +7,10 @@ enum {
     GROWTH_CHECK_WAIT_MS = 250,
 };
 
-typedef struct Partition {
+typedef struct ReadPartition {
     int32_t number;
     bool reached_end;
-} Partition;
+} ReadPartition;
 
 /* This uses librdkafka's simple consumer, which alone needs no group and no coordinator. */
 struct Reader {
@@ -19,7 +19,7 @@ struct Reader {
     rd_kafka_queue_t *queue;
     rd_kafka_message_t *message;
     Arena arena;
-    LIST(Partition) partitions;
+    LIST(ReadPartition) partitions;
     size_t behind; /* Partitions that have not reached their end. */
     bool whole_topic;
     int64_t growth_check_ms;
@@ -141,7 +141,7 @@ static int follow_growth(Reader *reader, Error *error) {
 
 /* Returns whether that was the last partition to catch up. */
 static bool note_end(Reader *reader, int32_t number) {
-    Partition *partition = &reader->partitions.items[reader->whole_topic ? number : 0];
+    ReadPartition *partition = &reader->partitions.items[reader->whole_topic ? number : 0];
     if (partition->reached_end)
         return false;
     partition->reached_end = true;

@@ -12,7 +12,7 @@ enum {
     UNREAD_KEPT_MS = 5000,
 };
 
-typedef struct Entry {
+typedef struct CachedSchema {
     SchemaName name;
     bool wanted; /* A lookup is due or under way. */
     bool unread;
@@ -24,7 +24,7 @@ typedef struct Entry {
     int outcome;
     Schema *schema;
     Error cause;
-} Entry;
+} CachedSchema;
 
 struct SchemaCache {
     const Settings *settings;
@@ -36,7 +36,7 @@ struct SchemaCache {
     pthread_t thread;
     bool has_thread;
     bool stopping;
-    Entry entries[ENTRIES_MAX];
+    CachedSchema entries[ENTRIES_MAX];
     size_t count;
 };
 
@@ -101,8 +101,8 @@ static int fetch_published(SchemaCache *cache, uint64_t fingerprint, Schema **sc
 }
 
 /* Called and returns with the lock held. A wanted entry is never given away meanwhile. */
-static void look_up(SchemaCache *cache, Entry *entry) {
-    Entry answer = {.name = entry->name, .unread = true, .began_ms = clock_steady_ms()};
+static void look_up(SchemaCache *cache, CachedSchema *entry) {
+    CachedSchema answer = {.name = entry->name, .unread = true, .began_ms = clock_steady_ms()};
     pthread_mutex_unlock(&cache->lock);
     if (answer.name.framing == FRAMING_CONFLUENT)
         answer.outcome = registry_fetch(cache->settings, (uint32_t)answer.name.id, &answer.schema,
@@ -122,9 +122,9 @@ static void look_up(SchemaCache *cache, Entry *entry) {
 }
 
 /* The one that has gone longest without a lookup, so that an outage starves no other source. */
-static Entry *next_wanted(SchemaCache *cache) {
-    Entry *next = NULL;
-    for (Entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
+static CachedSchema *next_wanted(SchemaCache *cache) {
+    CachedSchema *next = NULL;
+    for (CachedSchema *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
         if (entry->wanted && (!next || entry->ended_ms < next->ended_ms))
             next = entry;
     }
@@ -135,7 +135,7 @@ static void *serve(void *context) {
     SchemaCache *cache = context;
     pthread_mutex_lock(&cache->lock);
     while (!cache->stopping) {
-        Entry *entry = next_wanted(cache);
+        CachedSchema *entry = next_wanted(cache);
         if (entry) {
             look_up(cache, entry);
         } else if (cache->reader) {
@@ -151,15 +151,15 @@ static void *serve(void *context) {
     return NULL;
 }
 
-static bool is_spare(const Entry *entry) {
+static bool is_spare(const CachedSchema *entry) {
     return !entry->wanted && entry->borrowers == 0 &&
            (!entry->unread || clock_steady_ms() - entry->ended_ms > UNREAD_KEPT_MS);
 }
 
 /* The name's entry, in place of the least recently used if need be. NULL if all are busy. */
-static Entry *find_entry(SchemaCache *cache, SchemaName name) {
-    Entry *spare = NULL;
-    for (Entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
+static CachedSchema *find_entry(SchemaCache *cache, SchemaName name) {
+    CachedSchema *spare = NULL;
+    for (CachedSchema *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
         if (entry->name.framing == name.framing && entry->name.id == name.id)
             return entry;
         if (is_spare(entry) && (!spare || entry->used_ms < spare->used_ms))
@@ -171,11 +171,12 @@ static Entry *find_entry(SchemaCache *cache, SchemaName name) {
         return NULL;
     if (spare->schema)
         schema_free(spare->schema);
-    *spare = (Entry){.name = name, .outcome = -EAGAIN, .cause = {"looking up the record's schema"}};
+    *spare = (CachedSchema){
+        .name = name, .outcome = -EAGAIN, .cause = {"looking up the record's schema"}};
     return spare;
 }
 
-static int request_lookup(SchemaCache *cache, Entry *entry, Error *error) {
+static int request_lookup(SchemaCache *cache, CachedSchema *entry, Error *error) {
     if (!cache->has_thread && thread_start(&cache->thread, "schemas", serve, cache, error) < 0)
         return -EAGAIN;
     cache->has_thread = true;
@@ -188,7 +189,7 @@ static int request_lookup(SchemaCache *cache, Entry *entry, Error *error) {
 static int borrow_locked(SchemaCache *cache, SchemaName name, int64_t received_ms, bool wait,
                          const Schema **schema, Error *error) {
     for (;;) {
-        Entry *entry = find_entry(cache, name);
+        CachedSchema *entry = find_entry(cache, name);
         if (!entry)
             return error_set(error, -EAGAIN, "too many schemas are being looked up");
         entry->used_ms = clock_steady_ms();

@@ -89,7 +89,8 @@ int topic_count_partitions_within(rd_kafka_t *client, const char *topic, int tim
 }
 
 int topic_partition_count(rd_kafka_t *client, const char *topic, Error *error) {
-    return topic_count_partitions_within(client, topic, kafka_connect_timeout_ms(client), error);
+    int timeout_ms = (int)kafka_property(client, "socket.connection.setup.timeout.ms");
+    return topic_count_partitions_within(client, topic, timeout_ms, error);
 }
 
 /* Asks by time, which takes every partition in one request. The time -1 means the end. */

@@ -1,11 +1,18 @@
 #include "common/kafka/wire.h"
 
+#include <sys/mman.h>
+
 #include "common/avro/codec.h"
 #include "common/base/clock.h"
+#include "common/base/io.h"
+#include "common/kafka/bare.h"
 #include "common/kafka/registry.h"
 #include "common/kafka/schema_cache.h"
 
-typedef enum Kind { KIND_JOB, KIND_RESULT, KIND_AUDIT, KIND_COUNT } Kind;
+/* No limit of a job lets a record come near this. */
+#define WHOLE_MAX_BYTES (64 * MIB)
+
+typedef enum RecordKind { KIND_JOB, KIND_RESULT, KIND_AUDIT, KIND_COUNT } RecordKind;
 
 static const struct {
     const char *type;
@@ -21,29 +28,36 @@ struct Wire {
     const Settings *settings;
     Topics topics;
     SchemaCache *schemas;
+    BlobStore *store;
     uint32_t registry_ids[KIND_COUNT];
 };
 
 int wire_new(const Settings *settings, Wire **wire, Error *error) {
-    if (settings->output_framing == FRAMING_CONFLUENT && !settings->schema_registry)
-        return error_set(error, -EINVAL, "output-framing confluent needs schema-registry");
     AUTO(wire_free) Wire *made = xcalloc(1, sizeof *made);
     made->settings = settings;
     made->schemas = schema_cache_new(settings, made->topics.schemas);
     int r = topics_init(&made->topics, settings, error);
+    if (r == 0)
+        r = blob_store_open(settings, &made->store, error);
     if (r == 0)
         *wire = TAKE(made);
     return r;
 }
 
 void wire_free(Wire *wire) {
-    if (wire)
-        schema_cache_free(wire->schemas);
+    if (!wire)
+        return;
+    schema_cache_free(wire->schemas);
+    blob_store_free(wire->store);
     free(wire);
 }
 
 const Topics *wire_topics(const Wire *wire) {
     return &wire->topics;
+}
+
+BlobStore *wire_store(const Wire *wire) {
+    return wire->store;
 }
 
 static int publish(const Wire *wire, const Schema *schema, Producer *producer, Error *error) {
@@ -62,7 +76,7 @@ int wire_announce(Wire *wire, WireWrites writes, Producer *producer, Error *erro
         if (r == 0)
             r = topic_partition_count(producer_client(own), wire->topics.schemas, error);
     }
-    for (Kind kind = 0; kind < KIND_COUNT && r >= 0; kind++) {
+    for (RecordKind kind = 0; kind < KIND_COUNT && r >= 0; kind++) {
         if (!(writes & kinds[kind].writes))
             continue;
         const Schema *schema = kinds[kind].schema();
@@ -76,7 +90,7 @@ int wire_announce(Wire *wire, WireWrites writes, Producer *producer, Error *erro
     return r;
 }
 
-static Buffer start_value(const Wire *wire, Kind kind) {
+static Buffer start_value(const Wire *wire, RecordKind kind) {
     SchemaName name = {wire->settings->output_framing, wire->registry_ids[kind]};
     if (name.framing == FRAMING_SINGLE_OBJECT)
         name.id = schema_fingerprint(kinds[kind].schema());
@@ -110,10 +124,10 @@ int wire_encode_job(const Wire *wire, const Job *job, Arena *arena, Record *reco
 }
 
 static int check_size(const Buffer *value, Error *error) {
-    if (value->size <= KAFKA_MESSAGE_MAX_BYTES)
+    if (value->size <= WHOLE_MAX_BYTES)
         return 0;
     return error_set(error, -EMSGSIZE, "a record of %zu bytes is over the limit of %d", value->size,
-                     KAFKA_MESSAGE_MAX_BYTES);
+                     (int)WHOLE_MAX_BYTES);
 }
 
 int wire_encode_result(const Wire *wire, const Result *result, Arena *arena, Record *record,
@@ -136,7 +150,8 @@ int wire_encode_audit(const Wire *wire, const Audit *audit, Arena *arena, Record
     return r;
 }
 
-static int decode_body(Kind kind, const Schema *writer, Bytes body, void *object, Error *error) {
+static int decode_body(RecordKind kind, const Schema *writer, Bytes body, void *object,
+                       Error *error) {
     if (kind == KIND_JOB)
         return job_decode(writer, body, object, error);
     if (kind == KIND_RESULT)
@@ -144,7 +159,7 @@ static int decode_body(Kind kind, const Schema *writer, Bytes body, void *object
     return audit_decode(writer, body, object, error);
 }
 
-static int decode_named(Wire *wire, Kind kind, Frame frame, int64_t received_ms, void *object,
+static int decode_named(Wire *wire, RecordKind kind, Frame frame, int64_t received_ms, void *object,
                         Error *error) {
     const Schema *writer = kinds[kind].schema();
     if (frame.schema.framing == FRAMING_SINGLE_OBJECT &&
@@ -161,7 +176,7 @@ static int decode_named(Wire *wire, Kind kind, Frame frame, int64_t received_ms,
     return r;
 }
 
-static int decode(Wire *wire, Kind kind, Bytes value, int64_t received_ms, void *object,
+static int decode(Wire *wire, RecordKind kind, Bytes value, int64_t received_ms, void *object,
                   Error *error) {
     if (value.size == 0)
         return error_set(error, -EINVAL, "the record has no value");
@@ -174,6 +189,10 @@ static int decode(Wire *wire, Kind kind, Bytes value, int64_t received_ms, void 
     bool registered = frame.schema.framing == FRAMING_CONFLUENT && settings->schema_registry;
     if (settings->accept_bare || settings->output_framing == FRAMING_BARE) {
         int r = decode_body(kind, kinds[kind].schema(), value, object, error);
+        AUTO(schema_free)
+        Schema *earlier = r == -EBADMSG ? bare_earlier_writer(kinds[kind].schema(), value) : NULL;
+        if (earlier)
+            r = decode_body(kind, earlier, value, object, error);
         if (r == 0 || !registered || (kind == KIND_JOB && *(Job **)object))
             return r;
     }
@@ -193,11 +212,51 @@ int wire_decode_job(Wire *wire, Bytes value, int64_t received_ms, Job **job, Err
     return decode(wire, KIND_JOB, value, received_ms, job, error);
 }
 
+static int decode_blob(Wire *wire, RecordKind kind, const char *digest, void *object,
+                       Error *error) {
+    AUTO(close) int fd = memfd_create("record", MFD_CLOEXEC);
+    if (fd < 0)
+        return error_errno(error, "cannot make room for it");
+    int r = blob_store_get(wire->store, digest, WHOLE_MAX_BYTES, fd, error);
+    if (r < 0)
+        return r;
+    AUTO(buffer_clear) Buffer value = {0};
+    if (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, WHOLE_MAX_BYTES, &value) < 0)
+        return error_errno(error, "cannot read it back");
+    return decode(wire, kind, buffer_bytes(&value), WIRE_WAIT, object, error);
+}
+
+static bool fetch_whole(Wire *wire, RecordKind kind, const char *digest, const char *id,
+                        void *object) {
+    Error error;
+    if (!digest || decode_blob(wire, kind, digest, object, &error) == 0)
+        return digest != NULL;
+    log_write(LEVEL_WARNING, LOG_FIELDS("id", id), "only a short form of the %s record is here: %s",
+              kinds[kind].type, error.text);
+    return false;
+}
+
 int wire_decode_result(Wire *wire, Bytes value, int64_t received_ms, Result **result,
                        Error *error) {
-    return decode(wire, KIND_RESULT, value, received_ms, result, error);
+    int r = decode(wire, KIND_RESULT, value, received_ms, result, error);
+    Result *whole = NULL;
+    if (r < 0 || !fetch_whole(wire, KIND_RESULT, (*result)->overflow, (*result)->id, &whole))
+        return r;
+    /* A worker that could not fetch the first result of a repeat passes its blob on. */
+    whole->duplicate = (*result)->duplicate;
+    whole->source = (*result)->source;
+    whole->source.topic = arena_text(&whole->arena, whole->source.topic);
+    result_free(*result);
+    *result = whole;
+    return 0;
 }
 
 int wire_decode_audit(Wire *wire, Bytes value, int64_t received_ms, Audit **audit, Error *error) {
-    return decode(wire, KIND_AUDIT, value, received_ms, audit, error);
+    int r = decode(wire, KIND_AUDIT, value, received_ms, audit, error);
+    Audit *whole = NULL;
+    if (r < 0 || !fetch_whole(wire, KIND_AUDIT, (*audit)->overflow, (*audit)->result->id, &whole))
+        return r;
+    audit_free(*audit);
+    *audit = whole;
+    return 0;
 }

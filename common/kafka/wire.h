@@ -7,6 +7,7 @@
 #include "common/kafka/producer.h"
 #include "common/kafka/topics.h"
 #include "common/model/audit.h"
+#include "common/store/blob/store.h"
 
 typedef struct Wire Wire;
 
@@ -16,6 +17,7 @@ void wire_free(Wire *wire);
 DEFINE_AUTO(Wire, wire_free)
 
 const Topics *wire_topics(const Wire *wire);
+BlobStore *wire_store(const Wire *wire);
 
 typedef enum WireWrites {
     WIRE_WRITES_JOBS = 1 << 0,
@@ -31,7 +33,8 @@ int wire_announce(Wire *wire, WireWrites writes, Producer *producer, Error *erro
 
 /*
  * Each fills `record`, whose key, value and headers then live in `arena`. They do no I/O.
- * A job goes to its lane's topic, and fails with -EMSGSIZE above JOB_MAX_BYTES.
+ * A job goes to its lane's topic, and fails with -EMSGSIZE above JOB_MAX_BYTES. The record may
+ * still be too large for its topic: see fit.h.
  */
 int wire_encode_job(const Wire *wire, const Job *job, Arena *arena, Record *record, Error *error);
 int wire_encode_result(const Wire *wire, const Result *result, Arena *arena, Record *record,
@@ -50,6 +53,9 @@ int wire_encode_audit(const Wire *wire, const Audit *audit, Arena *arena, Record
  * clock_steady_ms() at which the record was read; only a lookup that began later can prove a schema
  * unknown. Any other failure is the record's fault, and final; *job is then as
  * job_decode() leaves it.
+ *
+ * For the short form of a result or an audit record, they fetch the whole from the blob store, and
+ * block while they do. If that fails they log why, and give the short form.
  */
 int wire_decode_job(Wire *wire, Bytes value, int64_t received_ms, Job **job, Error *error);
 int wire_decode_result(Wire *wire, Bytes value, int64_t received_ms, Result **result, Error *error);

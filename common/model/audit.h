@@ -41,6 +41,7 @@ typedef struct Audit {
     LIST(Attempt) attempts;
     bool shell; /* A `mayfly shell` session. */
     const char *version;
+    const char *overflow; /* The blob that holds the whole record, if this is its short form. */
 } Audit;
 
 /*

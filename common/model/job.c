@@ -32,3 +32,22 @@ static bool is_content(const char *field) {
 Sha256 job_sha256(const Job *job) {
     return shape_sha256(&job_shape, job, is_content);
 }
+
+static int larger_first(const void *a, const void *b) {
+    size_t first = (*(Content *const *)a)->bytes.size;
+    size_t second = (*(Content *const *)b)->bytes.size;
+    return (first < second) - (first > second);
+}
+
+JobInputs job_inputs_largest_first(Job *job) {
+    JobInputs inputs = {0};
+    *LIST_ADD(&job->arena, &inputs) = &job->input;
+    FOR_EACH (file, job->files)
+        *LIST_ADD(&job->arena, &inputs) = &file->content;
+    FOR_EACH (item, job->cases) {
+        *LIST_ADD(&job->arena, &inputs) = &item->input;
+        *LIST_ADD(&job->arena, &inputs) = &item->expected_stdout;
+    }
+    qsort(inputs.items, inputs.count, sizeof(Content *), larger_first);
+    return inputs;
+}

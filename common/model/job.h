@@ -104,6 +104,10 @@ DEFINE_AUTO(Job, job_free)
  */
 int job_validate(const Job *job, Error *error);
 
+typedef LIST(Content *) JobInputs;
+/* Everything in the job that a blob can stand for. */
+JobInputs job_inputs_largest_first(Job *job);
+
 /* `max_attempts`, or its default. */
 int job_max_attempts(const Job *job);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/model/job.h"
 #include "common/model/shape.h"
 
 #define invalid(...) error_set(error, -EINVAL, __VA_ARGS__)

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "common/base/text.h"
+#include "common/model/job.h"
 #include "common/model/shape.h"
 
 typedef struct JobReader {

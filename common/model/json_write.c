@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/model/audit.h"
 #include "common/model/shape.h"
 
 static json_t *text_to_json(Bytes bytes) {

@@ -102,6 +102,7 @@ typedef struct Result {
     Source source;
     bool duplicate;
     const char *replay_of;
+    const char *overflow; /* The blob that holds the whole result, if this is its short form. */
 } Result;
 
 /*
@@ -118,17 +119,19 @@ void run_result_set(Arena *arena, RunResult *run, Status status, const char *rea
                     const char *format, ...) PRINTF(5);
 #define result_set(result, ...) run_result_set(&(result)->arena, &(result)->run, __VA_ARGS__)
 
-/*
- * Cuts the result until it encodes in RESULT_MAX_BYTES, and says so in `cut_to_fit` and the
- * message. The longest streams lose their middles; files that do not fit move to `skipped_files`.
- */
+/* The bytes kept of every stream: the run's, the build's and the cases'. */
+size_t result_output_bytes(Result *result);
+/* Cuts the middle out of the longest streams until all together have at most `max_bytes`. */
+void result_cut_output(Result *result, size_t max_bytes);
+/* Keeps the output within RESULT_MAX_BYTES, and notes a cut in `cut_to_fit` and the message. */
 void result_fit(Result *result);
+/* Adds a sentence to the message. */
+void result_add_note(Result *result, const char *sentence);
 
 /* Every field is present, null where it does not apply. */
 json_t *result_to_json(const Result *result);
 
 const char *status_name(Status status);
-const char *fault_name(Fault fault);
 Fault status_fault(Status status);
 /* Whether it says something of the program, and so binds the job's identity. */
 bool status_is_verdict(Status status);

@@ -4,7 +4,10 @@
  */
 #pragma once
 
-#include "common/model/audit.h"
+#include <jansson.h>
+
+#include "common/base/digest.h"
+#include "common/model/value.h"
 
 typedef enum Kind {
     KIND_BOOL,

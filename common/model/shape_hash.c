@@ -5,11 +5,11 @@
 
 #include "common/model/shape.h"
 
-typedef struct Entry {
+typedef struct HashEntry {
     const char *name;
     const Shape *shape;
     const void *value;
-} Entry;
+} HashEntry;
 
 static void hash_value(Hasher *hasher, const Shape *shape, const void *value);
 
@@ -48,10 +48,10 @@ static void hash_content(Hasher *hasher, const Content *content) {
 }
 
 static int entry_compare(const void *a, const void *b) {
-    return strcmp(((const Entry *)a)->name, ((const Entry *)b)->name);
+    return strcmp(((const HashEntry *)a)->name, ((const HashEntry *)b)->name);
 }
 
-static void hash_entries(Hasher *hasher, Entry *entries, size_t count) {
+static void hash_entries(Hasher *hasher, HashEntry *entries, size_t count) {
     qsort(entries, count, sizeof *entries, entry_compare);
     hash_raw(hasher, "d");
     for (size_t i = 0; i < count; i++) {
@@ -66,19 +66,20 @@ static void hash_record(Hasher *hasher, const Shape *shape, const char *record,
     size_t count = 0;
     while (shape->fields[count].name)
         count++;
-    AUTO(free) Entry *entries = xcalloc(count, sizeof *entries);
+    AUTO(free) HashEntry *entries = xcalloc(count, sizeof *entries);
     count = 0;
     for (const Field *field = shape->fields; field->name; field++)
         if (!shape_is_default(field->shape, record + field->offset) &&
             (!wanted || wanted(field->name)))
-            entries[count++] = (Entry){field->name, field->shape, record + field->offset};
+            entries[count++] = (HashEntry){field->name, field->shape, record + field->offset};
     hash_entries(hasher, entries, count);
 }
 
 static void hash_map(Hasher *hasher, const Shape *shape, const AnyList *list) {
-    AUTO(free) Entry *entries = xcalloc(list->count, sizeof *entries);
+    AUTO(free) HashEntry *entries = xcalloc(list->count, sizeof *entries);
     for (size_t i = 0; i < list->count; i++)
-        entries[i] = (Entry){*shape_key(shape, list, i), shape->inner, shape_item(shape, list, i)};
+        entries[i] =
+            (HashEntry){*shape_key(shape, list, i), shape->inner, shape_item(shape, list, i)};
     hash_entries(hasher, entries, list->count);
 }
 

@@ -1,3 +1,4 @@
+#include "common/model/audit.h"
 #include "common/model/shape.h"
 
 #define FIELDS(...) ((const Field[]){__VA_ARGS__, {0}})
@@ -175,7 +176,8 @@ const Shape result_shape = TOP_RECORD(Result,
     FIELD(Result, job_sha256, &text),
     FIELD(Result, source, &record_source),
     FIELD(Result, duplicate, &boolean),
-    FIELD(Result, replay_of, &text));
+    FIELD(Result, replay_of, &text),
+    FIELD(Result, overflow, &text));
 
 static const Shape policy = RECORD(AuditPolicy,
     FIELD(AuditPolicy, image, &text),
@@ -209,7 +211,8 @@ const Shape audit_shape = TOP_RECORD(Audit,
     FIELD(Audit, finished_ms, &maybe_whole),
     FIELD(Audit, attempts, ARRAY_OF(Attempt, attempt)),
     FIELD(Audit, shell, &boolean),
-    FIELD(Audit, version, &text));
+    FIELD(Audit, version, &text),
+    FIELD(Audit, overflow, &text));
 // clang-format on
 
 const char *runtime_name(Runtime runtime) {
@@ -222,8 +225,4 @@ const char *lane_name(Lane lane) {
 
 const char *status_name(Status status) {
     return statuses.symbols[status];
-}
-
-const char *fault_name(Fault fault) {
-    return faults.symbols[fault];
 }

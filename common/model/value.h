@@ -4,7 +4,7 @@
 #include "common/base/memory.h"
 #include "common/base/units.h"
 
-/* The largest encoded job, and the largest encoded result. */
+/* The largest encoded job, and the largest encoded result that goes into Kafka. */
 #define JOB_MAX_BYTES (8 * MIB)
 #define RESULT_MAX_BYTES (8 * MIB)
 /* The largest Kafka record: an audit record holds one of each. */

@@ -1,7 +1,7 @@
 /*
  * Settings of both programs. Each is a flag (--topic-prefix), a variable (MAYFLY_TOPIC_PREFIX)
  * and a configuration key (topic-prefix), in that order of precedence. The table, with defaults
- * and help, is in settings_table.c.
+ * and help, is in table.c.
  */
 #pragma once
 

@@ -5,6 +5,7 @@ import subprocess
 
 import fastavro
 import pytest
+from fastavro.schema import to_parsing_canonical_form
 
 from support import ROOT, Programs
 from support.basics import clean_environment
@@ -47,6 +48,22 @@ def test_every_field_has_a_doc_and_room_to_grow(name):
 def test_the_audit_schema_holds_a_true_copy(name):
     original, audit = definitions(name), definitions("audit")
     assert {key: audit[key] for key in original} == original
+
+
+def test_the_audit_schema_is_in_step():
+    made = subprocess.check_output([ROOT / "schemas/make-audit"], text=True)
+    assert (ROOT / "schemas/audit.avsc").read_text() == made, "write schemas/make-audit to it"
+
+
+@pytest.mark.parametrize("name", ["job", "result", "audit"])
+def test_without_its_later_fields_a_schema_is_the_first_edition(name):
+    schema = load(name)
+    for node in nodes(schema):
+        if "fields" in node:
+            node["fields"] = [field for field in node["fields"] if "since" not in field]
+    with (ROOT / f"tests/fixtures/v1/{name}s.avro").open("rb") as file:
+        first = fastavro.reader(file).writer_schema
+    assert to_parsing_canonical_form(schema) == to_parsing_canonical_form(first)
 
 
 def test_the_documented_hashes_are_the_real_ones(local, folder):

@@ -145,15 +145,19 @@ static void a_large_result_loses_the_middle_of_its_longest_stream(UNUSED void **
     assert_contains(result->run.message, "8 MiB");
 }
 
-static void files_that_do_not_fit_are_listed(UNUSED void **state) {
+static void fitting_drops_no_file_and_no_connection(UNUSED void **state) {
     AUTO(result_free) Result *result = result_new(NULL);
-    *LIST_ADD(&result->arena, &result->files) =
-        (ResultFile){"first", .data = filled(&result->arena, 5 * MIB)};
-    *LIST_ADD(&result->arena, &result->files) =
-        (ResultFile){"second", .data = filled(&result->arena, 5 * MIB)};
+    result->run.out.kept = filled(&result->arena, 9 * MIB);
+    for (int i = 0; i < 2; i++)
+        *LIST_ADD(&result->arena, &result->files) =
+            (ResultFile){"file", .data = filled(&result->arena, 5 * MIB)};
+    const char *host = filled(&result->arena, 250).data;
+    for (int i = 0; i < 20000; i++)
+        LIST_ADD(&result->arena, &result->connections)->host = host;
     result_fit(result);
-    assert_int_equal(result->files.count, 1);
-    assert_string_equal(result->skipped_files.items[0].path, "second");
+    assert_true(result->cut_to_fit && result->run.out.kept.size > 7 * MIB);
+    assert_int_equal(result->files.count, 2);
+    assert_int_equal(result->connections.count, 20000);
 }
 
 static void the_most_cases_fit_and_decode(UNUSED void **state) {
@@ -166,7 +170,7 @@ static void the_most_cases_fit_and_decode(UNUSED void **state) {
         LIST_ADD(&result->arena, &result->cases)->out.kept = filled(&result->arena, 2000);
     }
     AUTO(audit_free) Audit *audit = audit_new(job, result);
-    assert_true(encoded_size(result) <= RESULT_MAX_BYTES);
+    assert_true(result_output_bytes(result) <= RESULT_MAX_BYTES);
     AUTO(buffer_clear) Buffer bytes = {0};
     audit_encode(audit, &bytes);
     AUTO(audit_free) Audit *decoded = NULL;
@@ -183,7 +187,7 @@ int main(void) {
         cmocka_unit_test(the_hash_is_of_content_alone),
         cmocka_unit_test(output_that_is_not_text_is_also_given_exactly),
         cmocka_unit_test(a_large_result_loses_the_middle_of_its_longest_stream),
-        cmocka_unit_test(files_that_do_not_fit_are_listed),
+        cmocka_unit_test(fitting_drops_no_file_and_no_connection),
         cmocka_unit_test(the_most_cases_fit_and_decode),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,8 @@
 /* What a fleet needs of Kafka and Redis. */
+#include <string.h>
+
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "producer-cli/client/cluster/admin.h"
 #include "producer-cli/client/session/session.h"
 #include "producer-cli/commands/doctor/checkup.h"
 
@@ -9,90 +10,44 @@ enum { JOB_WAIT_MS = 15000, WAIT_STEP_MS = 200 };
 
 #define MINUTE_MS INT64_C(60000)
 
-/* Returns how long the topic keeps records: -1 for ever, or 0 if that is not known. */
-static int64_t check_topic(Checkup *checkup, Cluster *cluster, TopicPlan plan) {
-    AUTO(arena_clear) Arena arena = {0};
-    AdminConfig config;
-    Error error;
-    int partitions = topic_partition_count(cluster->client, plan.name, &error);
-    if (partitions < 0 || admin_read_config(cluster, RD_KAFKA_RESOURCE_TOPIC, plan.name, &arena,
-                                            &config, &error) < 0) {
-        checkup_report(checkup, partitions < 0 ? FINDING_FAILURE : FINDING_WARNING, plan.name, "%s",
-                       error.text);
-        return 0;
-    }
-    Pair fix = admin_missing_setting(plan, &config, &arena);
-    int64_t retention_ms = admin_config_number(&config, "retention.ms");
-    if (fix.name)
-        checkup_report(checkup, FINDING_FAILURE, plan.name,
-                       "%s is %s, and has to be %s. Fix: run 'mayfly init'", fix.name,
-                       pairs_find(config.in_force, fix.name), fix.value);
-    else if (plan.compacted)
-        checkup_report(checkup, FINDING_OK, plan.name, "compacted");
-    else if (retention_ms >= 0 && retention_ms < RETENTION_MS)
-        checkup_report(checkup, FINDING_WARNING, plan.name,
-                       "records are deleted after %s. Fix: set retention.ms to %lld, for 90 days",
-                       duration_text(retention_ms).text, (long long)RETENTION_MS);
-    else
-        checkup_report(checkup, FINDING_OK, plan.name, "%d partitions, kept for %s", partitions,
-                       retention_ms < 0 ? "ever" : duration_text(retention_ms).text);
-    return retention_ms;
-}
-
-static void check_offsets(Checkup *checkup, Cluster *cluster, int32_t broker, int64_t jobs_ms) {
-    AUTO(arena_clear) Arena arena = {0};
-    AdminConfig config;
-    Error error;
-    if (admin_read_config(cluster, RD_KAFKA_RESOURCE_BROKER, arena_printf(&arena, "%d", broker),
-                          &arena, &config, &error) < 0) {
-        checkup_report(checkup, FINDING_WARNING, "offsets", "%s", error.text);
-        return;
-    }
-    int64_t offsets_ms = admin_config_number(&config, "offsets.retention.minutes") * MINUTE_MS;
-    int64_t needed_ms = jobs_ms > 0 ? jobs_ms : RETENTION_MS;
-    if (offsets_ms < 0)
-        checkup_report(checkup, FINDING_WARNING, "offsets",
-                       "the broker does not tell its offsets.retention.minutes");
-    else if (offsets_ms < needed_ms)
-        checkup_report(checkup, FINDING_WARNING, "offsets",
-                       "after %s with no worker, the broker forgets which jobs are done, and they "
-                       "run again. Fix: set offsets.retention.minutes=%lld on the brokers",
-                       duration_text(offsets_ms).text, (long long)(needed_ms / MINUTE_MS));
-    else
-        checkup_report(checkup, FINDING_OK, "offsets", "an idle group's are kept for %s",
-                       duration_text(offsets_ms).text);
-}
-
-static bool check_kafka(Checkup *checkup, Cluster *cluster) {
-    Error error;
-    int32_t broker = 0;
-    int brokers = admin_count_brokers(cluster, &broker, &error);
-    if (brokers < 0 || topics_check(cluster->topics, cluster->client, &error) < 0) {
-        checkup_report(checkup, FINDING_FAILURE, "Kafka", "%s", error.text);
-        return false;
-    }
-    checkup_report(checkup, FINDING_OK, "Kafka", "%d broker%s at %s", brokers,
-                   brokers == 1 ? "" : "s", checkup->settings->brokers);
-    AUTO(arena_clear) Arena arena = {0};
-    TopicPlans plans = admin_plan_topics(cluster->topics, &arena);
-    int64_t jobs_ms = 0;
-    FOR_EACH (plan, plans) {
-        int64_t retention_ms = check_topic(checkup, cluster, *plan);
-        if (text_equal(plan->name, cluster->topics->jobs))
-            jobs_ms = retention_ms;
-    }
-    check_offsets(checkup, cluster, broker, jobs_ms);
-    return true;
+/* Returns NULL if INFO, which an ACL may forbid, does not tell. */
+static const char *info_field(const redisReply *info, const char *name, Arena *arena) {
+    const char *label = arena_printf(arena, "\n%s:", name);
+    const char *found = info && info->str ? strstr(info->str, label) : NULL;
+    if (!found)
+        return NULL;
+    found += strlen(label);
+    return arena_bytes(arena, (Bytes){found, strcspn(found, "\r\n")}).data;
 }
 
 static bool check_redis(Checkup *checkup, Cluster *cluster) {
+    AUTO(arena_clear) Arena arena = {0};
+    const char *key = arena_printf(&arena, "%s:doctor", checkup->settings->topic_prefix);
     Error error;
-    /* Workers take their leases with scripts, which an ACL may forbid. */
-    if (redis_command(cluster->redis, NULL, &error, "EVAL %s 0", "return 1") < 0) {
-        checkup_report(checkup, FINDING_FAILURE, "Redis", "%s", error.text);
+    /* As a worker takes a lease. An ACL, a replica or a full memory refuses this. */
+    if (redis_command(cluster->redis, NULL, &error, "EVAL %s 1 %s",
+                      "return redis.call('SET', KEYS[1], '', 'PX', 1000)", key) < 0) {
+        checkup_report(checkup, FINDING_FAILURE, "Redis", "%s%s", error.text,
+                       strstr(error.text, "READONLY") ? " Fix: give the primary's address" : "");
         return false;
     }
-    checkup_report(checkup, FINDING_OK, "Redis", "%s runs scripts", redis_name(cluster->redis));
+    AUTO(freeReplyObject) redisReply *info = NULL;
+    (void)redis_command(cluster->redis, &info, NULL, "INFO");
+    const char *name = redis_name(cluster->redis);
+    const char *policy = info_field(info, "maxmemory_policy", &arena);
+    if (text_equal(info_field(info, "role", &arena), "slave"))
+        checkup_report(checkup, FINDING_FAILURE, "Redis",
+                       "%s is a replica. Fix: give the primary's address", name);
+    else if (!policy)
+        checkup_report(checkup, FINDING_WARNING, "Redis",
+                       "%s does not tell whether it evicts keys. Fix: allow this user INFO", name);
+    else if (!text_equal(policy, "noeviction"))
+        checkup_report(checkup, FINDING_FAILURE, "Redis",
+                       "maxmemory-policy is %s, so %s may drop a running job's lease. Fix: set it "
+                       "to noeviction",
+                       policy, name);
+    else
+        checkup_report(checkup, FINDING_OK, "Redis", "%s runs scripts, and evicts nothing", name);
     return true;
 }
 
@@ -158,6 +113,6 @@ void checkup_services(Checkup *checkup) {
         return;
     }
     bool has_redis = check_redis(checkup, cluster);
-    if (check_kafka(checkup, cluster) && check_workers(checkup, cluster) && has_redis)
+    if (checkup_topics(checkup, cluster) && check_workers(checkup, cluster) && has_redis)
         check_round_trip(checkup);
 }

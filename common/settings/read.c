@@ -2,14 +2,13 @@
 #include "common/settings/settings.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <string.h>
 #include <strings.h>
 
 #include <ini.h>
 
-#include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/base/text_file.h"
 #include "common/base/units.h"
 #include "common/settings/table.h"
 
@@ -20,11 +19,11 @@
 enum { CONFIG_MAX_BYTES = 256 * 1024 };
 
 /* The environment or the file, and the rows that it has set. A list grows within one source. */
-typedef struct Source {
+typedef struct SettingSource {
     Settings *settings;
     uint64_t set[2];
     Pairs kafka;
-} Source;
+} SettingSource;
 
 static bool row_in(const uint64_t *rows, const Setting *setting) {
     size_t row = (size_t)(setting - settings_table);
@@ -204,7 +203,8 @@ int settings_take_flag(Settings *settings, char **argv, Error *error) {
     return used;
 }
 
-static int source_store(Source *source, const Setting *setting, const char *text, Error *error) {
+static int source_store(SettingSource *source, const Setting *setting, const char *text,
+                        Error *error) {
     if (row_in(source->settings->given, setting))
         return 0;
     bool again = row_in(source->set, setting);
@@ -213,7 +213,7 @@ static int source_store(Source *source, const Setting *setting, const char *text
 }
 
 /* Makes what a source set final, and puts its properties before those of stronger sources. */
-static void source_close(Source *source) {
+static void source_close(SettingSource *source) {
     Settings *settings = source->settings;
     for (size_t i = 0; i < COUNT_OF(source->set); i++)
         settings->given[i] |= source->set[i];
@@ -222,7 +222,7 @@ static void source_close(Source *source) {
     settings->kafka = source->kafka;
 }
 
-static int read_variable(Source *source, const char *entry, Error *error) {
+static int read_variable(SettingSource *source, const char *entry, Error *error) {
     size_t size = strcspn(entry, "=");
     const char *value = entry + size + (entry[size] == '=');
     if (text_starts_with(entry, KAFKA_PREFIX)) {
@@ -251,7 +251,7 @@ static int read_variable(Source *source, const char *entry, Error *error) {
 }
 
 static int read_environment(Settings *settings, Error *error) {
-    Source source = {.settings = settings};
+    SettingSource source = {.settings = settings};
     for (char **entry = environ; entry && *entry; entry++) {
         int code =
             text_starts_with(*entry, VARIABLE_PREFIX) ? read_variable(&source, *entry, error) : 0;
@@ -263,7 +263,7 @@ static int read_environment(Settings *settings, Error *error) {
 }
 
 typedef struct ConfigFile {
-    Source source;
+    SettingSource source;
     Error error; /* Of the first line that we refused. */
 } ConfigFile;
 
@@ -310,12 +310,9 @@ static void normalise_spacing(char *text) {
 static int read_config(Settings *settings, Error *error) {
     const char *path = settings->config;
     AUTO(buffer_clear) Buffer text = {0};
-    int code = file_read(AT_FDCWD, path, CONFIG_MAX_BYTES, &text);
+    int code = text_file_read(path, CONFIG_MAX_BYTES, &text, error);
     if (code < 0)
-        return error_set(error, code, "cannot read %s: %s", path, strerror(-code));
-    if (strlen(text.data) != text.size)
-        return error_set(error, -EINVAL, "%s is not UTF-8 text; save it as UTF-8", path);
-
+        return code;
     normalise_spacing(text.data);
 
     /* Debian's inih takes these at run time. Its defaults cut lines at 200 bytes, and would read
