@@ -85,19 +85,31 @@ static int read_symbol(JobReader *reader, const Shape *shape, const json_t *json
                      known.data);
 }
 
-/* Steps into a field. It stays on the path if reading it fails. */
-static size_t path_enter(JobReader *reader, const char *name) {
-    size_t size = reader->path.size;
-    buffer_printf(&reader->path, "%s%.200s", size ? "." : "", name);
-    return size;
-}
-
+/* Takes the last step off the path, unless reading there failed. */
 static int path_leave(JobReader *reader, size_t size, int code) {
     if (code == 0) {
         reader->path.size = size;
         reader->path.data[size] = '\0';
     }
     return code;
+}
+
+typedef int MemberReader(JobReader *reader, const Shape *shape, const char *key, const json_t *json,
+                         void *value);
+
+static int read_members(JobReader *reader, const Shape *shape, const json_t *json, void *value,
+                        MemberReader *read_member) {
+    if (!json_is_object(json))
+        return wrong_type(reader, json, "an object");
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)json, key, member) {
+        size_t mark = reader->path.size;
+        buffer_printf(&reader->path, "%s%.200s", mark ? "." : "", key);
+        if (path_leave(reader, mark, read_member(reader, shape, key, member, value)) < 0)
+            return -EINVAL;
+    }
+    return 0;
 }
 
 static int unknown_field(JobReader *reader, const Nearest *nearest) {
@@ -107,8 +119,11 @@ static int unknown_field(JobReader *reader, const Nearest *nearest) {
     return error_set(reader->error, -EINVAL, "unknown field");
 }
 
-static int read_content_key(JobReader *reader, const char *key, const json_t *json,
-                            Content *content, JobFile *file) {
+/* `value` is a JobFile, which has flags too, or else a Content. */
+static int read_content_key(JobReader *reader, const Shape *shape, const char *key,
+                            const json_t *json, void *value) {
+    JobFile *file = shape == &job_file_shape ? value : NULL;
+    Content *content = file ? &file->content : value;
     static const char *const keys[] = {"text", "base64", "blob", "executable", "writable"};
     static const Shape flag = {KIND_BOOL};
     Nearest nearest = {.typed = key};
@@ -136,8 +151,8 @@ static int read_content_key(JobReader *reader, const char *key, const json_t *js
     return 0;
 }
 
-/* `file` is NULL for content that has no flags. */
-static int read_content(JobReader *reader, const json_t *json, Content *content, JobFile *file) {
+static int read_content(JobReader *reader, const Shape *shape, const json_t *json, void *value) {
+    Content *content = shape == &job_file_shape ? &((JobFile *)value)->content : value;
     /* A real is refused: 1.0 and 1 are the same JSON number, but not the same output. */
     UnitText scratch;
     if (json_is_string(json) || json_is_integer(json)) {
@@ -148,21 +163,16 @@ static int read_content(JobReader *reader, const json_t *json, Content *content,
     }
     if (!json_is_object(json))
         return wrong_type(reader, json, "text, or an object with text, base64 or blob");
-    const char *key;
-    json_t *member;
-    json_object_foreach ((json_t *)json, key, member) {
-        size_t mark = path_enter(reader, key);
-        int code = path_leave(reader, mark, read_content_key(reader, key, member, content, file));
-        if (code < 0)
-            return code;
-    }
+    if (read_members(reader, shape, json, value, read_content_key) < 0)
+        return -EINVAL;
     if (!content_is_set(*content))
         return error_set(reader->error, -EINVAL, "needs one of text, base64 and blob");
     return 0;
 }
 
-static int read_compare_key(JobReader *reader, const char *key, const json_t *json) {
-    Job *job = reader->job;
+static int read_compare_key(JobReader *reader, UNUSED const Shape *shape, const char *key,
+                            const json_t *json, void *value) {
+    Job *job = value;
     if (text_equal(key, "float")) {
         job->compare = COMPARE_FLOAT;
         return read_scalar(reader, KIND_MAYBE_DOUBLE, json, &job->tolerance);
@@ -175,25 +185,21 @@ static int read_compare_key(JobReader *reader, const char *key, const json_t *js
                      "expected \"exact\", \"tokens\" or {\"float\": TOLERANCE}");
 }
 
-static int read_compare(JobReader *reader, const json_t *json) {
-    const char *key;
-    json_t *member;
-    json_object_foreach ((json_t *)json, key, member)
-        if (read_compare_key(reader, key, member) < 0)
-            return -EINVAL;
-    return 0;
-}
-
 static int read_field(JobReader *reader, const Shape *shape, const char *key, const json_t *json,
-                      char *record) {
+                      void *record) {
+    Job *job = reader->job;
     for (const Field *field = shape->fields; field->name; field++) {
         if (strcmp(field_json_name(field), key) != 0)
             continue;
-        void *value = record + field->offset;
-        if (value == &reader->job->compare && json_is_object(json))
-            return read_compare(reader, json);
+        void *value = (char *)record + field->offset;
+        if (value == &job->compare && json_is_object(json))
+            return read_members(reader, NULL, json, job, read_compare_key);
+        /* A data row that has lost its tests would pass for a program that passed them. */
+        if (value == &job->cases && json_is_array(json) && json_array_size(json) == 0)
+            return error_set(reader->error, -EINVAL,
+                             "is empty, so nothing would be checked; leave it out to run the "
+                             "program once");
         /* Each of these is a list of names, so one name cannot be misread. */
-        Job *job = reader->job;
         if (json_is_string(json) &&
             (value == &job->secrets || value == &job->allow_hosts || value == &job->collect))
             return read_scalar(reader, KIND_TEXT, json, LIST_ADD(&job->arena, (Strings *)value));
@@ -207,22 +213,6 @@ static int read_field(JobReader *reader, const Shape *shape, const char *key, co
             return error_set(reader->error, -EINVAL, "unknown field; did you mean \"limits.%s\"?",
                              key);
     return unknown_field(reader, &nearest);
-}
-
-static int read_record(JobReader *reader, const Shape *shape, const json_t *json, void *record) {
-    if (shape == &job_file_shape)
-        return read_content(reader, json, &((JobFile *)record)->content, record);
-    if (!json_is_object(json))
-        return wrong_type(reader, json, "an object");
-    const char *key;
-    json_t *member;
-    json_object_foreach ((json_t *)json, key, member) {
-        size_t mark = path_enter(reader, key);
-        int code = path_leave(reader, mark, read_field(reader, shape, key, member, record));
-        if (code < 0)
-            return code;
-    }
-    return 0;
 }
 
 static int read_array(JobReader *reader, const Shape *shape, const json_t *json, AnyList *list) {
@@ -240,27 +230,16 @@ static int read_array(JobReader *reader, const Shape *shape, const json_t *json,
     return 0;
 }
 
-static int read_map(JobReader *reader, const Shape *shape, const json_t *json, AnyList *list) {
-    if (!json_is_object(json))
-        return wrong_type(reader, json, "an object");
-    shape_make_items(shape, list, json_object_size(json), &reader->job->arena);
-    list->count = 0;
-    const char *key;
-    json_t *member;
-    json_object_foreach ((json_t *)json, key, member) {
-        if (json_is_null(member))
-            continue;
-        *shape_key(shape, list, list->count) = arena_text(&reader->job->arena, key);
-        void *item = shape_item(shape, list, list->count++);
-        if (json_is_boolean(member) && shape->inner->kind == KIND_TEXT) {
-            *(const char **)item = json_is_true(member) ? "true" : "false";
-            continue;
-        }
-        size_t mark = path_enter(reader, key);
-        int code = path_leave(reader, mark, read_value(reader, shape->inner, member, item));
-        if (code < 0)
-            return code;
-    }
+static int read_map_entry(JobReader *reader, const Shape *shape, const char *key,
+                          const json_t *json, void *value) {
+    AnyList *list = value;
+    if (json_is_null(json))
+        return 0;
+    *shape_key(shape, list, list->count) = arena_text(&reader->job->arena, key);
+    void *item = shape_item(shape, list, list->count++);
+    if (!json_is_boolean(json) || shape->inner->kind != KIND_TEXT)
+        return read_value(reader, shape->inner, json, item);
+    *(const char **)item = json_is_true(json) ? "true" : "false";
     return 0;
 }
 
@@ -275,13 +254,16 @@ static int read_value(JobReader *reader, const Shape *shape, const json_t *json,
         *(Bytes *)value = arena_bytes(&reader->job->arena, string_bytes(json));
         return json_is_string(json) ? 0 : wrong_type(reader, json, "text");
     case KIND_CONTENT:
-        return read_content(reader, json, value, NULL);
+        return read_content(reader, shape, json, value);
     case KIND_RECORD:
-        return read_record(reader, shape, json, value);
+        return shape == &job_file_shape ? read_content(reader, shape, json, value)
+                                        : read_members(reader, shape, json, value, read_field);
     case KIND_ARRAY:
         return read_array(reader, shape, json, value);
     case KIND_MAP:
-        return read_map(reader, shape, json, value);
+        shape_make_items(shape, value, json_object_size(json), &reader->job->arena);
+        ((AnyList *)value)->count = 0;
+        return read_members(reader, shape, json, value, read_map_entry);
     default:
         return read_scalar(reader, shape->kind, json, value);
     }
@@ -290,7 +272,7 @@ static int read_value(JobReader *reader, const Shape *shape, const json_t *json,
 int job_from_json(const json_t *json, Job **job, Error *error) {
     AUTO(job_free) Job *read = job_new();
     JobReader reader = {.job = read, .error = error};
-    int code = read_record(&reader, &job_shape, json, read);
+    int code = read_value(&reader, &job_shape, json, read);
     if (code < 0)
         error_wrap(error, code, "%s", reader.path.size ? reader.path.data : "job");
     else

@@ -32,7 +32,8 @@ static const char full_job[] =
     "'scratch':4,'output':5},'build_limits':{'memory':9},'total_timeout':'1m',"
     "'scratch_exec':true,'allow_hosts':['h'],'lockfile':{'kind':'pip','text':'a==1'},"
     "'collect':['*'],'cases':[{},{'stdin':'1','args':['2'],'expected_stdout':''}],"
-    "'compare':{'float':1e-6},'stop_on_failure':true,'end_marker':'END','snapshot':{'save':true},"
+    "'compare':{'float':1e-6,'exact_integers':false},"
+    "'stop_on_failure':true,'end_marker':'END','snapshot':{'save':true},"
     "'lane':'interactive','max_attempts':2,'deadline':'2030-01-31T12:00:00.000Z','warm':true,"
     "'replay_of':'r'}";
 
@@ -89,6 +90,9 @@ static void mistakes_name_the_field_and_the_cause(UNUSED void **state) {
         {"{'argv':['a'],'files':{'a':{'blob':'../x'}}}", "is not a digest"},
         {"{'argv':['a'],'env':{'A=B':''}}", "contains '='"},
         {"{'argv':['a'],'secrets':['A=b']}", "names only"},
+        {"{'argv':['a'],'cases':[]}", "cases: is empty"},
+        {"{'argv':['a'],'cases':[null]}", "cases[0]: expected an object, not null"},
+        {"{'compare':{'float':1,'exact_integers':0}}", "compare.exact_integers: expected true"},
         {"{'argv':['a'],'id':''}", "id: is empty"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
