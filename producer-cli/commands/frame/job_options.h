@@ -6,11 +6,6 @@
 #include "common/base/error.h"
 #include "producer-cli/commands/frame/command.h"
 
-/*
- * --timeout, --cpu-time, --cpus, --memory, --pids-limit, --scratch, --output-limit, --scratch-exec,
- * --image, --runtime, --untrusted, --env, --secret, --allow-host, --lockfile, --file, --session,
- * --label.
- */
 extern const Option job_options[];
 
 /* Sets the fields of a job's JSON object that those options ask for, and leaves the others. */
