@@ -4,13 +4,16 @@
 install(TARGETS mayfly mayfly-worker mayfly-jail mayfly-egress-program mayfly-unpack)
 
 find_program(PYTHON3 python3 REQUIRED)
+add_executable(mayfly-tables cmake/tables.c)
+target_link_libraries(mayfly-tables mayfly-cli)
+set_target_properties(mayfly-tables PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(share ${PROJECT_BINARY_DIR}/share)
 add_custom_command(OUTPUT ${share}.stamp
                    COMMAND ${CMAKE_COMMAND} -E rm -rf ${share}
                    COMMAND ${PYTHON3} ${CMAKE_CURRENT_LIST_DIR}/manuals.py
-                           $<TARGET_FILE_DIR:mayfly> ${share}
+                           $<TARGET_FILE:mayfly-tables> ${share}
                    COMMAND ${CMAKE_COMMAND} -E touch ${share}.stamp
-                   DEPENDS mayfly mayfly-worker ${CMAKE_CURRENT_LIST_DIR}/manuals.py
+                   DEPENDS mayfly-tables ${CMAKE_CURRENT_LIST_DIR}/manuals.py
                    COMMENT "Writing the man pages and completions")
 add_custom_target(manuals ALL DEPENDS ${share}.stamp)
 install(DIRECTORY ${share}/ TYPE DATA)

@@ -1,84 +1,91 @@
-"""Writes the man pages and the shell completions from the programs' own --help.
+"""Writes the man pages and the shell completions from what tables.c prints.
 
-usage: manuals.py BIN_FOLDER SHARE_FOLDER
+usage: manuals.py TABLES_PROGRAM SHARE_FOLDER
 """
 
 import gzip
-import re
+import json
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-# An option and its text, which may start on the next line and go on over several.
-OPTION = re.compile(r"^ {2,6}(-\S.*?)(?:  +|\n {8,})(\S.*(?:\n {8,}\S.*)*)", re.MULTILINE)
-COMMAND = re.compile(r"^  ([a-z]+(?: [a-z]+)?)  +(\S.*)", re.MULTILINE)
-HEADING = re.compile(r"(?<=\n\n)([A-Z][^\n.,]*)(?:, each .*)?:\n")
+SETTINGS = """Each setting is a flag (--topic-prefix), a variable (MAYFLY_TOPIC_PREFIX) and a key in
+the configuration file (topic-prefix), in that order of precedence."""
 
 
 @dataclass
 class Option:
-    spelling: str  # Such as "-m, --memory SIZE".
-    text: str
+    name: str
+    value: str | None
+    help: str
+    letter: str = ""
+    default: str | None = None
 
     @property
     def flags(self) -> list[str]:
-        return re.findall(r"(?:^|, )(-[\w-]+)", self.spelling)
-
-    @property
-    def takes_value(self) -> bool:
-        return not self.spelling.endswith(self.flags[-1])
+        return [flag for flag in (f"-{self.letter}", f"--{self.name}") if flag.strip("-")]
 
     @property
     def brief(self) -> str:
-        return re.split(r"[.;:](?: |$)", self.text)[0]
+        return self.help.split(". ")[0].split("; ")[0].rstrip(".")
 
 
 @dataclass
 class Page:
     name: str  # Such as "mayfly image import".
     summary: str
-    help: str
-    settings: list[Option]
-
-    @property
-    def options(self) -> list[Option]:
-        return options_in(self.help) + self.settings
-
-
-def options_in(text: str) -> list[Option]:
-    return [Option(flags, " ".join(words.split())) for flags, words in OPTION.findall(text)]
+    operands: str = ""
+    details: str = ""
+    example: str = ""
+    options: Sequence[Option] = ()
+    settings: Sequence[Option] = ()
 
 
 def roff(text: str) -> str:
     escaped = text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq")
-    return re.sub(r"(?m)^\.", r"\\&.", escaped)
+    return "\n".join(rf"\&{line}" if line else ".sp" for line in escaped.splitlines())
 
 
-def man_paragraph(text: str) -> str:
-    rows = [(o.spelling, o.text) for o in options_in(text)] or COMMAND.findall(text)
-    if rows:
-        return "\n".join(f".TP\n\\fB{roff(term)}\\fR\n{roff(words)}" for term, words in rows)
-    if text.startswith(" "):
-        return f".PP\n.EX\n{roff(re.sub('(?m)^  ', '', text))}\n.EE"
-    return f".PP\n{roff(text)}"
+def man_row(term: str, text: str) -> str:
+    return f".TP\n\\fB{roff(term)}\\fR\n{roff(text)}\n"
 
 
-def man_page(page: Page, section: int, version: str) -> str:
-    usage, body = page.help.removeprefix("Usage: ").split("\n\n", 1)
+def man_options(options: Sequence[Option]) -> str:
+    return "".join(
+        man_row(
+            f"{', '.join(option.flags)} {option.value or ''}".rstrip(),
+            f"{option.help} Default: {option.default}." if option.default else option.help,
+        )
+        for option in options
+    )
+
+
+def man_page(page: Page, pages: list[Page], section: int, version: str) -> str:
     name = page.name.replace(" ", "-")
-    lines = [
-        f'.TH {roff(name.upper())} {section} "" "{version}" "Mayfly Manual"\n.nh\n.ad l',
-        f".SH NAME\n{roff(name)} \\- {roff(page.summary[0].lower() + page.summary[1:])}",
-        f".SH SYNOPSIS\n{roff(usage)}",
-    ]
-    parts = ["Description", *HEADING.split(body)]
-    for heading, text in zip(parts[::2], parts[1::2], strict=True):
-        lines.append(f".SH {roff(heading.upper())}")
-        lines += [man_paragraph(part) for part in text.strip("\n").split("\n\n")]
-    lines.append(".SH SEE ALSO\n.BR mayfly (1),\n.BR mayfly\\-worker (8)")
-    return "\n".join(lines) + "\n"
+    below = [p for p in pages if p.name.startswith(f"{page.name} ")]
+    settings = "The settings in mayfly(1), such as --brokers and --redis, are options too."
+    sections = {
+        "NAME": f"{roff(name)} \\- {roff(page.summary[0].lower() + page.summary[1:])}",
+        "SYNOPSIS": roff(f"{page.name} [options] {page.operands}"),
+        "DESCRIPTION": roff(f"{page.summary}.\n\n{page.details}".strip()),
+        "COMMANDS": "".join(man_row(p.name, p.summary) for p in below),
+        "OPTIONS": man_options(page.options),
+        "SETTINGS": roff(settings)
+        if " " in page.name
+        else f"{roff(SETTINGS)}\n{man_options(page.settings)}",
+        "EXAMPLE": page.example and f".EX\n{roff(page.example)}\n.EE",
+        "SEE ALSO": ".BR mayfly (1),\n.BR mayfly\\-worker (8)",
+    }
+    head = f'.TH {roff(name.upper())} {section} "" "mayfly {version}" "Mayfly Manual"\n.nh\n.ad l\n'
+    return head + "".join(f".SH {title}\n{x.rstrip()}\n" for title, x in sections.items() if x)
+
+
+def all_options(page: Page) -> list[Option]:
+    return [*page.options, *page.settings]
 
 
 def next_words(page: Page, pages: list[Page]) -> dict[str, str]:
@@ -97,7 +104,7 @@ def shell_cases(pages: list[Page], bodies: list[str]) -> str:
 def bash_completion(pages: list[Page]) -> str:
     bodies = [
         f'        commands="{" ".join(next_words(page, pages))}"\n'
-        f'        flags="{" ".join(flag for option in page.options for flag in option.flags)}"'
+        f'        flags="{" ".join(flag for o in all_options(page) for flag in o.flags)}"'
         for page in pages
     ]
     return f"""_mayfly() {{
@@ -119,7 +126,7 @@ def zsh_completion(pages: list[Page]) -> str:
     bodies = [
         array("subcommands", next_words(page, pages))
         + "\n"
-        + array("flags", {flag: o.brief for o in page.options for flag in o.flags})
+        + array("flags", {flag: o.brief for o in all_options(page) for flag in o.flags})
         for page in pages
     ]
     return f"""#compdef mayfly mayfly-worker
@@ -146,43 +153,50 @@ def fish_completion(pages: list[Page], program: str) -> str:
         tests += [f"not __fish_seen_subcommand_from {' '.join(commands)}"] if commands else []
         start = f"complete -c {program} -n {quote('; and '.join(tests) or 'true')}"
         lines += [f"{start} -f -a {word} -d {quote(text)}" for word, text in commands.items()]
-        for option in page.options:
+        for option in all_options(page):
             flags = [f"-l {f[2:]}" if f[1] == "-" else f"-s {f[1]}" for f in option.flags]
-            flags += ["-r"] if option.takes_value else []
+            flags += ["-r"] if option.value else []
             lines.append(f"{start} {' '.join(flags)} -d {quote(option.brief)}")
     return "\n".join(lines) + "\n"
 
 
-def main(programs: Path, share: Path) -> None:
-    def output(line: str) -> str:
-        program, *words = line.split()
-        return subprocess.check_output([programs / program, *words], text=True, env={})
+def make_pages(tables: dict[str, Any]) -> list[Page]:
+    def options(rows: list[dict[str, Any]], *more: Option) -> list[Option]:
+        return [*(Option(**row) for row in rows), *more]
 
+    kafka = Option("", "NAME=VALUE", "A librdkafka property.", "X")
+    asks_help = Option("help", None, "Show the help", "h")
+    version = Option("version", None, "Show the versions of Mayfly and its libraries")
+    settings, worker = options(tables["settings"], kafka), tables["worker"]
+    pages = [
+        Page("mayfly", "Run untrusted code, each job in a fresh jail", "COMMAND"),
+        Page("mayfly-worker", "Run jobs from Kafka", "", worker["details"], worker["example"]),
+    ]
+    pages[0].options, pages[0].settings = [asks_help, version], settings
+    pages[0].example = tables["commands"][0]["example"]
+    pages[1].options = options(worker["options"])
+    pages[1].settings = options(tables["worker_settings"], kafka)
+    for row in tables["commands"]:
+        row |= {"name": f"mayfly {row['name']}", "options": options(row["options"], asks_help)}
+        pages.append(Page(**row, settings=settings))
+    return pages
+
+
+def main(tables_program: Path, share: Path) -> None:
     def write(path: str, text: str) -> None:
         (share / path).parent.mkdir(parents=True, exist_ok=True)
         content = text.encode()
         (share / path).write_bytes(gzip.compress(content, mtime=0) if ".gz" in path else content)
 
-    top, settings = output("mayfly --help"), output("mayfly help settings")
-    intro, rows = settings.split("\n\nSettings:\n", 1)
-    overview = f"{top}\nSettings:\n{intro}\n\n{rows}"
-    commands = dict(COMMAND.findall(top.split("Commands:\n")[1].split("\n\n")[0]))
-    pages = [
-        Page("mayfly", "Run untrusted code, each job in a fresh jail", overview, []),
-        Page("mayfly-worker", "Run jobs from Kafka", output("mayfly-worker --help"), []),
-        *(
-            Page(f"mayfly {name}", summary, output(f"mayfly {name} --help"), options_in(settings))
-            for name, summary in commands.items()
-        ),
-    ]
-    version = output("mayfly --version").splitlines()[0]
+    tables = json.loads(subprocess.check_output([tables_program]))
+    pages = make_pages(tables)
     for page in pages:
         section = 8 if page.name == "mayfly-worker" else 1
         path = f"man/man{section}/{page.name.replace(' ', '-')}.{section}.gz"
-        write(path, man_page(page, section, version))
+        write(path, man_page(page, pages, section, tables["version"]))
 
-    groups = sorted({name.split()[0] for name in commands if " " in name})
-    pages += [Page(f"mayfly {group}", f"The {group} commands", "", []) for group in groups]
+    groups = sorted({page.name.split()[1] for page in pages if page.name.count(" ") == 2})
+    pages += [Page(f"mayfly {group}", f"The {group} commands") for group in groups]
     write("zsh/vendor-completions/_mayfly", zsh_completion(pages))
     for program in ("mayfly", "mayfly-worker"):
         write(f"bash-completion/completions/{program}", bash_completion(pages))

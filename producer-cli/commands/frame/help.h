@@ -1,4 +1,4 @@
-/* --help, from the command tables. Man pages and completions are made from it, so it is regular. */
+/* --help, from the command tables. */
 #pragma once
 
 #include <stdio.h>
