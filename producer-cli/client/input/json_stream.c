@@ -40,6 +40,13 @@ static bool is_one_of(int byte, const char *set) {
     return byte > 0 && strchr(set, byte);
 }
 
+/* How far ahead the next byte of `set` is, from `at` on, or else the end. */
+static size_t find_one_of(JsonStream *stream, size_t at, const char *set) {
+    while (peek(stream, at) != END && !is_one_of(peek(stream, at), set))
+        at += strcspn(stream->text.data + stream->position + at, set);
+    return at;
+}
+
 static bool ends_line(JsonStream *stream, size_t ahead) {
     int byte = peek(stream, ahead);
     return byte == '\n' || (byte == '\r' && peek(stream, ahead + 1) != '\n');
@@ -47,12 +54,13 @@ static bool ends_line(JsonStream *stream, size_t ahead) {
 
 static void advance(JsonStream *stream, size_t size) {
     for (size_t i = 0; i < size; i++)
-        stream->line += ends_line(stream, i);
+        if (stream->text.data[stream->position + i] <= '\r')
+            stream->line += ends_line(stream, i);
     stream->position += size;
     Buffer *text = &stream->text;
     if (stream->position > KEEP_READ_BYTES && stream->position >= text->size / 2) {
         text->size -= stream->position;
-        memmove(text->data, text->data + stream->position, text->size);
+        memmove(text->data, text->data + stream->position, text->size + 1);
         stream->position = 0;
     }
 }
@@ -70,30 +78,26 @@ static int skip_space(JsonStream *stream) {
     }
 }
 
-static size_t measure_line(JsonStream *stream) {
-    size_t size = 0;
-    while (peek(stream, size) != END && !is_one_of(peek(stream, size), "\r\n"))
-        size++;
-    return size;
-}
-
 /* Where the string that opens at `at` closes, or else where its line ends. */
 static size_t find_string_end(JsonStream *stream, size_t at) {
-    for (bool escaped = false;;) {
-        int byte = peek(stream, ++at);
-        if (byte == END || byte == '\n' || byte == '\r' || (byte == '"' && !escaped))
+    for (;;) {
+        at = find_one_of(stream, at + 1, "\"\\\r\n");
+        if (peek(stream, at) != '\\')
             return at;
-        escaped = byte == '\\' && !escaped;
+        at += is_one_of(peek(stream, at + 1), "\"\\");
     }
 }
 
-/* The length of the object here. It stops short where the text can no longer be one object. */
-static size_t measure_object(JsonStream *stream) {
-    size_t depth = 0;
+/*
+ * The length of the object, or the array's item, that begins here. It stops short where the text
+ * can no longer be one value, and at a limit, which it then names in `excess`.
+ */
+static size_t measure_value(JsonStream *stream, const char **excess) {
+    size_t depth = 0, parts = 0;
     int previous = '[';
     for (size_t at = 0;; at++) {
         int byte = peek(stream, at);
-        if (byte == END)
+        if (byte == END || (at > 0 && depth == 0 && is_one_of(byte, ",]}")))
             return at;
         if (byte == '{' && !is_one_of(previous, "[,:") && ends_line(stream, at - 1))
             return at;
@@ -103,8 +107,14 @@ static size_t measure_object(JsonStream *stream) {
                 return at;
         } else if (byte == '{' || byte == '[') {
             depth++;
-        } else if ((byte == '}' || byte == ']') && --depth == 0) {
+        } else if ((byte == '}' || byte == ']') && (depth == 0 || --depth == 0)) {
             return at + 1;
+        }
+        parts += byte == ',' || byte == '[' || byte == '{';
+        if (depth > JSON_VALUE_MAX_DEPTH || parts > JSON_VALUE_MAX_PARTS) {
+            *excess = depth > JSON_VALUE_MAX_DEPTH ? "is nested over 64 levels deep"
+                                                   : "has over 1,000,000 parts";
+            return at;
         }
         if (byte > ' ')
             previous = byte;
@@ -115,7 +125,7 @@ static size_t measure_object(JsonStream *stream) {
 static void skip_broken(JsonStream *stream) {
     bool spans_lines = peek(stream, 0) == '{' && is_one_of(peek(stream, 1), "\r\n");
     do {
-        advance(stream, measure_line(stream));
+        advance(stream, find_one_of(stream, 0, "\r\n"));
         while (is_one_of(peek(stream, 0), "\r\n"))
             advance(stream, 1);
     } while (spans_lines && !is_one_of(peek(stream, 0), "{") && peek(stream, 0) != END);
@@ -138,28 +148,33 @@ static const char *advice_for(const json_error_t *problem, Bytes text) {
 }
 
 static void parse_value(JsonStream *stream, JsonItem *item, Error *error) {
-    bool object = peek(stream, 0) == '{';
-    size_t size = object ? measure_object(stream) : measure_line(stream);
+    const char *excess = NULL;
+    size_t size = peek(stream, 0) == '{' || stream->array_line ? measure_value(stream, &excess)
+                                                               : find_one_of(stream, 0, "\r\n");
+    if (stream->failure)
+        return;
     while (size > 1 && is_one_of(peek(stream, size - 1), " \t\r\n"))
         size--;
     Bytes text = {stream->text.data + stream->position, size};
     size_t flags = JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
-    bool bare_item = !object && stream->array_line;
     json_error_t problem;
-    item->value =
-        json_loadb(text.data, size, flags | (bare_item ? JSON_DISABLE_EOF_CHECK : 0), &problem);
-    if (item->value) {
-        advance(stream, bare_item ? (size_t)problem.position : size);
+    if (!excess && (item->value = json_loadb(text.data, size, flags, &problem))) {
+        advance(stream, size);
         return;
     }
     /* A cut line runs on into the next job, which is not the one to blame. */
     const char *line_end = memchr(text.data, '\n', size);
-    if (!stream->array_line && line_end && memmem(text.data, size, "\n{", 2) == line_end)
+    if (!stream->array_line && line_end && memmem(text.data, size, "\n{", 2) == line_end) {
         json_decref(json_loadb(text.data, (size_t)(line_end - text.data), flags, &problem));
-    if (problem.line > 1)
-        item->line += (size_t)problem.line - 1;
-    error_set(error, -EINVAL, "not valid JSON at column %d: %s%s", problem.column, problem.text,
-              advice_for(&problem, text));
+        excess = NULL;
+    }
+    if (excess) {
+        error_set(error, -E2BIG, "one JSON value %s", excess);
+    } else {
+        item->line += problem.line > 1 ? (size_t)problem.line - 1 : 0;
+        error_set(error, -EINVAL, "not valid JSON at column %d: %s%s", problem.column, problem.text,
+                  advice_for(&problem, text));
+    }
     skip_broken(stream);
 }
 

@@ -8,8 +8,14 @@
 
 #include "common/base/text_file.h"
 
-/* Far above a job's limit, since large inputs move to the blob store after they are read. */
-enum { JSON_VALUE_MAX_BYTES = 512 * 1024 * 1024 };
+enum {
+    /* Far above a job's limit, since large inputs move to the blob store after they are read. */
+    JSON_VALUE_MAX_BYTES = 512 * 1024 * 1024,
+    /* Parsed, a part of two bytes can take a hundred times that. */
+    JSON_VALUE_MAX_PARTS = 1000000,
+    /* Also bounds how often the lines after a cut one are read again. */
+    JSON_VALUE_MAX_DEPTH = 64,
+};
 
 typedef struct JsonStream {
     TextSource source;

@@ -1,0 +1,67 @@
+"""Input past a limit gets a quick refusal, and broken input costs no more than its length.
+
+The command runs under caps on CPU time and memory, some twenty times what it needs. They stop only
+work that grows faster than its input, however busy the machine is.
+"""
+
+import json
+
+import pytest
+
+CAPS = ["prlimit", "--cpu=10", f"--data={1 << 30}"]
+
+
+def job(**fields):
+    return json.dumps({"argv": ["true"], **fields})
+
+
+def names(count, value="x"):
+    return {f"n{n}": value for n in range(count)}
+
+
+REFUSALS = {
+    "an array of texts": (lambda: json.dumps(["text"] * 100_000), "expected an object"),
+    "lines cut in a list": (lambda: '{"argv": [\n' * 100_000, "brace is missing"),
+    "lines cut at a comma": (lambda: '{"id": 1,\n' * 100_000, "brace is missing"),
+    "nesting": (lambda: '{"argv":' + "[" * 64 + "]" * 64 + "}", "over 64 levels"),
+    "parts": (lambda: '{"argv": [' + "{}," * 10**7 + "{}]}", "over 1,000,000 parts"),
+    "parts in an array": (lambda: "[[" + "[]," * 10**7 + "0]]", "over 1,000,000 parts"),
+    "code": (lambda: job(argv=None, language="sh", code="#" * (8 << 20)), "limit is 8 MiB"),
+    "id": (lambda: job(id="x" * 257), "longer than 256"),
+    "files": (lambda: job(files=names(10_001)), "the most is 10000"),
+    "folders": (lambda: job(files={"a/" * 64 + "a": ""}), "too deep"),
+    "cases": (lambda: job(cases=[{}] * 10_001), "the most is 10000"),
+    "arguments of cases": (lambda: job(cases=[{"args": [""] * 11}] * 9091), "the most is 100000"),
+    "labels": (lambda: job(labels=names(65)), "the most is 64"),
+    "label": (lambda: job(labels=names(1, "x" * 4097)), "longer than 4096"),
+    "env": (lambda: job(env=names(4097)), "the most is 4096"),
+    "args": (lambda: job(args=["x"] * 4097), "the most is 4096"),
+    "argument": (lambda: job(args=["x" * 130_945]), "longer than 130944"),
+    "globs": (lambda: job(collect=list(names(4097))), "the most is 4096"),
+    "batches": (lambda: "\n".join(job(batch=name) for name in names(257)), "at most 256"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_a_jobs_file_is_refused(local, name):
+    make, cause = REFUSALS[name]
+    done = local("submit", "--local", "-", input=make(), expect=2, prefix=CAPS)
+    assert cause in done.stderr
+
+
+def test_a_value_without_end_is_refused(local):
+    endless = """(printf '{"stdin": "'; tr '\\0' x </dev/zero) | "$@" """
+    done = local("submit", "--local", "-", expect=2, prefix=["sh", "-c", endless, "-", *CAPS])
+    assert "over 512 MiB" in done.stderr
+
+
+def test_a_job_at_the_limits_runs(mayfly):
+    result = mayfly.job(
+        argv=["sh", "-c", "echo $# $(env | grep -c ^n) $(ls | grep -c ^n)", "-"],
+        args=["x"] * 4096,
+        env=names(4096),
+        files=names(10_000),
+        labels=names(64, "x" * 4096),
+        collect=[f"**/*a*a*a*a*{name}" for name in names(4096)],
+    )
+    assert (result["status"], result["stdout"]) == ("ok", "4096 4096 10000\n")
