@@ -16,8 +16,9 @@ __attribute__((format(printf, 3, 0))) static void compose(Error *error, const ch
     size_t used = strlen(composed.text);
     if (cause)
         snprintf(composed.text + used, sizeof composed.text - used, ": %s", cause);
-    /* Errors end up in Avro strings, and the cut above can fall inside a character. */
-    composed.text[utf8_valid_prefix(bytes_of(composed.text))] = '\0';
+    /* Errors end up in Avro strings, but a name may not be UTF-8, nor what the cut above leaves. */
+    for (char *at = composed.text; *(at += utf8_valid_prefix(bytes_of(at)));)
+        *at = '?';
     *error = composed;
 }
 

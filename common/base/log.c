@@ -42,8 +42,7 @@ static void append_json(Buffer *line, LogLevel level, const char *const *fields,
     for (; fields && fields[0]; fields += 2)
         if (fields[1])
             set_text(object, fields[0], fields[1]);
-    AUTO(free) char *text = json_dumps(object, JSON_COMPACT | JSON_ENSURE_ASCII);
-    buffer_printf(line, "%s", text ? text : "{}");
+    text_append_json(line, object, JSON_COMPACT);
 }
 
 /* Quoted where it could pass for more than one field. */

@@ -66,27 +66,45 @@ void utf8_append_lossy(Buffer *out, Bytes bytes) {
     }
 }
 
+/* Control codes, line and paragraph separators, and Unicode's Bidi_Control. */
 static bool steers_display(uint32_t c) {
-    return c < 0x20 || (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) ||
-           (c >= 0x2066 && c <= 0x2069);
+    return c < 0x20 || (c >= 0x7f && c <= 0x9f) || c == 0x061c || c == 0x200e || c == 0x200f ||
+           (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+}
+
+/* Moves on to just past the next character to escape, `*c`. Returns its size, or 0 at the end. */
+static size_t append_harmless(Buffer *out, Bytes *bytes, const char *keep, uint32_t *c) {
+    size_t at = 0, size = 0;
+    while (at < bytes->size && (size = utf8_next(*bytes, at, c)) > 0 &&
+           (!steers_display(*c) || (size == 1 && *c && keep && strchr(keep, (int)*c))))
+        at += size;
+    buffer_append(out, bytes->data, at);
+    size = at < bytes->size ? MAX(size, 1) : 0;
+    if (size)
+        *bytes = (Bytes){bytes->data + at + size, bytes->size - at - size};
+    return size;
 }
 
 void text_append_escaped(Buffer *out, Bytes bytes, const char *keep) {
-    buffer_reserve(out, 0);
-    for (size_t at = 0; at < bytes.size;) {
-        uint32_t c;
-        size_t size = utf8_next(bytes, at, &c);
-        bool kept = size == 1 && c != 0 && keep && strchr(keep, (int)c);
-        if (size > 0 && (kept || !steers_display(c)))
-            buffer_append(out, bytes.data + at, size);
-        else if (c == '\n' || c == '\r' || c == '\t')
+    uint32_t c = 0;
+    for (size_t size; (size = append_harmless(out, &bytes, keep, &c)) > 0;) {
+        if (c == '\n' || c == '\r' || c == '\t')
             buffer_printf(out, "\\%c", c == '\n' ? 'n' : c == '\r' ? 'r' : 't');
-        else if (size <= 1)
-            buffer_printf(out, "\\x%02x", c);
         else
-            buffer_printf(out, "\\u%04x", c);
-        at += MAX(size, 1);
+            buffer_printf(out, size == 1 ? "\\x%02x" : "\\u%04x", c);
     }
+}
+
+static int append_dumped(const char *data, size_t size, void *out) {
+    uint32_t c = 0;
+    for (Bytes bytes = {data, size}; append_harmless(out, &bytes, NULL, &c) > 0;)
+        buffer_printf(out, "\\u%04x", c);
+    return 0;
+}
+
+/* jansson hands over whole characters, and itself escapes only the codes below a space. */
+void text_append_json(Buffer *out, const json_t *value, size_t flags) {
+    json_dump_callback(value, append_dumped, out, flags);
 }
 
 void base64_append(Buffer *out, Bytes bytes) {

@@ -1,6 +1,8 @@
 /* Text that comes from outside: UTF-8, base64, escaping and near-miss names. */
 #pragma once
 
+#include <jansson.h>
+
 #include "common/base/memory.h"
 
 /* Like strcmp() == 0, but either may be NULL. */
@@ -20,6 +22,8 @@ void utf8_append_lossy(Buffer *out, Bytes bytes);
  * such as "\n\t", pass as they are.
  */
 void text_append_escaped(Buffer *out, Bytes bytes, const char *keep);
+/* Appends JSON on one line, with the same characters as \u escapes. `flags` are jansson's. */
+void text_append_json(Buffer *out, const json_t *value, size_t flags);
 
 void base64_append(Buffer *out, Bytes bytes);
 /* Accepts either alphabet, white space and missing padding. Returns -EINVAL otherwise. */

@@ -7,11 +7,6 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-static int append(const char *data, size_t size, void *buffer) {
-    buffer_append(buffer, data, size);
-    return 0;
-}
-
 void print_json(json_t *value) {
     static int on_terminal = -1;
     if (on_terminal < 0)
@@ -19,10 +14,8 @@ void print_json(json_t *value) {
     if (on_terminal)
         log_show_status(NULL);
 
-    /* JSON escapes only the ASCII controls, and a terminal obeys others too. */
     AUTO(buffer_clear) Buffer line = {0};
-    json_dump_callback(value, append, &line,
-                       JSON_REAL_PRECISION(15) | (on_terminal ? JSON_ENSURE_ASCII : 0));
+    text_append_json(&line, value, JSON_REAL_PRECISION(15));
     buffer_append(&line, "\n", 1);
     fwrite(line.data, 1, line.size, stdout);
     json_decref(value);
