@@ -6,9 +6,9 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void check_head(const Buffer *head, const Host *host) {
+static void check_head(const Buffer *head, const HttpRequest *request) {
     char name[HOST_TEXT_SIZE];
-    host_format(host, HTTP_PORT, name);
+    host_format(&request->host, request->is_https ? HTTPS_PORT : HTTP_PORT, name);
     AUTO(free) char *expected = xasprintf("\nHost: %s\r\n", name);
     const char *found = strcasestr(head->data, "\nhost:");
     assert(found && strncmp(found, expected, strlen(expected)) == 0);
@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         ssize_t used = http_read_request(in, tunnels[i], &request, &out, NULL);
         if (used <= 0 || request.is_connect)
             continue;
-        check_head(&out, &request.host);
+        check_head(&out, &request);
         for (Bytes rest = in; used > 0; used = http_read_body(rest, &request.body, &out)) {
             assert((size_t)used <= rest.size);
             rest = (Bytes){rest.data + used, rest.size - (size_t)used};

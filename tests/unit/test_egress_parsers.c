@@ -26,7 +26,7 @@ static void test_ambiguous_requests_are_refused(UNUSED void **state) {
 #define GET "GET http://a.test/ HTTP/1.1\r\n"
     static const char *const texts[] = {
         "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n",
-        "GET https://a.test/ HTTP/1.1\r\n\r\n",
+        "GET ftp://a.test/ HTTP/1.1\r\n\r\n",
         "GET http://a.test@b.test/ HTTP/1.1\r\n\r\n",
         "GET http://a.test#.b.test/ HTTP/1.1\r\n\r\n",
         "GET http://a.test/\rHost:b HTTP/1.1\r\n\r\n",

@@ -120,7 +120,7 @@ static void test_cover_needs_every_host_and_port(UNUSED void **state) {
     assert_false(egress_hosts_cover(patterns, "*"));
 }
 
-static Policy policy;
+static EgressPolicy policy;
 
 static void set_policy(Strings run, Strings worker, Strings addresses) {
     memset(&policy, 0, sizeof policy);

@@ -1,6 +1,7 @@
 #include "worker/egress/egress.h"
 
 #include <fcntl.h>
+#include <openssl/x509.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "common/base/io.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "worker/egress/http.h"
 #include "worker/egress/journal.h"
 #include "worker/egress/services.h"
 
@@ -24,7 +26,7 @@ enum {
 
 struct Egress {
     int program;
-    Plan plan; /* The part that all runs share. */
+    ProxyPlan plan; /* The part that all runs share. */
     ServiceList services;
 };
 
@@ -55,10 +57,12 @@ static int parse_addresses(Strings texts, HostRules *rules, Error *error) {
     return r;
 }
 
-static int plan_from_settings(Plan *plan, const Settings *settings, Error *error) {
+static int plan_from_settings(ProxyPlan *plan, const Settings *settings, Error *error) {
     plan->version = JOURNAL_VERSION;
     plan->max_connections = (uint64_t)settings->egress_max_connections;
     plan->max_bytes = (uint64_t)settings->egress_max_bytes;
+    snprintf(plan->certificates, sizeof plan->certificates, "%s",
+             getenv(X509_get_default_cert_file_env()) ?: X509_get_default_cert_file());
     int r = host_rules_parse(settings->egress_hosts, &plan->policy.worker, error);
     if (r < 0)
         return error_wrap(error, r, "egress-hosts");
@@ -77,7 +81,7 @@ static int plan_from_settings(Plan *plan, const Settings *settings, Error *error
 }
 
 int egress_check_settings(const Settings *settings, Error *error) {
-    AUTO(free) Plan *plan = xcalloc(1, sizeof *plan);
+    AUTO(free) ProxyPlan *plan = xcalloc(1, sizeof *plan);
     return plan_from_settings(plan, settings, error);
 }
 
@@ -170,8 +174,35 @@ void egress_add_environment(Arena *arena, Pairs *env, int port, Strings hosts) {
     *LIST_ADD(arena, env) = (Pair){"NO_PROXY", exempt};
 }
 
+static void add_loopback_port(JailNetwork *network, int port) {
+    for (size_t i = 0; port > 0 && i < JAIL_LOOPBACK_PORTS_MAX; i++)
+        if (network->loopback_ports[i] == 0 || network->loopback_ports[i] == port) {
+            network->loopback_ports[i] = (uint16_t)port;
+            return;
+        }
+}
+
+/* A rule for all of the loopback's ports takes none, or the job could not reach its own servers. */
+JailNetwork egress_describe_network(Strings hosts) {
+    JailNetwork network = {0};
+    FOR_EACH (host, hosts) {
+        HostRule rule;
+        if (host_rule_parse(*host, &rule, NULL) < 0)
+            continue;
+        if (!host_rule_is_loopback(&rule)) {
+            network.routes_addresses |= rule.kind == RULE_RANGE || rule.kind == RULE_ANY_HOST;
+        } else if (rule.port == RULE_PORTS_WEB) {
+            add_loopback_port(&network, HTTP_PORT);
+            add_loopback_port(&network, HTTPS_PORT);
+        } else {
+            add_loopback_port(&network, rule.port);
+        }
+    }
+    return network;
+}
+
 /* Returns the file, sealed at its size so that the proxy cannot use it to hoard memory. */
-static int make_journal(const Plan *plan, Error *error) {
+static int make_journal(const ProxyPlan *plan, Error *error) {
     AUTO(close) int fd = memfd_create(PROGRAM_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, (off_t)journal_size(plan)) < 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0 ||
@@ -205,7 +236,7 @@ static int spawn_program(pid_t *pid, const int sources[PROXY_PROGRAM_FD + 1]) {
     return r;
 }
 
-static int proxy_spawn(Proxy *proxy, int program, int listener, Error *error) {
+static int proxy_spawn(Proxy *proxy, int program, int listener, int resolver, Error *error) {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(error, "cannot make a socket for the proxy");
@@ -215,7 +246,8 @@ static int proxy_spawn(Proxy *proxy, int program, int listener, Error *error) {
     if (setsockopt(proxy->control, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0)
         return error_errno(error, "cannot set a timeout for the proxy");
     errno = spawn_program(&proxy->pid,
-                          (int[]){theirs, theirs, theirs, listener, proxy->journal, program});
+                          (int[]){theirs, theirs, theirs, listener,
+                                  resolver < 0 ? listener : resolver, proxy->journal, program});
     return errno ? error_errno(error, "cannot start " PROGRAM_NAME) : 0;
 }
 
@@ -231,8 +263,14 @@ static int proxy_expect(const Proxy *proxy, const char *expected, Error *error) 
 
 int proxy_start(Proxy **proxy, Egress *egress, int listener, Strings hosts, ProxyPurpose purpose,
                 Error *error) {
-    AUTO(free) Plan *plan = xcalloc(1, sizeof *plan);
+    return proxy_serve(proxy, egress, listener, -1, hosts, purpose, error);
+}
+
+int proxy_serve(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
+                ProxyPurpose purpose, Error *error) {
+    AUTO(free) ProxyPlan *plan = xcalloc(1, sizeof *plan);
     *plan = egress->plan;
+    plan->serves_names = resolver >= 0;
     if (purpose == PROXY_FOR_INSTALL) {
         plan->policy.is_install = true;
         plan->max_connections = INSTALL_CONNECTIONS_MAX;
@@ -247,7 +285,7 @@ int proxy_start(Proxy **proxy, Egress *egress, int listener, Strings hosts, Prox
     *made = (Proxy){.control = -1, .attempts_max = plan->max_connections + 1};
     r = made->journal = make_journal(plan, error);
     if (r >= 0)
-        r = proxy_spawn(made, egress->program, listener, error);
+        r = proxy_spawn(made, egress->program, listener, resolver, error);
     if (r >= 0)
         r = proxy_expect(made, PROXY_READY, error);
     if (r < 0)
@@ -279,7 +317,7 @@ static int proxy_read_journal(const Proxy *proxy, Arena *arena, Connections *con
         count > proxy->attempts_max)
         return -EIO;
     for (uint64_t i = 0; i < count; i++) {
-        Attempt attempt;
+        JournalEntry attempt;
         off_t offset = (off_t)(offsetof(Journal, attempts) + i * sizeof attempt);
         if (pread(proxy->journal, &attempt, sizeof attempt, offset) != sizeof attempt)
             return -EIO;

@@ -1,5 +1,6 @@
 /*
- * A run's only way out: an HTTP and CONNECT proxy that listens on the jail's own loopback.
+ * A run's only way out: a proxy on the jail's own loopback. A client can speak HTTP or CONNECT to
+ * it, or look up an allowed name and connect as if there were no proxy.
  *
  * Each run gets a mayfly-egress process of its own, which has no privilege, an empty environment
  * and no access to files. After egress_new, these functions may be called from any thread.
@@ -9,6 +10,7 @@
 #include "common/base/error.h"
 #include "common/model/result.h"
 #include "common/settings/settings.h"
+#include "worker/jail/protocol/network.h"
 
 typedef struct Egress Egress;
 typedef struct Proxy Proxy;
@@ -45,10 +47,16 @@ typedef enum ProxyPurpose {
     PROXY_FOR_INSTALL, /* `hosts` come from the operator, may be private, and are the policy. */
 } ProxyPurpose;
 
+/* Which addresses a jail has to lead to the proxy, so that each of `hosts` can be dialled. */
+JailNetwork egress_describe_network(Strings hosts);
+
 /*
- * Serves `listener`, a listening TCP socket, and returns when the proxy is confined and ready.
- * The caller still closes its own `listener`. A failure is a platform fault.
+ * Serves a jail's listener, and its socket for DNS unless that is -1. Returns when the proxy is
+ * confined and ready. The caller still closes its own copies. A failure is a platform fault.
  */
+int proxy_serve(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
+                ProxyPurpose purpose, Error *error);
+/* The same without DNS. */
 int proxy_start(Proxy **proxy, Egress *egress, int listener, Strings hosts, ProxyPurpose purpose,
                 Error *error);
 

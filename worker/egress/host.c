@@ -1,6 +1,7 @@
 #include "worker/egress/host.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -182,10 +183,18 @@ bool host_rule_overlaps(const HostRule *a, const HostRule *b) {
 }
 
 bool host_rule_matches(const HostRule *rule, const Host *host) {
-    HostRule exact = {.kind = RULE_RANGE, host->port, .range = host->address, ADDRESS_BITS};
+    int port = host->port ?: rule->port;
+    HostRule exact = {.kind = RULE_RANGE, port, .range = host->address, ADDRESS_BITS};
     if (!host->is_address) {
         exact.kind = RULE_NAME;
         memcpy(exact.name, host->name, sizeof exact.name);
     }
     return host_rule_covers(rule, &exact);
+}
+
+bool host_rule_is_loopback(const HostRule *rule) {
+    if (rule->kind == RULE_NAME)
+        return text_equal(rule->name, "localhost");
+    return rule->kind == RULE_RANGE && rule->bits >= ADDRESS_IPV4_PREFIX_BITS + CHAR_BIT &&
+           address_is_loopback(rule->range);
 }

@@ -34,7 +34,10 @@ typedef struct HostRule {
 
 /* Parses NAME, *.NAME, *, ADDRESS or ADDRESS/BITS, then an optional ":PORT" or ":*". */
 int host_rule_parse(const char *text, HostRule *rule, Error *error);
+/* A host with port 0 stands for its name alone, and matches whatever the rule's port is. */
 bool host_rule_matches(const HostRule *rule, const Host *host);
+/* Whether it is for localhost, or for loopback addresses alone. */
+bool host_rule_is_loopback(const HostRule *rule);
 /* Whether `outer` matches everything that `inner` does. */
 bool host_rule_covers(const HostRule *outer, const HostRule *inner);
 /* Whether some destination matches both. */

@@ -127,6 +127,12 @@ static int copy_request_headers(Bytes headers, HttpBody *body, Buffer *out, Erro
     return 0;
 }
 
+static uint16_t default_port(const HttpRequest *request) {
+    if (request->is_connect)
+        return 0;
+    return request->is_https ? HTTPS_PORT : HTTP_PORT;
+}
+
 /* Reads the destination, and leaves the path in `target`. */
 static int read_target(Bytes *target, const Host *tunnel, HttpRequest *request, Error *error) {
     if (tunnel) {
@@ -135,20 +141,18 @@ static int read_target(Bytes *target, const Host *tunnel, HttpRequest *request, 
                    ? 0
                    : error_set(error, -EPROTO, "a request in a tunnel must ask for a path");
     }
-    bool is_https = starts_with(*target, "https://");
     if (!request->is_connect) {
-        if (!is_https && !starts_with(*target, "http://"))
+        request->is_https = starts_with(*target, "https://");
+        if (!request->is_https && !starts_with(*target, "http://"))
             return error_set(error, -EPROTO, "a proxy takes CONNECT or a whole http:// address");
-        *target = skip(*target, strlen(is_https ? "https://" : "http://"));
+        *target = skip(*target, strlen(request->is_https ? "https://" : "http://"));
     }
     Bytes authority = take_until(target, request->is_connect ? "" : "/?");
     /* What comes before an @ may be a password, which must stay out of the record. */
     if (memchr(authority.data, '@', authority.size))
         return error_set(error, -EPROTO, "a user name does not belong in the address");
     request->authority = authority;
-    if (is_https)
-        return error_set(error, -EPROTO, "an https:// address needs CONNECT");
-    if (!host_parse(authority, request->is_connect ? 0 : HTTP_PORT, &request->host))
+    if (!host_parse(authority, default_port(request), &request->host))
         return error_set(error, -EPROTO, "it is not a valid host and port");
     return 0;
 }
@@ -175,7 +179,7 @@ ssize_t http_read_request(Bytes in, const Host *tunnel, HttpRequest *request, Bu
         return r < 0 ? r : size;
 
     char host[HOST_TEXT_SIZE];
-    host_format(&request->host, HTTP_PORT, host);
+    host_format(&request->host, default_port(request), host);
     buffer_printf(out, "%.*s %s%.*s HTTP/1.%c\r\nHost: %s\r\n", (int)method.size, method.data,
                   starts_with(target, "/") ? "" : "/", (int)target.size, target.data,
                   version.data[version.size - 1], host);

@@ -18,6 +18,7 @@ typedef struct HttpRequest {
     Bytes authority; /* The destination as the client wrote it. Set even on failure, if found. */
     Host host;
     bool is_connect;
+    bool is_https; /* It asks for an https:// address, so the proxy has to speak TLS for it. */
     HttpBody body;
 } HttpRequest;
 

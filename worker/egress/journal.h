@@ -4,41 +4,51 @@
  */
 #pragma once
 
+#include <limits.h>
+
 #include "worker/egress/policy.h"
 
 /*
  * The proxy's descriptors. The first three are one socket, on which it sends PROXY_READY or the
  * cause of its failure. When the other end is shut, it sends PROXY_DONE and exits.
  */
-enum { PROXY_CONTROL_FD = 0, PROXY_LISTENER_FD = 3, PROXY_JOURNAL_FD, PROXY_PROGRAM_FD };
+enum {
+    PROXY_CONTROL_FD = 0,
+    PROXY_LISTENER_FD = 3,
+    PROXY_RESOLVER_FD,
+    PROXY_JOURNAL_FD,
+    PROXY_PROGRAM_FD,
+};
 #define PROXY_READY "ready"
 #define PROXY_DONE "done"
 
-enum { JOURNAL_VERSION = 1, ATTEMPT_REASON_SIZE = 320 };
+enum { JOURNAL_VERSION = 2, ATTEMPT_REASON_SIZE = 320 };
 
-typedef struct Plan {
+typedef struct ProxyPlan {
     uint32_t version;
     uint64_t max_connections;
     uint64_t max_bytes;
     char resolver[HOST_TEXT_SIZE]; /* Empty for the system's. */
-    Policy policy;
-} Plan;
+    char certificates[PATH_MAX];   /* The file of authorities that the proxy trusts. */
+    bool serves_names;             /* Whether PROXY_RESOLVER_FD is the jail's socket for DNS. */
+    EgressPolicy policy;
+} ProxyPlan;
 
-typedef struct Attempt {
+typedef struct JournalEntry {
     char host[HOST_NAME_SIZE];
     uint16_t port;
     uint8_t allowed;
     uint64_t sent_bytes;
     uint64_t received_bytes;
     char reason[ATTEMPT_REASON_SIZE]; /* Empty unless it was refused or cut short. */
-} Attempt;
+} JournalEntry;
 
 typedef struct Journal {
-    Plan plan;
+    ProxyPlan plan;
     uint64_t count;
-    Attempt attempts[]; /* Room for the cap, and for the attempt that exceeds it. */
+    JournalEntry attempts[]; /* Room for the cap, and for the attempt that exceeds it. */
 } Journal;
 
-static inline size_t journal_size(const Plan *plan) {
-    return sizeof(Journal) + (plan->max_connections + 1) * sizeof(Attempt);
+static inline size_t journal_size(const ProxyPlan *plan) {
+    return sizeof(Journal) + (plan->max_connections + 1) * sizeof(JournalEntry);
 }

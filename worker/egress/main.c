@@ -28,7 +28,7 @@ static int map_journal(Server *server, Error *error) {
     server->journal = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, PROXY_JOURNAL_FD, 0);
     if (server->journal == MAP_FAILED)
         return error_errno(error, "cannot map the journal");
-    const Plan *plan = &server->journal->plan;
+    const ProxyPlan *plan = &server->journal->plan;
     if (plan->version != JOURNAL_VERSION || journal_size(plan) != size)
         return error_set(error, -EINVAL, "mayfly-egress is of another release than the worker");
     return 0;
@@ -116,7 +116,8 @@ static int serve(Server *server, Error *error) {
         r = open_resolver(server, error);
     if (r < 0)
         return r;
-    if (evutil_secure_rng_init() < 0 || server_listen(server, PROXY_LISTENER_FD) < 0 ||
+    tls_client_init(&server->tls, server->journal->plan.certificates);
+    if (evutil_secure_rng_init() < 0 || server_listen(server) < 0 ||
         event_base_once(server->base, PROXY_CONTROL_FD, EV_READ, on_stop, server->base, NULL) < 0)
         return error_errno(error, "cannot listen");
     r = filter_system_calls(error);

@@ -20,7 +20,7 @@ static bool any_matches(const HostRules *rules, const Host *host) {
     return false;
 }
 
-int policy_check_host(const Policy *policy, const Host *host, Error *error) {
+int policy_check_host(const EgressPolicy *policy, const Host *host, Error *error) {
     if (!any_matches(&policy->run, host))
         return error_set(error, -EACCES, "%s",
                          policy->is_install ? "it is not the package index"
@@ -46,7 +46,7 @@ static Listing raise_listing(Listing listing, const HostRules *rules, const Host
     return listing;
 }
 
-static Listing find_listing(const Policy *policy, const Host *host, Address address) {
+static Listing find_listing(const EgressPolicy *policy, const Host *host, Address address) {
     Listing listing = UNLISTED;
     /* A package mirror is often private. Under a wildcard, strangers may choose the addresses. */
     const HostRules *run = &policy->run;
@@ -65,7 +65,8 @@ static bool is_same_machine(Address a, Address b) {
            (address_is_loopback(a) && address_is_loopback(b));
 }
 
-int policy_check_address(const Policy *policy, const Host *host, Address address, Error *error) {
+int policy_check_address(const EgressPolicy *policy, const Host *host, Address address,
+                         Error *error) {
     Listing listing = find_listing(policy, host, address);
     const char *restriction = listing == UNLISTED ? address_restriction(address) : NULL;
     if (restriction)

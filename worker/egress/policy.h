@@ -21,16 +21,17 @@ typedef struct Services {
     Service items[POLICY_SERVICES_MAX];
 } Services;
 
-typedef struct Policy {
+typedef struct EgressPolicy {
     HostRules run;
     HostRules worker;    /* egress-hosts. */
     HostRules addresses; /* egress-addresses. */
     Services services;
     bool is_install; /* The operator wrote `run` too, so it needs no second approval. */
-} Policy;
+} EgressPolicy;
 
 int host_rules_parse(Strings texts, HostRules *rules, Error *error);
 
 /* Each returns 0, or -EACCES with the reason. */
-int policy_check_host(const Policy *policy, const Host *host, Error *error);
-int policy_check_address(const Policy *policy, const Host *host, Address address, Error *error);
+int policy_check_host(const EgressPolicy *policy, const Host *host, Error *error);
+int policy_check_address(const EgressPolicy *policy, const Host *host, Address address,
+                         Error *error);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "worker/egress/http.h"
 #include "worker/egress/tls.h"
 
@@ -20,7 +21,7 @@ enum {
 };
 
 /* What the bytes that one side sends next are taken to be. */
-typedef enum Phase {
+typedef enum LinkPhase {
     PHASE_REQUEST,
     PHASE_HELD, /* Not read until the server is connected. */
     PHASE_TUNNEL_START,
@@ -29,11 +30,11 @@ typedef enum Phase {
     PHASE_RESPONSE,
     PHASE_OPAQUE,
     PHASE_DROPPED, /* Still read: closing with input unread could reset the answer away. */
-} Phase;
+} LinkPhase;
 
 typedef struct Side {
     struct bufferevent *stream;
-    Phase phase;
+    LinkPhase phase;
     bool has_ended; /* It will send no more. */
     bool is_shut;   /* It has been told that it will get no more. */
 } Side;
@@ -41,7 +42,7 @@ typedef struct Side {
 /* One client connection, and the connection made for it. */
 typedef struct Link {
     Server *server;
-    Attempt *attempt;
+    JournalEntry *attempt;
     Side client;
     Side remote;
     HttpRequest request;
@@ -49,6 +50,7 @@ typedef struct Link {
     Address addresses[ADDRESSES_MAX];
     size_t address_count;
     size_t tried_count;
+    bool is_steered; /* The client takes the proxy for the server. */
     bool is_resolving;
     bool is_broken;
 } Link;
@@ -74,21 +76,20 @@ static void link_free(Link *link) {
         evconnlistener_enable(server->listener);
 }
 
-static void link_note(Link *link, const char *reason) {
-    if (!link->attempt->reason[0])
-        snprintf(link->attempt->reason, ATTEMPT_REASON_SIZE, "%.*s", ATTEMPT_REASON_SIZE - 1,
-                 reason);
+static void note_reason(JournalEntry *attempt, const char *reason) {
+    if (!attempt->reason[0])
+        snprintf(attempt->reason, ATTEMPT_REASON_SIZE, "%.*s", ATTEMPT_REASON_SIZE - 1, reason);
 }
 
 /* Ends a link that has begun to relay, where it is too late for an answer. */
 static void link_cut(Link *link, const char *reason) {
-    link_note(link, reason);
+    note_reason(link->attempt, reason);
     link->is_broken = true;
 }
 
 static void link_refuse(Link *link, int status, const char *reason) {
-    const Attempt *attempt = link->attempt;
-    link_note(link, reason);
+    const JournalEntry *attempt = link->attempt;
+    note_reason(link->attempt, reason);
     link->attempt->allowed = status != FORBIDDEN;
     AUTO(buffer_clear) Buffer text = {0};
     buffer_printf(&text, "Mayfly %s %s", status == FORBIDDEN ? "refused" : "cannot reach",
@@ -100,6 +101,8 @@ static void link_refuse(Link *link, int status, const char *reason) {
     static const char access_denied_alert[] = {21, 3, 3, 0, 2, 2, 49};
     if (link->client.phase == PHASE_TUNNEL_START)
         evbuffer_add(out, access_denied_alert, sizeof access_denied_alert);
+    else if (link->is_steered && attempt->port != HTTP_PORT)
+        link->is_broken = true; /* Its protocol is not known, so any answer could be misread. */
     else /* The status line repeats the text, since it is all that most clients show. */
         evbuffer_add_printf(out,
                             "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
@@ -109,8 +112,8 @@ static void link_refuse(Link *link, int status, const char *reason) {
     link->client.phase = PHASE_DROPPED;
 }
 
-static int check_caps(const Server *server, const Attempt *attempt, Error *error) {
-    const Plan *plan = &server->journal->plan;
+static int check_caps(const Server *server, const JournalEntry *attempt, Error *error) {
+    const ProxyPlan *plan = &server->journal->plan;
     if (attempt == &server->journal->attempts[plan->max_connections])
         return error_set(error, -EACCES,
                          "the run has made its %" PRIu64 " connections (egress-max-connections)",
@@ -141,9 +144,13 @@ static void on_data(UNUSED struct bufferevent *stream, void *link) {
 
 static void on_event(struct bufferevent *stream, short what, void *context);
 
-static struct bufferevent *link_open_stream(Link *link, int fd) {
-    struct bufferevent *stream = bufferevent_socket_new(
-        link->server->base, fd, BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
+/* With `tls_host`, it counts as connected only once that host has proved who it is. */
+static struct bufferevent *link_open_stream(Link *link, int fd, const Host *tls_host) {
+    const int options = BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS;
+    Server *server = link->server;
+    struct bufferevent *stream =
+        tls_host ? tls_client_open(&server->tls, server->base, fd, tls_host, options)
+                 : bufferevent_socket_new(server->base, fd, options);
     if (!stream)
         abort();
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -160,10 +167,12 @@ static void link_connect_next(Link *link, const char *last_failure) {
         int fd = socket(target.ss_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
         if (fd >= 0 &&
             (connect(fd, (struct sockaddr *)&target, size) == 0 || errno == EINPROGRESS)) {
-            link->remote = (Side){link_open_stream(link, fd), PHASE_HELD};
+            const Host *tls_host = link->request.is_https ? &link->request.host : NULL;
+            link->remote = (Side){link_open_stream(link, fd, tls_host), PHASE_HELD};
             struct timeval timeout = {.tv_sec = CONNECT_TIMEOUT_S};
-            bufferevent_set_timeouts(link->remote.stream, NULL, &timeout);
-            bufferevent_socket_connect(link->remote.stream, NULL, 0);
+            bufferevent_set_timeouts(link->remote.stream, &timeout, &timeout);
+            if (!tls_host)
+                bufferevent_socket_connect(link->remote.stream, NULL, 0);
             return;
         }
         last_failure = strerror(errno);
@@ -175,8 +184,9 @@ static void link_connect_next(Link *link, const char *last_failure) {
 static void link_connected(Link *link) {
     bufferevent_set_timeouts(link->remote.stream, NULL, NULL);
     if (link->request.is_connect) {
-        evbuffer_add_printf(bufferevent_get_output(link->client.stream),
-                            "HTTP/1.1 200 Connection established\r\n\r\n");
+        if (!link->is_steered)
+            evbuffer_add_printf(bufferevent_get_output(link->client.stream),
+                                "HTTP/1.1 200 Connection established\r\n\r\n");
         bool is_http = link->request.host.port == HTTP_PORT;
         link->client.phase = is_http ? PHASE_TUNNEL_REQUEST : PHASE_TUNNEL_START;
         link->remote.phase = is_http ? PHASE_RESPONSE : PHASE_OPAQUE;
@@ -215,31 +225,40 @@ static void on_resolved(int code, struct addrinfo *found, void *context) {
 }
 
 /* What is not a host is recorded as it was written, in characters fit for a status line. */
-static void record_destination(Attempt *attempt, const HttpRequest *request) {
+static void record_destination(JournalEntry *attempt, const HttpRequest *request) {
     attempt->port = request->host.port;
     Bytes name = attempt->port ? bytes_of(request->host.name) : request->authority;
     for (size_t i = 0; i < name.size && i < sizeof attempt->host - 1; i++)
         attempt->host[i] = (char)(name.data[i] > ' ' && name.data[i] <= '~' ? name.data[i] : '?');
 }
 
-static ssize_t read_request(Link *link, Bytes in) {
+/* The name is checked before its look-up, or DNS queries would be a way out. */
+static void link_dial(Link *link) {
     Server *server = link->server;
+    Error error;
+    if (check_caps(server, link->attempt, &error) < 0 ||
+        policy_check_host(&server->journal->plan.policy, &link->request.host, &error) < 0) {
+        link_refuse(link, FORBIDDEN, error.text);
+        return;
+    }
+    link->client.phase = PHASE_HELD;
+    link->attempt->allowed = link->is_resolving = true;
+    evdns_getaddrinfo(server->dns, link->request.host.name, NULL,
+                      &(struct addrinfo){.ai_socktype = SOCK_STREAM}, on_resolved, link);
+}
+
+static ssize_t read_request(Link *link, Bytes in) {
     Error error;
     ssize_t used = http_read_request(in, NULL, &link->request, &link->head, &error);
     if (used == 0)
         return 0;
     record_destination(link->attempt, &link->request);
     link->attempt->reason[0] = '\0';
-    /* The name is checked before its look-up, or DNS queries would be a way out. */
-    if (used < 0 || check_caps(server, link->attempt, &error) < 0 ||
-        policy_check_host(&server->journal->plan.policy, &link->request.host, &error) < 0) {
+    if (used < 0) {
         link_refuse(link, FORBIDDEN, error.text);
         return (ssize_t)in.size;
     }
-    link->client.phase = PHASE_HELD;
-    link->attempt->allowed = link->is_resolving = true;
-    evdns_getaddrinfo(server->dns, link->request.host.name, NULL,
-                      &(struct addrinfo){.ai_socktype = SOCK_STREAM}, on_resolved, link);
+    link_dial(link);
     return used;
 }
 
@@ -329,7 +348,8 @@ static void link_pump(Link *link, Side *from, Side *to) {
     else if (from->stream && !from->has_ended)
         bufferevent_enable(from->stream, EV_READ);
 
-    if (from->has_ended && link->client.phase != PHASE_HELD && !to->is_shut && !side_backlog(to)) {
+    if (from->has_ended && !link->is_broken && link->client.phase != PHASE_HELD && !to->is_shut &&
+        !side_backlog(to)) {
         if (to->stream)
             shutdown(bufferevent_getfd(to->stream), SHUT_WR);
         to->is_shut = true;
@@ -354,7 +374,9 @@ static void on_event(struct bufferevent *stream, short what, void *context) {
     if (what & BEV_EVENT_CONNECTED) {
         link_connected(link);
     } else if (side == &link->remote && side->phase == PHASE_HELD) {
-        const char *failure = strerror(what & BEV_EVENT_TIMEOUT ? ETIMEDOUT : errno);
+        const char *failure = strerror(what & BEV_EVENT_TIMEOUT ? ETIMEDOUT : errno ?: ECONNRESET);
+        if (link->request.is_https)
+            failure = tls_client_failure(stream) ?: failure;
         side_close(side);
         link_connect_next(link, failure);
     } else if (side == &link->remote && what & BEV_EVENT_WRITING) {
@@ -370,28 +392,86 @@ static void on_event(struct bufferevent *stream, short what, void *context) {
     link_advance(link);
 }
 
+/* This end of a socket, which for a connection is where the client aimed it. */
+static Host host_of_socket(int fd) {
+    struct sockaddr_in6 local = {0}; /* An IPv4 address has its port in the same place. */
+    getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof local});
+    Host host = {.port = ntohs(local.sin6_port), .is_address = true};
+    address_from_socket((struct sockaddr *)&local, &host.address);
+    address_format(host.address, host.name);
+    return host;
+}
+
+/* Returns NULL once the journal is full. */
+static JournalEntry *add_attempt(Server *server) {
+    Journal *journal = server->journal;
+    if (!server->listener)
+        return NULL;
+    if (journal->count == journal->plan.max_connections) {
+        /* Later attempts could not be recorded, so they must fail to connect. */
+        evconnlistener_disable(server->listener);
+        shutdown(PROXY_LISTENER_FD, SHUT_RDWR);
+        server->listener = NULL;
+    }
+    return &journal->attempts[journal->count++];
+}
+
+/* A client asks several times for one name, so a refusal is recorded only once. */
+static bool may_look_up(const Host *host, void *context) {
+    Server *server = context;
+    const Journal *journal = server->journal;
+    Error error;
+    if (policy_check_host(&journal->plan.policy, host, &error) == 0)
+        return true;
+    for (uint64_t i = 0; i < journal->count; i++)
+        if (!journal->attempts[i].port && text_equal(journal->attempts[i].host, host->name))
+            return false;
+    JournalEntry *attempt = add_attempt(server);
+    if (attempt) {
+        check_caps(server, attempt, &error);
+        memcpy(attempt->host, host->name, sizeof attempt->host);
+        note_reason(attempt, error.text);
+    }
+    return false;
+}
+
+/* The host that a client meant, when it connected to this address of the jail. */
+static Host find_meant_host(const Server *server, Host dialled) {
+    Host named = {.name = "localhost", dialled.port};
+    if (text_equal(dialled.name, "127.0.0.1") || text_equal(dialled.name, "::1"))
+        return policy_check_host(&server->journal->plan.policy, &named, NULL) == 0 ? named
+                                                                                   : dialled;
+    return name_server_find(&server->names, dialled.address, named.name) ? named : dialled;
+}
+
 static void on_accept(struct evconnlistener *listener, int fd, UNUSED struct sockaddr *peer,
                       UNUSED int peer_size, void *context) {
     Server *server = context;
-    Journal *journal = server->journal;
     Link *link = xcalloc(1, sizeof *link);
-    *link = (Link){.server = server, .attempt = &journal->attempts[journal->count++]};
-    link->client.stream = link_open_stream(link, fd);
-    link_note(link, "no complete request arrived");
-    if (journal->count > journal->plan.max_connections) {
-        /* Later attempts could not be recorded, so they must fail to connect. */
-        evconnlistener_disable(listener);
-        shutdown(evconnlistener_get_fd(listener), SHUT_RDWR);
-        server->listener = NULL;
-    }
+    *link = (Link){.server = server, .attempt = add_attempt(server)};
+    link->client.stream = link_open_stream(link, fd, NULL);
     if (++server->open_count == OPEN_LINKS_MAX)
         evconnlistener_disable(listener);
+    Host dialled = host_of_socket(fd);
+    link->is_steered =
+        dialled.port != server->own.port || !text_equal(dialled.name, server->own.name);
+    if (link->is_steered) {
+        link->request = (HttpRequest){.host = find_meant_host(server, dialled), .is_connect = true};
+        record_destination(link->attempt, &link->request);
+        link_dial(link);
+    } else {
+        note_reason(link->attempt, "no complete request arrived");
+    }
     link_advance(link);
 }
 
-int server_listen(Server *server, int listener) {
-    if (evutil_make_socket_nonblocking(listener) < 0)
-        return -errno;
-    server->listener = evconnlistener_new(server->base, on_accept, server, 0, 0, listener);
-    return server->listener ? 0 : -ENOMEM;
+int server_listen(Server *server) {
+    server->own = host_of_socket(PROXY_LISTENER_FD);
+    server->listener = evconnlistener_new(server->base, on_accept, server, 0, 0, PROXY_LISTENER_FD);
+    if (!server->listener)
+        return -ENOMEM;
+    server->names = (NameServer){may_look_up, server};
+    return server->journal->plan.serves_names
+               ? name_server_start(&server->names, server->base, PROXY_RESOLVER_FD)
+               : 0;
 }

@@ -64,6 +64,16 @@ class Site(http.server.SimpleHTTPRequestHandler):
         self.wfile.write(reply)
 
 
+class Greeter(socketserver.BaseRequestHandler):
+    """Speaks first, as a mail server does."""
+
+    def handle(self):
+        self.request.sendall(self.server.greeting)
+        self.request.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError):  # To close with input unread would be a reset.
+            self.request.makefile("rb").read()
+
+
 class WebServer(http.server.ThreadingHTTPServer):
     request_queue_size = 512
     tls = None
@@ -99,6 +109,11 @@ class Sites(contextlib.ExitStack):
         server.zone, server.asked = zone, self.asked
         return self._start(server)
 
+    def greet(self, greeting):
+        server = socketserver.TCPServer(("127.0.0.1", 0), Greeter)
+        server.greeting = greeting
+        return self._start(server)
+
     def web(self, address="127.0.0.1", port=0, certified=None):
         """With `certified`, it speaks TLS for that name, and self.certificate is to be trusted."""
         server = WebServer((address, port), Site)
@@ -108,7 +123,8 @@ class Sites(contextlib.ExitStack):
             command = f"""openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256
                 -subj /CN=test -addext subjectAltName=DNS:{certified}
                 -keyout {key} -out {certificate}"""
-            subprocess.run(command.split(), check=True, capture_output=True)
+            if not certificate.exists():
+                subprocess.run(command.split(), check=True, capture_output=True)
             server.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             server.tls.load_cert_chain(certificate, key)
             self.certificate = certificate.read_text()
