@@ -23,7 +23,6 @@ PROGRAMS = {
     "sys": "import sys; print(sys.path, sys.flags, sys.executable, len(sys.meta_path))",
     "hooks": "import sys; print(len(sys.path_hooks), sys.path_importer_cache[__file__])",
     "empty": "",
-    "own-modules": "import sys; print('quick_exit' in sys.modules)",
     "site": "import sys; print(getattr(sys.modules.get('sitecustomize'), '__file__', None))",
     "traceback": "def f():\n    import json; json.loads('{')\nf()",
     "syntax-error": "def f(:\n",
@@ -175,21 +174,10 @@ def test_the_result_is_the_same_cold_and_warm(both_ways, name):
 @pytest.mark.conda
 def test_a_newer_python_is_the_same_cold_and_warm(local):
     jobs = JOBS | COLD | {"newer": {"code": "import sys; print(sys.version_info >= (3, 13))"}}
-    del jobs["exit-from-a-profiler"]  # docs/warm.md lists this difference.
     results = run_both_ways(local, jobs, prefix=as_usr_local(CONDA_TOOLS))
     assert results[0]["newer"]["stdout"] == "True\n"
     for name in jobs:
         check_alike(results, name)
-
-
-@pytest.mark.parametrize(("ending", "exit_code"), [("pass", 0), ("assert False", 1)])
-def test_a_plain_script_skips_taking_the_interpreter_apart(local, ending, exit_code):
-    code = (
-        f"import gc, os; gc.collect(); gc.callbacks.append(lambda *_: os.write(1, b'x')); {ending}"
-    )
-    cold, warm = (each["job"] for each in run_both_ways(local, {"job": {"code": code}}))
-    assert cold["stdout"]
-    assert (warm["stdout"], warm["exit_code"]) == ("", exit_code)
 
 
 def test_a_loaded_modules_destructors_run(local):

@@ -12,8 +12,6 @@ warm job costs, so all that can be done is done before the fork.
 import os
 import sys
 
-from quick_exit import QuickExit
-
 KIT = os.path.dirname(__file__)
 DEPTH_MAX = 64
 NEVER_FREED: "list[object]" = []
@@ -21,7 +19,6 @@ NEVER_FREED: "list[object]" = []
 
 def import_the_real_one() -> "ImportError | None":
     """Steps aside for the image's own sitecustomize, or returns what its absence raises."""
-    del sys.modules[QuickExit.__module__]
     sys.path.remove(KIT)
     sys.path_importer_cache.pop(KIT, None)
     own_path = os.environ.pop("PYTHONPATH").partition(":")[2]
@@ -101,7 +98,9 @@ def serve() -> None:
     await_job.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_char_p))  # A plan's argv and env.
     before_fork = ctypes.pythonapi.PyOS_BeforeFork
     after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
-    quick_exit = QuickExit()
+    import atexit
+
+    atexit.register(gc.unfreeze)
     preload()
     loaded = {name.partition(".")[0] for name in sys.modules.keys() - cold_modules}
     numpy_random = sys.modules.get("numpy.random")
@@ -121,7 +120,6 @@ def serve() -> None:
     if plan:
         take_command(plan[0], plan[1])
     accept()
-    quick_exit.watch_the_script()
 
 
 def path_hook(_path: str) -> None:
