@@ -16,15 +16,15 @@
 enum { BLOCK_BYTES = 256 * 1024, HEADER_BYTES_PER_FILE = 4096, ARGUMENTS = 5 };
 
 /* The layer without its compression, hashed as it passes. */
-typedef struct Stream {
+typedef struct LayerStream {
     struct archive *compressed;
     Hasher *hasher;
     uint64_t left_bytes;
     char block[BLOCK_BYTES];
-} Stream;
+} LayerStream;
 
 static la_ssize_t stream_read(struct archive *tar, void *context, const void **block) {
-    Stream *stream = context;
+    LayerStream *stream = context;
     la_ssize_t size = archive_read_data(stream->compressed, stream->block, BLOCK_BYTES);
     if (size < 0 || (uint64_t)size > stream->left_bytes) {
         archive_set_error(tar, EIO, "%s",
@@ -38,7 +38,7 @@ static la_ssize_t stream_read(struct archive *tar, void *context, const void **b
     return size;
 }
 
-static int stream_open(Stream *stream, Error *error) {
+static int stream_open(LayerStream *stream, Error *error) {
     struct archive *reader = stream->compressed = archive_read_new();
     struct archive_entry *entry = NULL;
     archive_read_support_filter_gzip(reader);
@@ -53,7 +53,7 @@ static int stream_open(Stream *stream, Error *error) {
     return 0;
 }
 
-static int unpack(Stream *stream, const TreeRules *rules, TreeSize *used, Error *error) {
+static int unpack(LayerStream *stream, const TreeRules *rules, TreeSize *used, Error *error) {
     AUTO(close) int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     int code = stream_open(stream, error);
     if (code < 0)
@@ -75,7 +75,7 @@ static int unpack(Stream *stream, const TreeRules *rules, TreeSize *used, Error 
 }
 
 static int run(char **arguments, Error *error) {
-    static Stream stream;
+    static LayerStream stream;
     int64_t number[ARGUMENTS];
     for (size_t i = 0; i < ARGUMENTS; i++)
         if (!arguments[i] || integer_parse(arguments[i], &number[i], NULL) < 0 || number[i] < 0)

@@ -13,7 +13,7 @@
 
 enum { MAX_LAYERS = 256, MAX_NESTED_INDEXES = 4 };
 
-typedef struct Reader {
+typedef struct LayoutReader {
     int dir_fd;
     const char *blob_folder;
     const char *tag;
@@ -22,7 +22,7 @@ typedef struct Reader {
     const char *config_digest; /* NULL in a `docker save`. */
     Strings layer_paths;
     Error *error;
-} Reader;
+} LayoutReader;
 
 const char *layout_architecture(void) {
 #if defined(__x86_64__)
@@ -52,7 +52,8 @@ static const char *text_at(const json_t *object, const char *key) {
 }
 
 /* Returns NULL on failure. `digest` and `raw` are optional. */
-static json_t *read_json(const Reader *reader, const char *path, const char *digest, Bytes *raw) {
+static json_t *read_json(const LayoutReader *reader, const char *path, const char *digest,
+                         Bytes *raw) {
     AUTO(close) int fd = layout_open_file(reader->dir_fd, path, reader->error);
     AUTO(buffer_clear) Buffer text = {0};
     if (fd < 0)
@@ -78,13 +79,14 @@ static bool has_oci_marker(int dir_fd) {
 }
 
 bool layout_is_at(int dir_fd) {
-    json_auto_t *manifest = read_json(&(Reader){.dir_fd = dir_fd}, "manifest.json", NULL, NULL);
+    json_auto_t *manifest =
+        read_json(&(LayoutReader){.dir_fd = dir_fd}, "manifest.json", NULL, NULL);
     return has_oci_marker(dir_fd) || is_docker_save(manifest) ||
            json_object_get(manifest, "schemaVersion");
 }
 
 /* Returns NULL if the descriptor has no usable digest. */
-static const char *blob_path(const Reader *reader, const json_t *descriptor) {
+static const char *blob_path(const LayoutReader *reader, const json_t *descriptor) {
     const char *hex = digest_hex(text_at(descriptor, "digest") ?: "");
     if (!hex)
         error_set(reader->error, 0, "a manifest names a part without a SHA-256 digest");
@@ -121,7 +123,7 @@ static Strings names_of(Arena *arena, const json_t *entry) {
 }
 
 /* The one entry of an index that the tag and the platform leave, or NULL. */
-static const json_t *choose(const Reader *reader, const json_t *entries, const char *tag) {
+static const json_t *choose(const LayoutReader *reader, const json_t *entries, const char *tag) {
     AUTO(buffer_clear) Buffer tags = {0};
     const json_t *chosen = NULL, *entry = NULL;
     bool is_ambiguous = false;
@@ -151,7 +153,7 @@ static const json_t *choose(const Reader *reader, const json_t *entries, const c
     return is_ambiguous ? NULL : chosen;
 }
 
-static int take_docker_save(Reader *reader, const json_t *manifest) {
+static int take_docker_save(LayoutReader *reader, const json_t *manifest) {
     const json_t *entry = choose(reader, manifest, reader->tag), *path = NULL;
     size_t index = 0;
     reader->config_path = arena_text(reader->arena, text_at(entry, "Config") ?: "");
@@ -161,7 +163,7 @@ static int take_docker_save(Reader *reader, const json_t *manifest) {
     return entry ? 0 : -EBADMSG;
 }
 
-static int take_manifest(Reader *reader, const json_t *manifest, unsigned depth) {
+static int take_manifest(LayoutReader *reader, const json_t *manifest, unsigned depth) {
     const json_t *entries = json_object_get(manifest, "manifests");
     if (entries && depth < MAX_NESTED_INDEXES) {
         const json_t *entry = choose(reader, entries, depth == 0 ? reader->tag : NULL);
@@ -182,7 +184,7 @@ static int take_manifest(Reader *reader, const json_t *manifest, unsigned depth)
     return reader->config_path ? 0 : -EBADMSG;
 }
 
-static int take_config(const Reader *reader, Layout *layout) {
+static int take_config(const LayoutReader *reader, Layout *layout) {
     json_auto_t *config =
         read_json(reader, reader->config_path, reader->config_digest, &layout->config);
     if (!config)
@@ -211,7 +213,7 @@ static int take_config(const Reader *reader, Layout *layout) {
 }
 
 int layout_read(int dir_fd, const char *tag, Arena *arena, Layout *out, Error *error) {
-    Reader reader = {dir_fd, "", tag, arena, .error = error};
+    LayoutReader reader = {dir_fd, "", tag, arena, .error = error};
     /* Docker writes both forms, and its own names the platform whose layers it included. */
     json_auto_t *manifest = read_json(&reader, "manifest.json", NULL, NULL);
     if (!is_docker_save(manifest) && has_oci_marker(dir_fd)) {
