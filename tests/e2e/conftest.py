@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import socket
 from pathlib import Path
 
 import pytest
 
 from support import Fleet, Mayfly, Programs, Stack, open_folder, wait_until
+from support.aws import loopback_variables
 from support.fleet import host_settings
 from support.leftovers import Enclosure
 
@@ -35,6 +37,21 @@ def shared(pytestconfig):
     path = pytestconfig.getoption("--shared").resolve()
     assert path.is_dir(), f"--shared names {path}, which is not a folder"
     return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def aws_is_out_of_reach():
+    """No test uses the developer's AWS account, or a default address of AWS."""
+    with socket.socket() as refusing, pytest.MonkeyPatch.context() as patch:
+        refusing.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in loopback_variables(
+            f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        ).items():
+            patch.setenv(name, value)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield
 
 
 @pytest.fixture(scope="session")

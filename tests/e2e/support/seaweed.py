@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from support.aws import loopback_variables
 from support.basics import free_port, open_folder, wait_until
 
 
@@ -16,11 +17,13 @@ class Seaweed:
         self.endpoint = f"http://127.0.0.1:{port}"
         self.settings = {"blob_store": "s3://bucket/blobs", "s3_endpoint": self.endpoint}
         self.env = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "se/cret+of:tester"}
+        self.login = ":".join(self.env.values())
+        self.env |= loopback_variables(self.endpoint)
 
     def request(self, method, path, data=b""):
         """A signed request. Returns the status and the body."""
         command = ["curl", "-s", "--noproxy", "*", "--max-time", "20", "-w", "%{http_code}"]
-        command += ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", ":".join(self.env.values())]
+        command += ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", self.login]
         command += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-X", method]
         command += ["-H", "Content-Type: application/octet-stream", "--data-binary", "@-"]
         reply = subprocess.run(
@@ -45,7 +48,7 @@ def seaweed():
         for kind in ("", ".grpc")
     ]
     server = Seaweed(first)
-    key, secret = server.env.values()
+    key, secret = server.login.split(":", 1)
     user = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}]}
     with open_folder() as folder, (folder / "log").open("wb") as log:
         users = {"identities": [user | {"actions": ["Admin", "Read", "Write", "List"]}]}
