@@ -56,7 +56,7 @@ def test_large_data_travels_by_itself_and_once(fleet, folder):
     path = stored(fleet.mayfly, round_trip(fleet.mayfly, folder))
     first = path.stat()
     fleet.mayfly.run("--file", folder / "in", "--", "true")
-    assert path.stat().st_mtime_ns == first.st_mtime_ns
+    assert path.stat().st_ino == first.st_ino
 
 
 def test_a_200_mb_input_is_fetched_once_and_never_copied(fleet):
@@ -68,12 +68,6 @@ def test_a_200_mb_input_is_fetched_once_and_never_copied(fleet):
     copy = cached(fleet.mayfly)[blob["blob"]]
     outputs = {result["stdout"] for result in [first, *fleet.mayfly.submit([job] * 1000)]}
     assert outputs == {f"{200 * MIB} {copy.stat().st_ino}\n"}
-
-
-def test_the_default_store_is_in_the_state_folder(host, folder):
-    job = {"argv": ["touch", "x"], "snapshot": {"save": True}}
-    digest = host.using(blob_store=None).job(**job)["snapshot"]
-    assert (folder / "state/store" / digest.replace(":", "-")).exists()
 
 
 def test_a_file_that_another_user_planted_is_not_taken_for_the_blob(host):

@@ -65,8 +65,9 @@ int blob_hold_open(BlobHold *hold, const char *digest, Error *error) {
         return fetch.code < 0 ? fetch.code : -EIO;
     int fd = openat(shelf_dir_fd(hold->shelf), hex, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
-        error_errno(error, "cannot read %s from the blob cache", digest);
-    return fd < 0 ? -EIO : fd;
+        return error_set(error, -EIO, "cannot read %s from the blob cache: %m", digest);
+    blob_store_renew(hold->store, hex, fd);
+    return fd;
 }
 
 int blob_hold_put(BlobHold *hold, BlobProducer *produce, void *context, Blob *out, Error *error) {

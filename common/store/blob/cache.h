@@ -17,8 +17,9 @@ void blob_hold_free(BlobHold *hold);
 DEFINE_AUTO(BlobHold, blob_hold_free)
 
 /*
- * Makes sure that blobs/HEX exists, is right, and stays for the life of `hold`. Returns a
- * read-only descriptor for it, which the caller closes, or a code for blob_refusal.
+ * Makes sure that blobs/HEX exists, is right, and stays for the life of `hold`, and renews the
+ * blob in the store. Returns a read-only descriptor for it, which the caller closes, or a code for
+ * blob_refusal.
  */
 int blob_hold_open(BlobHold *hold, const char *digest, Error *error);
 

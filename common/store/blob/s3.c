@@ -1,85 +1,77 @@
 #include "common/store/blob/s3.h"
 
 #include <curl/curl.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/store/blob/s3_keys.h"
 
 enum {
     MAX_TRIES = 3,
-    RETRY_PAUSE_US = 200000,
+    MAX_TRIES_WHEN_BUSY = 8, /* With the pauses between them, up to 13 s. */
+    MAX_REDIRECTS = 5,
+    FIRST_PAUSE_US = 100000,
     CONNECT_TIMEOUT_MS = 3000,
     STALL_TIMEOUT_S = 30,
     STALL_BYTES_PER_S = 1024,
     MAX_COMPLAINT_BYTES = 4096,
+    MAX_REGION_BYTES = 64,
 };
-
-#define KEY_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-/"
 
 struct S3 {
     Arena arena;
-    const char *url; /* Of the bucket and prefix. */
-    const char *signing;
-    const char *key_id; /* NULL: requests are anonymous. */
-    const char *secret;
-    const char *token_header;
+    const char *location;
+    S3Place place;
+    S3Keyring *keyring;
+    pthread_mutex_t region_lock;
+    char region[MAX_REGION_BYTES]; /* The one in `place`, until the bucket names another. */
 };
 
-/* One request. With neither an upload nor a file to fill, it is a HEAD. */
-typedef struct Exchange {
-    const char *name;
+/* With neither an upload nor a file to fill, it is a HEAD. */
+typedef struct S3Request {
+    const char *hex;
     const Upload *upload;
+    bool is_renewal; /* Copies the object onto itself, the one way to change its date. */
     int out_fd;
     uint64_t max_bytes;
+
+    Arena arena;
+    const char *redirect;
+    curl_off_t stored_bytes;
+    curl_off_t stored_time;
+} S3Request;
+
+/* One try at a request. */
+typedef struct S3Exchange {
+    S3Request *request;
+    const char *url;
+    const char *region;
+    S3Keys keys;
 
     CURL *curl;
     uint64_t moved_bytes;
     int local_code;   /* This side ended the transfer. */
     Buffer complaint; /* The body of a refusal. */
     long status;
-    curl_off_t length;
-} Exchange;
-
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
-static const char *without_end_slashes(Arena *arena, const char *text) {
-    size_t length = strlen(text);
-    while (length > 0 && text[length - 1] == '/')
-        length--;
-    return arena_bytes(arena, (Bytes){text, length}).data;
-}
+    const char *location;
+    const char *bucket_region;
+} S3Exchange;
 
 int s3_new(const Settings *settings, S3 **out, Error *error) {
-    const char *place = settings->blob_store + strlen("s3://");
-    const char *endpoint = settings->s3_endpoint ?: variable("AWS_ENDPOINT_URL");
-    const char *key_id = variable("AWS_ACCESS_KEY_ID"), *secret = variable("AWS_SECRET_ACCESS_KEY");
-    if (place[0] == '\0' || place[0] == '/' || place[strspn(place, KEY_CHARACTERS)])
-        return error_set(error, -EINVAL,
-                         "blob-store: write s3://BUCKET/PREFIX in letters, digits and \"._-/\"");
-    if (!endpoint ||
-        !(text_starts_with(endpoint, "http://") || text_starts_with(endpoint, "https://")))
-        return error_set(error, -EINVAL,
-                         "a blob store in S3 needs --s3-endpoint, an http:// or https:// URL");
-    if (strchr(endpoint, '@') || !key_id != !secret)
-        return error_set(error, -EINVAL,
-                         "give S3's keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, both");
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return error_set(error, -EIO, "cannot start libcurl");
-
     S3 *s3 = xcalloc(1, sizeof *s3);
-    Arena *arena = &s3->arena;
-    const char *region = settings->s3_region ?: variable("AWS_REGION") ?: "us-east-1";
-    const char *token = variable("AWS_SESSION_TOKEN");
-    s3->url = arena_printf(arena, "%s/%s", without_end_slashes(arena, endpoint),
-                           without_end_slashes(arena, place));
-    s3->signing = arena_printf(arena, "aws:amz:%s:s3", region);
-    s3->key_id = arena_text(arena, key_id);
-    s3->secret = arena_text(arena, secret);
-    s3->token_header = token ? arena_printf(arena, "x-amz-security-token: %s", token) : NULL;
+    if (s3_place_parse(settings, &s3->arena, &s3->place, error) < 0 ||
+        s3_keyring_new(&s3->place, &s3->keyring, error) < 0) {
+        s3_free(s3);
+        return -EINVAL;
+    }
+    s3->location = arena_text(&s3->arena, settings->blob_store);
+    pthread_mutex_init(&s3->region_lock, NULL);
+    snprintf(s3->region, sizeof s3->region, "%s", s3->place.region);
     *out = s3;
     return 0;
 }
@@ -88,27 +80,28 @@ void s3_free(S3 *s3) {
     if (!s3)
         return;
     curl_global_cleanup();
+    s3_keyring_free(s3->keyring);
     arena_clear(&s3->arena);
     free(s3);
 }
 
 static size_t on_received(char *data, UNUSED size_t one, size_t size, void *context) {
-    Exchange *exchange = context;
+    S3Exchange *exchange = context;
     curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &exchange->status);
-    if (exchange->status != 200 || exchange->out_fd < 0) {
+    if (exchange->status != 200 || exchange->request->out_fd < 0) {
         buffer_append(&exchange->complaint, data, size);
         return exchange->complaint.size <= MAX_COMPLAINT_BYTES ? size : 0;
     }
     exchange->moved_bytes += size;
-    exchange->local_code = exchange->moved_bytes > exchange->max_bytes
+    exchange->local_code = exchange->moved_bytes > exchange->request->max_bytes
                                ? -EFBIG
-                               : fd_write_all(exchange->out_fd, (Bytes){data, size});
+                               : fd_write_all(exchange->request->out_fd, (Bytes){data, size});
     return exchange->local_code < 0 ? 0 : size;
 }
 
 static size_t on_sendable(char *out, UNUSED size_t one, size_t room, void *context) {
-    Exchange *exchange = context;
-    const Upload *upload = exchange->upload;
+    S3Exchange *exchange = context;
+    const Upload *upload = exchange->request->upload;
     uint64_t left = upload->size - exchange->moved_bytes;
     ssize_t size = (ssize_t)(left < room ? left : room);
     if (upload->bytes.data)
@@ -121,107 +114,181 @@ static size_t on_sendable(char *out, UNUSED size_t one, size_t room, void *conte
     return (size_t)size;
 }
 
-static CURLcode perform(const S3 *s3, Exchange *exchange) {
-    const Upload *upload = exchange->upload;
-    AUTO(free) char *url = xasprintf("%s/%s", s3->url, exchange->name);
+static struct curl_slist *headers_of(const S3 *s3, const S3Exchange *exchange) {
+    S3Request *request = exchange->request;
+    Arena *arena = &request->arena;
     /* Signed with the request, so the server refuses a body that changed on the way. */
-    AUTO(free)
-    char *hash = xasprintf("x-amz-content-sha256: %s",
-                           (upload ? upload->sha256 : sha256_of(bytes_of(""))).hex);
-    struct curl_slist *headers = curl_slist_append(NULL, hash);
-    if (s3->token_header)
-        headers = curl_slist_append(headers, s3->token_header);
+    Sha256 body = request->upload ? request->upload->sha256 : sha256_of(bytes_of(""));
+    struct curl_slist *headers =
+        curl_slist_append(NULL, arena_printf(arena, "x-amz-content-sha256: %s", body.hex));
+    if (exchange->keys.token)
+        curl_slist_append(headers,
+                          arena_printf(arena, "x-amz-security-token: %s", exchange->keys.token));
+    if (request->is_renewal) {
+        curl_slist_append(headers, "x-amz-metadata-directive: REPLACE");
+        curl_slist_append(headers,
+                          arena_printf(arena, "x-amz-copy-source: /%s/%s" BLOB_NAME_PREFIX "%s",
+                                       s3->place.bucket, s3->place.prefix, request->hex));
+    }
+    return headers;
+}
 
+static void note_reply(S3Exchange *exchange) {
+    S3Request *request = exchange->request;
+    CURL *curl = exchange->curl;
+    const char *location = NULL;
+    struct curl_header *region = NULL;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange->status);
+    curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &request->stored_bytes);
+    curl_easy_getinfo(curl, CURLINFO_FILETIME_T, &request->stored_time);
+    curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
+    exchange->location = arena_text(&request->arena, location);
+    if (curl_easy_header(curl, "x-amz-bucket-region", 0, CURLH_HEADER, -1, &region) == CURLHE_OK)
+        exchange->bucket_region = arena_text(&request->arena, region->value);
+}
+
+static CURLcode perform(const S3 *s3, S3Exchange *exchange) {
+    S3Request *request = exchange->request;
+    struct curl_slist *headers = headers_of(s3, exchange);
     CURL *curl = exchange->curl = curl_easy_init();
     if (!curl || !headers)
         abort();
-    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_URL, exchange->url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_FILETIME, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)STALL_BYTES_PER_S);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_received);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
-    if (s3->key_id) {
-        curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, s3->signing);
-        curl_easy_setopt(curl, CURLOPT_USERNAME, s3->key_id);
-        curl_easy_setopt(curl, CURLOPT_PASSWORD, s3->secret);
+    if (exchange->keys.id) {
+        curl_easy_setopt(curl, CURLOPT_AWS_SIGV4,
+                         arena_printf(&request->arena, "aws:amz:%s:s3", exchange->region));
+        curl_easy_setopt(curl, CURLOPT_USERNAME, exchange->keys.id);
+        curl_easy_setopt(curl, CURLOPT_PASSWORD, exchange->keys.secret);
     }
-    if (upload) {
+    if (request->upload) {
         curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
-        curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)upload->size);
+        curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->upload->size);
         curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_sendable);
         curl_easy_setopt(curl, CURLOPT_READDATA, exchange);
-    } else if (exchange->out_fd < 0) {
+    } else if (request->out_fd < 0) {
         curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     }
     CURLcode outcome = curl_easy_perform(curl);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange->status);
-    curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &exchange->length);
+    note_reply(exchange);
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
     return outcome;
 }
 
-/* Words a refusal by its <Code>, since the rest can quote the request's signature. */
-static int refused(const S3 *s3, const Exchange *exchange, Error *error) {
-    const char *name = strstr(exchange->complaint.data ?: "", "<Code>");
-    name = name ? name + strlen("<Code>") : "";
-    if (exchange->status == 404 && !exchange->upload && !text_starts_with(name, "NoSuchBucket"))
-        return error_set(error, -ENOENT, "%s has no %s", s3->url, exchange->name);
-    const char *advice = exchange->status == 403
-                             ? "; check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and --s3-region"
-                             : "";
-    return error_set(error, -EIO, "the blob store %s answered %ld%s%.*s%s", s3->url,
-                     exchange->status, *name ? " " : "", (int)strcspn(name, "<"), name, advice);
+/*
+ * Takes note of a bucket that is in another region, or at another address for now. libcurl's own
+ * redirects would not be signed for the new host.
+ */
+static bool has_moved(S3 *s3, const S3Exchange *exchange) {
+    const char *region = exchange->bucket_region, *location = exchange->location;
+    bool is_elsewhere = region && aws_is_region(region) && !text_equal(region, exchange->region);
+    if (is_elsewhere) {
+        pthread_mutex_lock(&s3->region_lock);
+        snprintf(s3->region, sizeof s3->region, "%s", region);
+        pthread_mutex_unlock(&s3->region_lock);
+    }
+    bool is_redirect =
+        (exchange->status == 307 || exchange->status == 308) && location &&
+        (text_starts_with(location, "https://") ||
+         (text_starts_with(location, "http://") && text_starts_with(exchange->url, "http://")));
+    if (is_redirect)
+        exchange->request->redirect = location;
+    return is_elsewhere || is_redirect;
 }
 
-/* Returns -EAGAIN when another try may go better. */
-static int try_once(const S3 *s3, Exchange *exchange, Error *error) {
-    if (exchange->out_fd >= 0 &&
-        (ftruncate(exchange->out_fd, 0) < 0 || lseek(exchange->out_fd, 0, SEEK_SET) < 0))
+/* Words a refusal by its code, since the rest can quote the request's signature. */
+static int refused(S3 *s3, const S3Exchange *exchange, const char *name, Error *error) {
+    long status = exchange->status;
+    error_set(error, 0, "the blob store %s answered %ld%s%s%s", s3->location, status,
+              name ? " " : "", name ?: "",
+              status == 403 ? "; check the keys, what they may do, and --s3-region" : "");
+    if (has_moved(s3, exchange))
+        return -EREMCHG;
+    if (status == 404 && !exchange->request->upload && !text_equal(name, "NoSuchBucket"))
+        return -ENOENT;
+    if (status == 503 || status == 429)
+        return -EBUSY;
+    return status >= 500 || text_equal(name, "RequestTimeout") ? -EAGAIN : -EIO;
+}
+
+/* Another try may go better after -EAGAIN, -EBUSY or -EREMCHG. */
+static int try_once(S3 *s3, S3Request *request, Error *error) {
+    Arena *arena = &request->arena;
+    S3Exchange exchange = {request};
+    if (request->out_fd >= 0 &&
+        (ftruncate(request->out_fd, 0) < 0 || lseek(request->out_fd, 0, SEEK_SET) < 0))
         return error_errno(error, "cannot write a blob");
-    CURLcode outcome = perform(s3, exchange);
-    if (exchange->local_code < 0)
-        return error_set(error, exchange->local_code, "cannot write a blob: %s",
-                         strerror(-exchange->local_code));
-    if (exchange->status >= 300) {
-        int code = refused(s3, exchange, error);
-        return exchange->status >= 500 || exchange->status == 429 ? -EAGAIN : code;
-    }
+    int code = s3_keyring_get(s3->keyring, arena, &exchange.keys, error);
+    if (code < 0)
+        return code;
+    pthread_mutex_lock(&s3->region_lock);
+    exchange.region = arena_text(arena, s3->region);
+    pthread_mutex_unlock(&s3->region_lock);
+    const char *name = arena_printf(arena, BLOB_NAME_PREFIX "%s", request->hex);
+    exchange.url = request->redirect ?: s3_place_url(&s3->place, exchange.region, name, arena);
+
+    CURLcode outcome = perform(s3, &exchange);
+    const char *refusal = aws_xml_text(exchange.complaint.data ?: "", "Code", arena);
+    buffer_clear(&exchange.complaint);
+    if (exchange.local_code < 0)
+        return error_set(error, exchange.local_code, "cannot write a blob: %s",
+                         strerror(-exchange.local_code));
+    if (exchange.status >= 300 || refusal) /* A copy can fail after its status was sent. */
+        return refused(s3, &exchange, refusal, error);
     if (outcome != CURLE_OK)
-        return error_set(error, -EAGAIN, "cannot reach the blob store %s: %s", s3->url,
+        return error_set(error, -EAGAIN, "cannot reach the blob store at %s: %s", exchange.url,
                          curl_easy_strerror(outcome));
     return 0;
 }
 
-static int send_request(const S3 *s3, Exchange *request, Error *error) {
-    for (unsigned tries = 1;; tries++) {
-        Exchange exchange = *request;
-        int code = try_once(s3, &exchange, error);
-        buffer_clear(&exchange.complaint);
-        request->length = exchange.length;
-        if (code != -EAGAIN)
-            return code;
-        if (tries == MAX_TRIES)
-            return -EIO;
-        usleep(RETRY_PAUSE_US * tries);
+/* Each pause is twice the last, less a random part, so that a fleet does not come back as one. */
+static void back_off(unsigned tries) {
+    unsigned half_us = (FIRST_PAUSE_US / 2U) << (tries - 1), chance = 0;
+    random_bytes(&chance, sizeof chance);
+    usleep(half_us + chance % half_us);
+}
+
+/* Returns -EAGAIN if the store stayed away or busy. */
+static int send_request(S3 *s3, S3Request *request, Error *error) {
+    int code = 0;
+    for (unsigned tries = 1, moves = 0;;) {
+        code = try_once(s3, request, error);
+        if ((code == -EAGAIN && tries < MAX_TRIES) ||
+            (code == -EBUSY && tries < MAX_TRIES_WHEN_BUSY))
+            back_off(tries++);
+        else if (code != -EREMCHG || ++moves > MAX_REDIRECTS)
+            break;
     }
+    arena_clear(&request->arena);
+    return code == -EBUSY || code == -EREMCHG ? -EAGAIN : code;
 }
 
-int s3_size(const S3 *s3, const char *name, uint64_t *size, Error *error) {
-    Exchange request = {.name = name, .out_fd = -1};
-    int code = send_request(s3, &request, error);
-    if (code == 0)
-        *size = (uint64_t)request.length;
-    return code;
+static int renew(S3 *s3, const char *hex) {
+    Upload nothing = {.bytes = bytes_of(""), .sha256 = sha256_of(bytes_of(""))};
+    return send_request(s3, &(S3Request){hex, &nothing, .is_renewal = true, .out_fd = -1}, NULL);
 }
 
-int s3_put(const S3 *s3, const char *name, const Upload *upload, Error *error) {
-    return send_request(s3, &(Exchange){.name = name, .upload = upload, .out_fd = -1}, error);
+int s3_put(S3 *s3, const Upload *upload, Error *error) {
+    const char *hex = upload->sha256.hex;
+    S3Request head = {hex, .out_fd = -1};
+    int code = send_request(s3, &head, error);
+    if (code == 0 && (uint64_t)head.stored_bytes == upload->size &&
+        (blob_is_young(head.stored_time) || renew(s3, hex) == 0))
+        return 0;
+    if (code != -EAGAIN) /* The reply to a HEAD has no body that could explain a refusal. */
+        code = send_request(s3, &(S3Request){hex, upload, .out_fd = -1}, error);
+    return code < 0 ? -EIO : 0;
 }
 
-int s3_get(const S3 *s3, const char *name, uint64_t max_bytes, int fd, Error *error) {
-    return send_request(s3, &(Exchange){.name = name, .out_fd = fd, .max_bytes = max_bytes}, error);
+int s3_get(S3 *s3, const char *hex, uint64_t max_bytes, int fd, Error *error) {
+    int code = send_request(s3, &(S3Request){hex, .out_fd = fd, .max_bytes = max_bytes}, error);
+    return code == -EAGAIN ? -EIO : code;
 }

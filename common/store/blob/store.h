@@ -16,16 +16,22 @@ typedef struct Blob {
 } Blob;
 
 /*
- * Opens the store that `settings` name. For S3 it copies the keys from the environment, so call it
- * before that is cleared. It touches neither disk nor network.
+ * Checks the settings and opens the store that they name. It writes nothing and uses no network.
+ * For S3 it copies the AWS variables, so call it before the environment is cleared.
  */
 int blob_store_open(const Settings *settings, BlobStore **out, Error *error);
 void blob_store_free(BlobStore *store);
 DEFINE_AUTO(BlobStore, blob_store_free)
 
-/* Stores bytes, or the whole of a regular file. What the store already has is not sent again. */
+/* Stores bytes, or the whole of a regular file. What the store has already is renewed instead. */
 int blob_store_put(BlobStore *store, Bytes bytes, Blob *out, Error *error);
 int blob_store_put_file(BlobStore *store, int fd, Blob *out, Error *error);
+
+/*
+ * Tells the store that a blob is in use, so that its age starts again. `fd` is a checked copy,
+ * which is stored if the blob has gone. A failure is logged, and should not fail the job.
+ */
+void blob_store_renew(BlobStore *store, const char *hex, int fd);
 
 /*
  * Writes a blob into the empty regular file `fd` and checks its digest. After a failure the

@@ -10,10 +10,12 @@ import os
 import re
 import shutil
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import urljoin
 
 from mayfly.errors import InvalidJob, MayflyError, Unavailable
 from mayfly.job import Record, content_places
@@ -23,6 +25,9 @@ INLINE_MAX_BYTES = 256 << 10  # For one file, stdin or expected output.
 INLINE_TOTAL_MAX_BYTES = 4 << 20  # For all of those in one job.
 UNSHARED_MAX_BYTES = 7 << 20  # For both, with no store set. The rest of 8 MiB is for the code.
 CHUNK_BYTES = 1 << 20
+RENEW_AFTER_S = 3600  # Renewing can take a copy of the whole blob.
+COPY_SUFFIXES = ("", ".1", ".2", ".3")
+MAX_TRIES = 5
 
 Data = str | bytes | Path
 
@@ -47,28 +52,62 @@ def _sha256(data: Data, _version: object = None) -> str:
     return hasher.hexdigest()
 
 
+def _is_young(written: float) -> bool:
+    return time.time() - written < RENEW_AFTER_S
+
+
 class Folder:
-    def __init__(self, path: str) -> None:
-        self.path = Path(path.removeprefix("file://"))
+    """Only its owner can renew a file, so another user renews a blob with a spare copy."""
 
-    def size(self, name: str) -> int | None:
-        return (self.path / name).stat().st_size if (self.path / name).is_file() else None
+    def __init__(self, *paths: str) -> None:
+        """Blobs are written to the first folder, and looked for in all."""
+        self.paths = [Path(path.removeprefix("file://")) for path in paths]
 
-    def put(self, name: str, stream: BinaryIO) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        part = self.path / f".{uuid.uuid4().hex}"
+    def put(self, name: str, data: Data) -> None:
+        for suffix in COPY_SUFFIXES:
+            path = self.paths[0] / (name + suffix)
+            if not path.is_file() or path.stat().st_size != _size(data):
+                self._write(name, data, path)
+                return
+            with contextlib.suppress(PermissionError):
+                os.utime(path, follow_symlinks=False)
+            if _is_young(path.stat().st_mtime):
+                return
+
+    @staticmethod
+    def _write(name: str, data: Data, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        part = path.with_name(f".{uuid.uuid4().hex}")
         try:
-            with part.open("xb") as out:
+            with _open(data) as stream, part.open("xb") as out:
                 shutil.copyfileobj(stream, out, CHUNK_BYTES)
             if name != f"sha256-{_sha256(part)}":
                 raise InvalidJob("a file changed while it was being stored")
             part.chmod(0o644)
-            part.replace(self.path / name)
+            part.replace(path)
         finally:
             part.unlink(missing_ok=True)
 
     def get(self, name: str) -> bytes:
-        return (self.path / name).read_bytes()
+        copies = [folder / (name + suffix) for folder in self.paths for suffix in COPY_SUFFIXES]
+        return next(filter(Path.exists, copies), copies[0]).read_bytes()
+
+
+def _follow_redirect(
+    request_dict: dict[str, Any], response: Any, attempts: int, **_: object
+) -> float | None:
+    """The pause before boto3 tries again, or None. Left alone, it ignores a redirect's address."""
+    if not response or response[0].status_code not in (307, 308):
+        return None
+    url, context, headers = request_dict["url"], request_dict["context"], response[0].headers
+    context.setdefault("s3_redirect", {})["redirected"] = True  # Keeps boto3's own handler out.
+    target = urljoin(url, headers.get("Location", ""))
+    if attempts > MAX_TRIES or not target.startswith(("https://", url.partition("//")[0])):
+        return None
+    if region := headers.get("x-amz-bucket-region"):
+        context.setdefault("signing", {})["region"] = region
+    request_dict.update(url=target, auth_path=None)
+    return 0.0
 
 
 class Bucket:
@@ -84,31 +123,27 @@ class Bucket:
             import botocore.config
         except ImportError:
             raise Unavailable("an S3 blob store needs boto3; install the s3 extra") from None
-        endpoint = self.settings.s3_endpoint or os.environ.get("AWS_ENDPOINT_URL")
-        if not endpoint:
-            raise Unavailable("an S3 blob store needs MAYFLY_S3_ENDPOINT")
         config = botocore.config.Config(
-            s3={"addressing_style": "path"},
             connect_timeout=self.settings.timeout_s,
-            retries={"total_max_attempts": 3},
+            retries={"mode": "standard", "total_max_attempts": MAX_TRIES},
             request_checksum_calculation="when_required",  # Not every server takes the others.
         )
-        return boto3.Session().client(
-            "s3",
-            endpoint_url=endpoint,
-            region_name=self.settings.s3_region or os.environ.get("AWS_REGION") or "us-east-1",
-            config=config,
-        )
+        session = boto3.Session(region_name=self.settings.s3_region or os.environ.get("AWS_REGION"))
+        s3 = session.client("s3", endpoint_url=self.settings.s3_endpoint or None, config=config)
+        s3.meta.events.register_first("needs-retry.s3.*", _follow_redirect)
+        return s3
 
-    def size(self, name: str) -> int | None:
-        s3 = self.s3
-        try:
-            return int(s3.head_object(Bucket=self.bucket, Key=self.prefix + name)["ContentLength"])
-        except s3.exceptions.ClientError:
-            return None  # If it is more than missing, the upload will say so.
-
-    def put(self, name: str, stream: BinaryIO) -> None:
-        self.s3.upload_fileobj(stream, self.bucket, self.prefix + name)
+    def put(self, name: str, data: Data) -> None:
+        s3, place = self.s3, {"Bucket": self.bucket, "Key": self.prefix + name}
+        # If a refusal means more than that the blob is missing, the upload will say so.
+        with contextlib.suppress(s3.exceptions.ClientError):
+            stored = s3.head_object(**place)
+            if stored["ContentLength"] == _size(data):
+                if not _is_young(stored["LastModified"].timestamp()):
+                    s3.copy_object(**place, CopySource=place, MetadataDirective="REPLACE")
+                return
+        with _open(data) as stream:
+            s3.upload_fileobj(stream, **place)
 
     def get(self, name: str) -> bytes:
         return bytes(self.s3.get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"].read())
@@ -121,7 +156,8 @@ class Blobs:
         self.place = settings.blob_store or f"{settings.state_dir}/store"
         if "://" in self.place and not self.place.startswith(("s3://", "file://")):
             raise ValueError("blob_store must be a folder or s3://BUCKET/PREFIX")
-        self.store = Bucket(settings) if self.place.startswith("s3://") else Folder(self.place)
+        is_s3 = self.place.startswith("s3://")
+        self.store = Bucket(settings) if is_s3 else Folder(self.place)
         # The default store is a folder of this machine, which a fleet's workers may not see.
         self.inline_max_bytes = INLINE_MAX_BYTES if settings.blob_store else UNSHARED_MAX_BYTES
         self.inline_total_max_bytes = max(INLINE_TOTAL_MAX_BYTES, self.inline_max_bytes)
@@ -141,15 +177,13 @@ class Blobs:
             ) from error
 
     def put(self, data: Data) -> str:
-        """Stores data unless it is there, and returns its digest."""
+        """Stores data, or renews its age if it is there, and returns its digest."""
         with self.lock:
             status = data.stat() if isinstance(data, Path) else None
             version = status and (status.st_ino, status.st_size, status.st_ctime_ns)
             digits = self.sha256(data, version)
             with self._failures():
-                if self.store.size(f"sha256-{digits}") != _size(data):
-                    with _open(data) as stream:
-                        self.store.put(f"sha256-{digits}", stream)
+                self.store.put(f"sha256-{digits}", data)
         return f"sha256:{digits}"
 
     def get(self, digest: str) -> bytes:

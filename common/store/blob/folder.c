@@ -1,0 +1,124 @@
+#include "common/store/blob/folder.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+#include "common/base/io.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/store/tree.h"
+
+/* Other users write here, so a name may be a link or a pipe. */
+#define READ_FLAGS (O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+
+enum { MAX_COPIES = 4 };
+
+static char *path_of(const char *folder, const char *hex, unsigned copy) {
+    return copy ? xasprintf("%s/" BLOB_NAME_PREFIX "%s.%u", folder, hex, copy)
+                : xasprintf("%s/" BLOB_NAME_PREFIX "%s", folder, hex);
+}
+
+static int copy_file(int from_fd, int to_fd, uint64_t size) {
+    for (off_t offset = 0; (uint64_t)offset < size;) {
+        ssize_t sent = sendfile(to_fd, from_fd, &offset, size - (uint64_t)offset);
+        if (sent == 0)
+            return -EIO;
+        if (sent < 0 && errno != EINTR)
+            return -errno;
+    }
+    return 0;
+}
+
+static bool holds(int fd, const Upload *upload) {
+    Sha256 found;
+    return lseek(fd, 0, SEEK_SET) == 0 && sha256_of_fd(fd, &found, NULL) == 0 &&
+           text_equal(found.hex, upload->sha256.hex);
+}
+
+static int write_checked(int fd, const Upload *upload) {
+    if (upload->bytes.data)
+        return fd_write_all(fd, upload->bytes);
+    int code = copy_file(upload->fd, fd, upload->size);
+    /* The source may have changed since it was hashed. */
+    return code == 0 && !holds(fd, upload) ? -ETXTBSY : code;
+}
+
+static int write_blob(const char *folder, const char *path, const Upload *upload) {
+    AUTO(free) char *part = xasprintf("%s/.%s", folder, random_id().hex);
+    AUTO(close) int fd = open(part, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -errno;
+    int code = write_checked(fd, upload);
+    if (code == 0 && (fchmod(fd, 0644) < 0 || fsync(fd) < 0 || rename(part, path) < 0))
+        code = -errno;
+    if (code < 0)
+        unlink(part);
+    return code;
+}
+
+/* Another user's file is believed only once it is hashed. */
+static bool is_stored(const char *path, const Upload *upload, struct stat *status) {
+    AUTO(close) int fd = open(path, READ_FLAGS);
+    return fd >= 0 && fstat(fd, status) == 0 && S_ISREG(status->st_mode) &&
+           (uint64_t)status->st_size == upload->size &&
+           (status->st_uid == geteuid() || status->st_uid == 0 || holds(fd, upload));
+}
+
+static bool touch(const char *path) {
+    return utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool blob_folder_touch(const char *folder, const char *hex) {
+    AUTO(free) char *path = path_of(folder, hex, 0);
+    return touch(path);
+}
+
+/* Returns -EEXIST if the name belongs to an old copy that this user cannot renew. */
+static int put_copy(const char *folder, unsigned copy, const Upload *upload) {
+    AUTO(free) char *path = path_of(folder, upload->sha256.hex, copy);
+    struct stat status;
+    if (is_stored(path, upload, &status))
+        return touch(path) || blob_is_young(status.st_mtime) ? 0 : -EEXIST;
+    int code = write_blob(folder, path, upload);
+    /* In a sticky folder, another user who stored the same blob meanwhile keeps the name. */
+    return code == -EPERM && is_stored(path, upload, &status) ? 0 : code;
+}
+
+int blob_folder_put(const char *folder, const Upload *upload, Error *error) {
+    int code = folder_make(folder, 0755) ?: -EEXIST;
+    for (unsigned copy = 0; code == -EEXIST && copy < MAX_COPIES; copy++)
+        code = put_copy(folder, copy, upload);
+    if (code == -EEXIST) /* It is stored, and a name will be free once the oldest copy expires. */
+        return 0;
+    if (code < 0)
+        return error_set(error, -EIO, "cannot write in the blob store %s (see --blob-store): %s",
+                         folder, code == -ETXTBSY ? "the file changed meanwhile" : strerror(-code));
+    return 0;
+}
+
+static int get_copy(const char *path, uint64_t max_bytes, int to_fd, Error *error) {
+    AUTO(close) int fd = open(path, READ_FLAGS);
+    struct stat status;
+    if (fd < 0 && errno == ELOOP)
+        return -EBADMSG;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return error_errno(error, "cannot read %s", path);
+    if (!S_ISREG(status.st_mode))
+        return -EBADMSG;
+    if ((uint64_t)status.st_size > max_bytes)
+        return -EFBIG;
+    int code = copy_file(fd, to_fd, (uint64_t)status.st_size);
+    return code < 0 ? error_set(error, -EIO, "cannot copy %s: %s", path, strerror(-code)) : 0;
+}
+
+int blob_folder_get(const char *folder, const char *hex, uint64_t max_bytes, int fd, Error *error) {
+    int code = -ENOENT;
+    for (unsigned copy = 0; code == -ENOENT && copy < MAX_COPIES; copy++) {
+        AUTO(free) char *path = path_of(folder, hex, copy);
+        code = get_copy(path, max_bytes, fd, error);
+    }
+    return code;
+}

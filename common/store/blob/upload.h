@@ -1,0 +1,21 @@
+/* A blob on its way into a store, and when one that is there already has its age renewed. */
+#pragma once
+
+#include <time.h>
+
+#include "common/base/digest.h"
+
+/* The bytes to send: `bytes`, or else the first `size` bytes of `fd`. */
+typedef struct Upload {
+    Bytes bytes;
+    int fd;
+    uint64_t size;
+    Sha256 sha256;
+} Upload;
+
+#define BLOB_NAME_PREFIX "sha256-"
+
+/* Renewing can take a copy of the whole blob, so one of less than an hour is left alone. */
+static inline bool blob_is_young(time_t written) {
+    return time(NULL) - written < 3600;
+}
