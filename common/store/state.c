@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "common/base/io.h"
-#include "common/base/text.h"
+#include "common/base/memory.h"
 
 #define CACHES "caches"
 
@@ -38,11 +38,10 @@ static int unusable(const char *state_dir, const char *folder, Error *error) {
     return error_errno(error, "cannot use %s/%s (see --state-dir)", state_dir, folder);
 }
 
-int state_open(const char *state_dir, const char *folder, Error *error) {
+int state_open_images(const char *state_dir, Error *error) {
     AUTO(close) int top_fd = open_top(state_dir);
-    /* Other users cannot list the store, and so can read only blobs whose digests they know. */
-    int fd = open_folder(top_fd, folder, text_equal(folder, STATE_STORE) ? 01733 : 0755);
-    return fd < 0 ? unusable(state_dir, folder, error) : fd;
+    int fd = open_folder(top_fd, STATE_IMAGES, 0755);
+    return fd < 0 ? unusable(state_dir, STATE_IMAGES, error) : fd;
 }
 
 char *state_cache_dir(const char *state_dir, uid_t uid) {
@@ -59,6 +58,5 @@ int state_prepare(const char *state_dir, uid_t uid, gid_t gid, Error *error) {
     AUTO(close) int own_fd = open_caches_of(state_dir, uid);
     if (own_fd < 0 || fchown(own_fd, uid, gid) < 0)
         return unusable(state_dir, CACHES, error);
-    AUTO(close) int store_fd = state_open(state_dir, STATE_STORE, error);
-    return store_fd < 0 ? store_fd : 0;
+    return 0;
 }

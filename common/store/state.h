@@ -3,7 +3,6 @@
  *
  *     images/                       root's
  *     caches/UID/{blobs,layers}/    a pair for each user that runs jobs; safe to delete when idle
- *     store/                        the default blob store: a drop box for all users
  */
 #pragma once
 
@@ -12,13 +11,12 @@
 #include "common/base/error.h"
 
 #define STATE_IMAGES "images"
-#define STATE_STORE "store"
 
 /* As root: makes the folders in which `uid` will write once privilege is gone. */
 int state_prepare(const char *state_dir, uid_t uid, gid_t gid, Error *error);
 
-/* Opens STATE_IMAGES or STATE_STORE, making it if need be. A link is refused. */
-int state_open(const char *state_dir, const char *folder, Error *error);
+/* Opens STATE_IMAGES, making it if need be. A link is refused. */
+int state_open_images(const char *state_dir, Error *error);
 
 /* The path of caches/UID, which the caller frees. */
 char *state_cache_dir(const char *state_dir, uid_t uid);

@@ -90,3 +90,51 @@ def test_python_renews_a_blob_that_another_user_owns(host):
     env = {"PYTHONPATH": str(ROOT / "producer-cli/python"), "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run([sys.executable, "-c", code], env=host.env | env, check=True)
     assert expire(store) == [NAME + ".1"]
+
+
+def test_the_default_store_outlives_the_state_folder(host, folder):
+    host = host.using(blob_store=None, state_dir=f"{folder}/state/")
+    saved = host.using(user="nobody").job(argv=["touch", "kept"], snapshot={"save": True})
+    with Client(**host.client_options | {"blob_store": ""}) as client:
+        client.upload(DATA)
+    shutil.rmtree(folder / "state")
+    assert host.job(argv=["ls"], snapshot={"from": saved["snapshot"]})["stdout"] == "kept\n"
+    assert host.job(**READ)["stdout"] == PRINTED
+    assert (folder / "state-blobs").stat().st_mode & 0o7777 == 0o1733
+
+
+@pytest.mark.parametrize("mounts", [1, 2])
+def test_blobs_move_out_of_the_state_folder(host, folder, mounts):
+    host = host.using(blob_store=None)
+    former, moved = folder / "state/store", folder / "state-blobs" / NAME
+    former.mkdir(parents=True)
+    (former / NAME).write_bytes(DATA)
+    (former / f".{'0' * 32}").write_bytes(b"cut off")
+    os.chown(former / NAME, 1, 1)
+    bind = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" "$0" && exec "$@"', folder / "state"]
+    assert not host.run("--", "true", prefix=bind if mounts == 2 else ()).stderr
+    assert (moved.read_bytes(), moved.stat().st_uid) == (DATA, 1)
+    assert (former / NAME).samefile(moved)
+    shutil.rmtree(folder / "state")
+    assert host.job(**READ)["stdout"] == PRINTED
+
+
+def test_blobs_are_only_copied_to_another_file_system(host, folder):
+    (folder / "state/store").mkdir(parents=True)
+    (folder / "state/store" / NAME).write_bytes(DATA)
+    (folder / "state-blobs").mkdir()
+    script = 'mount -t tmpfs none "$0" && "$@" && ls "$0"'
+    prefix = ["unshare", "-m", "sh", "-c", script, folder / "state-blobs"]
+    done = host.using(blob_store=None).run("--", "true", prefix=prefix)
+    assert done.stdout == NAME + "\n"
+    assert f"delete {folder}/state/store" in done.stderr
+    assert (folder / "state/store" / NAME).read_bytes() == DATA
+
+
+def test_a_running_worker_finds_a_blob_in_the_old_place(new_fleet):
+    fleet = new_fleet(blob_store=None)
+    (fleet.folder / "state/store").mkdir()
+    (fleet.folder / "state/store" / NAME).write_bytes(DATA)
+    (result,) = fleet.mayfly.submit([READ])
+    assert result["stdout"] == PRINTED
+    assert (fleet.folder / "state-blobs" / NAME).read_bytes() == DATA

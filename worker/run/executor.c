@@ -77,10 +77,12 @@ static int start_launcher(Host *host, const Settings *settings, JailUser user, E
     return 0;
 }
 
-static int drop_privilege(const Settings *settings, JailUser user, Error *error) {
+static int drop_privilege(const Settings *settings, const BlobStore *store, JailUser user,
+                          Error *error) {
     /* Most jobs use no cache. Those that do will report the folder's fault themselves. */
     if (state_prepare(settings->state_dir, user.uid, user.gid, error) < 0)
         log_info("%s", error->text);
+    blob_store_prepare(store);
     int code = images_import_listed(settings, error);
     return code < 0 ? code : jail_user_become(user, settings->state_dir, error);
 }
@@ -96,7 +98,7 @@ int executor_new(Executor **out, const Settings *settings, Error *error) {
         (code = blob_store_open(settings, &host->blob_store, error)) < 0 ||
         (code = egress_new(&host->egress, settings, error)) < 0 ||
         (code = start_launcher(host, settings, user, error)) < 0 ||
-        (code = drop_privilege(settings, user, error)) < 0)
+        (code = drop_privilege(settings, host->blob_store, user, error)) < 0)
         return code;
     policy_fit_host(&host->policy, jail_launcher_host(host->launcher), host->egress);
     admission_init(&executor->admission, host->policy.capacity);

@@ -122,3 +122,54 @@ int blob_folder_get(const char *folder, const char *hex, uint64_t max_bytes, int
     }
     return code;
 }
+
+static void move_blob(int former_fd, const char *name, const char *folder, bool keeps_original) {
+    AUTO(free) char *path = xasprintf("%s/%s", folder, name);
+    AUTO(close) int fd = openat(former_fd, name, READ_FLAGS);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+        renameat2(former_fd, name, AT_FDCWD, path, RENAME_NOREPLACE) == 0)
+        return;
+    /* The folders are on two mounts, or the new one has the name already. */
+    Upload upload = {.fd = fd, .size = (uint64_t)status.st_size};
+    snprintf(upload.sha256.hex, sizeof upload.sha256.hex, "%s", name + strlen(BLOB_NAME_PREFIX));
+    if (!is_stored(path, &upload, &(struct stat){0}) &&
+        (write_blob(folder, path, &upload) < 0 || lchown(path, status.st_uid, status.st_gid) < 0))
+        return;
+    if (!keeps_original)
+        unlinkat(former_fd, name, 0);
+}
+
+static void move_blobs(const char *former, const char *folder) {
+    AUTO(arena_clear) Arena arena = {0};
+    AUTO(close) int former_fd = open(former, READ_FLAGS | O_DIRECTORY);
+    AUTO(free) char *target = former_fd < 0 ? NULL : realpath(folder, NULL);
+    Strings names = {0};
+    struct stat from, to;
+    if (!target || fstat(former_fd, &from) < 0 || stat(target, &to) < 0 ||
+        tree_list(former_fd, SIZE_MAX, &arena, &names) < 0)
+        return;
+    FOR_EACH (name, names) {
+        /* Another file system may not last, as when only the state folder is on a volume. */
+        if (text_starts_with(*name, BLOB_NAME_PREFIX))
+            move_blob(former_fd, *name, folder, from.st_dev != to.st_dev);
+        else if (**name == '.' && strlen(*name) == sizeof(RandomId)) /* A write that was cut off. */
+            unlinkat(former_fd, *name, 0);
+    }
+    if (rmdir(former) < 0 || symlink(target, former) < 0)
+        log_warning("the blob store is now %s: once that has every blob, delete %s", target,
+                    former);
+}
+
+void blob_folder_prepare(const char *folder, const char *former) {
+    bool is_new = access(folder, F_OK) < 0;
+    AUTO(close) int fd = folder_make(folder, 0755) < 0 ? -1 : open(folder, READ_FLAGS);
+    struct stat status;
+    /*
+     * Other users cannot list it, and so can read only the blobs whose digests they know. A mode
+     * other than that of a fresh folder or volume is the operator's choice.
+     */
+    if (fd >= 0 && fstat(fd, &status) == 0 && (is_new || (status.st_mode & ALLPERMS) == 0755))
+        fchmod(fd, 01733);
+    move_blobs(former, folder);
+}

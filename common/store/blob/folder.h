@@ -16,3 +16,9 @@ int blob_folder_put(const char *folder, const Upload *upload, Error *error);
 
 /* Copies the blob into `fd`, unchecked. Returns -ENOENT, -EBADMSG, -EFBIG or another errno. */
 int blob_folder_get(const char *folder, const char *hex, uint64_t max_bytes, int fd, Error *error);
+
+/*
+ * Makes `folder` a drop box for all users, and moves into it the blobs of `former`, which becomes
+ * a link to it. It does what this user may. Blobs on another file system are only copied.
+ */
+void blob_folder_prepare(const char *folder, const char *former);

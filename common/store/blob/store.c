@@ -17,6 +17,7 @@ enum { RENEWAL_MEMORY_MS = 10 * 60 * 1000 };
 
 struct BlobStore {
     char *location;
+    char *former; /* For the default store: its old place, which may still hold blobs. */
     S3 *s3;       /* NULL for a folder. */
 
     pthread_mutex_t renewals_lock;
@@ -24,13 +25,24 @@ struct BlobStore {
     int64_t renewals_ms;
 };
 
+/* Beside the state folder, whose content may be lost. */
+static char *default_folder(const char *state_dir) {
+    size_t length = strlen(state_dir);
+    while (length > 1 && state_dir[length - 1] == '/')
+        length--;
+    AUTO(free)
+    char *real = length && state_dir[length - 1] == '.' ? realpath(state_dir, NULL) : NULL;
+    return real ? xasprintf("%s-blobs", real) : xasprintf("%.*s-blobs", (int)length, state_dir);
+}
+
 int blob_store_open(const Settings *settings, BlobStore **out, Error *error) {
     AUTO(blob_store_free) BlobStore *store = xcalloc(1, sizeof *store);
     pthread_mutex_init(&store->renewals_lock, NULL);
     store->renewals = json_object();
     const char *place = settings->blob_store;
     if (!place) {
-        store->location = xasprintf("%s/store", settings->state_dir);
+        store->location = default_folder(settings->state_dir);
+        store->former = xasprintf("%s/store", settings->state_dir);
     } else if (text_starts_with(place, "s3://")) {
         int code = s3_new(settings, &store->s3, error);
         if (code < 0)
@@ -47,12 +59,18 @@ int blob_store_open(const Settings *settings, BlobStore **out, Error *error) {
     return 0;
 }
 
+void blob_store_prepare(const BlobStore *store) {
+    if (store->former)
+        blob_folder_prepare(store->location, store->former);
+}
+
 void blob_store_free(BlobStore *store) {
     if (!store)
         return;
     s3_free(store->s3);
     json_decref(store->renewals);
     free(store->location);
+    free(store->former);
     free(store);
 }
 
@@ -117,6 +135,8 @@ int blob_store_get(BlobStore *store, const char *digest, uint64_t max_bytes, int
         return error_set(error, -EILSEQ, "a digest is \"sha256:\" and 64 lower-case hex digits");
     int code = store->s3 ? s3_get(store->s3, hex, max_bytes, fd, error)
                          : blob_folder_get(store->location, hex, max_bytes, fd, error);
+    if (code == -ENOENT && store->former)
+        code = blob_folder_get(store->former, hex, max_bytes, fd, error);
     Sha256 found;
     if (code == 0 && hash_file(fd, &found, NULL) < 0)
         return error_set(error, -EIO, "cannot read back the blob %s", digest);

@@ -23,6 +23,9 @@ int blob_store_open(const Settings *settings, BlobStore **out, Error *error);
 void blob_store_free(BlobStore *store);
 DEFINE_AUTO(BlobStore, blob_store_free)
 
+/* Before dropping root: if the store is the default one, makes it and moves older blobs into it. */
+void blob_store_prepare(const BlobStore *store);
+
 /* Stores bytes, or the whole of a regular file. What the store has already is renewed instead. */
 int blob_store_put(BlobStore *store, Bytes bytes, Blob *out, Error *error);
 int blob_store_put_file(BlobStore *store, int fd, Blob *out, Error *error);

@@ -93,7 +93,7 @@ static int open_part(int images_fd, const char *name) {
 }
 
 int catalog_lock(const char *state_dir, Error *error) {
-    AUTO(close) int fd = state_open(state_dir, STATE_IMAGES, error);
+    AUTO(close) int fd = state_open_images(state_dir, error);
     if (fd >= 0 && faccessat(fd, ".", W_OK, AT_EACCESS) < 0)
         return error_errno(error, "cannot change %s/" STATE_IMAGES " (try sudo)", state_dir);
     if (fd >= 0 && flock(fd, LOCK_EX) < 0)

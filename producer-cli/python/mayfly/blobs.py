@@ -153,11 +153,12 @@ class Blobs:
     """Safe from any thread."""
 
     def __init__(self, settings: Settings) -> None:
-        self.place = settings.blob_store or f"{settings.state_dir}/store"
+        self.place = settings.blob_store or f"{os.path.abspath(settings.state_dir)}-blobs"
         if "://" in self.place and not self.place.startswith(("s3://", "file://")):
             raise ValueError("blob_store must be a folder or s3://BUCKET/PREFIX")
+        former = [] if settings.blob_store else [f"{settings.state_dir}/store"]
         is_s3 = self.place.startswith("s3://")
-        self.store = Bucket(settings) if is_s3 else Folder(self.place)
+        self.store = Bucket(settings) if is_s3 else Folder(self.place, *former)
         # The default store is a folder of this machine, which a fleet's workers may not see.
         self.inline_max_bytes = INLINE_MAX_BYTES if settings.blob_store else UNSHARED_MAX_BYTES
         self.inline_total_max_bytes = max(INLINE_TOTAL_MAX_BYTES, self.inline_max_bytes)
