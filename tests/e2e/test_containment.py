@@ -27,6 +27,11 @@ REFUSED_CALLS = [
     "perf_event_open",
     "userfaultfd",
     "ptrace",
+    "ptrace-PEEKDATA",
+    "ptrace-POKEDATA",
+    "ptrace-SEIZE",
+    "ptrace-SETREGSET",
+    "kcmp",
     "process_vm_readv",
     "process_vm_writev",
     "pidfd_getfd",
@@ -77,6 +82,8 @@ if os.uname().machine == "x86_64":
     OTHER_ABIS += ["abi-x32", "abi-i386"]
 
 PORT = free_port()
+CLONE3 = 435
+NEWER_CALLS = range(451, 480)  # From cachestat on. mseal is 462.
 FAMILIES = range(48)
 NETLINK_PROTOCOLS = range(32)
 NAMESPACES = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
@@ -113,8 +120,9 @@ STEPS = [
     "remove:/workspace/input",
     *(f"create:{path}/new" for path in READ_ONLY + SCRATCH),
     *(f"execute:{path}/copy" for path in SCRATCH),
-    *(f"call:{name}" for name in ["getpid", "clone3", *REFUSED_CALLS, *OTHER_ABIS]),
+    *(f"call:{name}" for name in ["getpid", *REFUSED_CALLS, *OTHER_ABIS]),
     *(f"{verb}:{number}" for verb in ("family", "pair") for number in FAMILIES),
+    *(f"number:{number}" for number in [CLONE3, *NEWER_CALLS]),
     *(f"netlink:{number}" for number in NETLINK_PROTOCOLS),
     *(f"{verb}:{place}" for place in (PORT, "@own") for verb in ("listen", "connect")),
 ]
@@ -235,17 +243,21 @@ def test_an_ordinary_call_is_allowed(seen):
 
 @pytest.mark.parametrize("name", REFUSED_CALLS)
 def test_the_filter_refuses(seen, name):
-    assert lines(seen, f"call:{name}")[0] in ("EPERM", "ENOSYS", "EAFNOSUPPORT")
+    assert lines(seen, f"call:{name}")[0] in ("EPERM", "EAFNOSUPPORT")
 
 
 def test_clone3_looks_absent_so_that_libc_falls_back(seen):
-    assert lines(seen, "call:clone3") == ["ENOSYS"]
+    assert seen[f"number:{CLONE3}"].error == "ENOSYS"
+
+
+def test_newer_calls_look_absent_too(seen):
+    assert {seen[f"number:{number}"].error for number in NEWER_CALLS} == {"ENOSYS"}
 
 
 @pytest.mark.parametrize("name", OTHER_ABIS)
 def test_another_abi_is_refused(seen, name):
     # SIGSEGV: this kernel has no i386 entry point at all.
-    assert lines(seen, f"call:{name}")[0] in ("EPERM", "ENOSYS", "SIGSYS", "SIGSEGV")
+    assert lines(seen, f"call:{name}")[0] in ("SIGSYS", "SIGSEGV")
 
 
 def allowed(seen, verb, numbers):

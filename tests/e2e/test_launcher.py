@@ -82,14 +82,14 @@ print(space.f_blocks * space.f_frsize >> 20, space.f_files)
     assert [r["stdout"] for r in results] == ["[] False\n128 32768\n", "[] False\n129 33024\n"]
 
 
-def test_init_keeps_only_the_right_to_kill(local):
+def test_init_keeps_only_the_rights_to_kill_the_job_and_to_answer_it(local):
     """It gives up the rest as the job starts, so the job looks until it has."""
     code = """
-        until grep -q 'CapPrm:.0*20$' /proc/1/status; do :; done
+        until grep -q 'CapPrm:.0*80020$' /proc/1/status; do :; done
         grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/1/status
     """
     shown = local.job(language="sh", code=code)["stdout"].split()
-    assert [int(value, 16) for value in shown[1::2]] == [0x20, 0, 1, 2]
+    assert [int(value, 16) for value in shown[1::2]] == [0x80020, 0, 1, 2]  # KILL, SYS_PTRACE
 
 
 def test_successive_jails_of_one_keeper_share_nothing(local):

@@ -49,9 +49,11 @@ static void read_message(const uint8_t *data, size_t size, size_t fd_count) {
             check_name(message.kind.image);
         if (message.type == JAIL_MESSAGE_BLOB)
             check_name(message.digest);
-        if (message.type == JAIL_MESSAGE_START) {
-            check_name(message.start.layer);
-            assert(message.fds[JAIL_SLOT_PLAN] >= 0 && message.start.limits.cpus > 0);
+        if (message.type == JAIL_MESSAGE_START)
+            assert(message.fds[JAIL_SLOT_PLAN] >= 0);
+        if (message.type == JAIL_MESSAGE_OPEN) {
+            check_name(message.opening.layer);
+            assert(message.opening.limits.cpus > 0);
         }
         jail_message_close(&message);
     }

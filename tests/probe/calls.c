@@ -2,20 +2,18 @@
  * Steps that ask whether the seccomp filter refuses a system call.
  *
  * Making the call would not tell: without capabilities, the kernel says EPERM too. So a child
- * adds a filter of its own, which hands every call to a supervisor. The kernel ranks an errno
- * above that, so the supervisor hears of the call only if the jail's filter let it through.
- * Either way the call is never carried out.
+ * adds a filter of its own, which hands the call to a tracer. There is none, which gives ENOSYS.
+ * The kernel ranks an errno above that, so any other answer is the jail's filter's. Either way the
+ * call is never carried out.
  */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <poll.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -37,7 +35,7 @@
         }                                                                                          \
     }
 
-enum { LET_THROUGH = 255, X32_BIT = 0x40000000, I386_GETPID = 20 };
+enum { X32_BIT = 0x40000000, I386_GETPID = 20 };
 
 typedef struct Call {
     const char *name;
@@ -51,8 +49,10 @@ static const Call calls[] = {
     CALL(getpid), /* Allowed, which shows that the method can say so. */
     CALL(mount), CALL(umount2), CALL(pivot_root), CALL(chroot), CALL(fsopen), CALL(fsconfig),
     CALL(fsmount), CALL(fspick), CALL(move_mount), CALL(open_tree), CALL(mount_setattr),
-    CALL(setns), CALL(clone3), CALL(bpf), CALL(perf_event_open), CALL(userfaultfd),
-    CALL(ptrace), CALL(process_vm_readv), CALL(process_vm_writev), CALL(pidfd_getfd),
+    CALL(setns), CALL(bpf), CALL(perf_event_open), CALL(userfaultfd),
+    {"ptrace-POKEDATA", SYS_ptrace, {PTRACE_POKEDATA}}, {"ptrace-PEEKDATA", SYS_ptrace, {PTRACE_PEEKDATA}},
+    {"ptrace-SEIZE", SYS_ptrace, {PTRACE_SEIZE}}, {"ptrace-SETREGSET", SYS_ptrace, {PTRACE_SETREGSET}},
+    CALL(ptrace), CALL(kcmp), CALL(process_vm_readv), CALL(process_vm_writev), CALL(pidfd_getfd),
     CALL(io_uring_setup), CALL(io_uring_enter), CALL(io_uring_register),
     CALL(add_key), CALL(request_key), CALL(keyctl),
     CALL(init_module), CALL(finit_module), CALL(delete_module), CALL(kexec_load), CALL(reboot),
@@ -74,9 +74,6 @@ static const Call calls[] = {
 };
 /* clang-format on */
 
-static atomic_int supervisor_fd = -1;
-static atomic_int outcome = -1;
-
 static int make_call(const Call *call) {
 #ifdef __x86_64__
     if (call->is_i386) {
@@ -89,48 +86,31 @@ static int make_call(const Call *call) {
     return syscall(call->number, with[0], with[1], with[2], 0L, 0L, 0L) < 0 ? errno : 0;
 }
 
-/* The added filter binds this thread alone. */
-static void *caller_thread(void *call) {
+static int intercept(const Call *call) {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), /* The call's number. */
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)((const Call *)call)->number, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)call->number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    supervisor_fd =
-        (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
-                     &(struct sock_fprog){COUNT_OF(code), code});
-    if (supervisor_fd < 0)
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(code), code}) < 0)
         abort();
-    outcome = make_call(call);
-    return NULL;
-}
-
-static int supervise(const Call *call) {
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, caller_thread, (void *)call) != 0)
-        abort();
-    while (outcome < 0) {
-        struct pollfd notice = {supervisor_fd, POLLIN};
-        if (poll(&notice, 1, 1) > 0 && notice.revents & POLLIN)
-            return LET_THROUGH;
-    }
-    return outcome;
+    return make_call(call);
 }
 
 /* Writes "allowed", the name of the errno, or the name of the signal that ended the caller. */
 static long judge(const Call *call, FILE *out) {
     pid_t pid = fork();
     if (pid == 0)
-        _exit(supervise(call));
+        _exit(intercept(call));
     int status;
     if (pid < 0 || waitpid(pid, &status, 0) < 0)
         return -1;
     if (WIFSIGNALED(status))
         return fprintf(out, "SIG%s", sigabbrev_np(WTERMSIG(status)));
     int code = WEXITSTATUS(status);
-    return fputs(code == LET_THROUGH || code == 0 ? "allowed" : strerrorname_np(code), out);
+    return fputs(code == ENOSYS || code == 0 ? "allowed" : strerrorname_np(code), out);
 }
 
 static long try_call(const char *name, FILE *out) {
@@ -153,6 +133,12 @@ static long try_netlink(const char *protocol, FILE *out) {
     return judge(&(Call){"", SYS_socket, {AF_NETLINK, SOCK_RAW, number_of(protocol)}}, out);
 }
 
+/* Really makes the call, with arguments that none accepts. That shows whether it gets ENOSYS. */
+static long try_number(const char *number, UNUSED FILE *out) {
+    return syscall(number_of(number), -1L, -1L, -1L, -1L, -1L, -1L);
+}
+
 const Verb call_verbs[] = {
-    {"call", try_call}, {"family", try_family}, {"pair", try_pair}, {"netlink", try_netlink}, {0},
+    {"number", try_number}, {"call", try_call},       {"family", try_family},
+    {"pair", try_pair},     {"netlink", try_netlink}, {0},
 };

@@ -1,9 +1,12 @@
 /* The compiled filter, run on every call number without making any call. */
 #include "tests/unit/unit.h"
 
+#include <fcntl.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -64,10 +67,17 @@ static void each_number_gets_the_verdict_of_its_name(UNUSED void **state) {
     for (int number = 0; number < 4096; number++) {
         AUTO(free) char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
         uint32_t expected = ERRNO(ENOSYS);
-        if (name && number != SYS_clone3)
+        bool is_known = name && (number <= 334 || (number >= 424 && number <= 450));
+        if (is_known && number != SYS_clone3)
             expected = filter_lists(name) ? SECCOMP_RET_ALLOW : ERRNO(EPERM);
-        if (name && strstr(name, "setxattr") && !strstr(name, "xattrat"))
+        if (is_known && strstr(name, "setxattr"))
             expected = ERRNO(EOPNOTSUPP);
+        if (number == SYS_sched_getaffinity)
+            expected = SECCOMP_RET_USER_NOTIF;
+        if (number == SYS_sched_setaffinity)
+            expected = ERRNO(0);
+        if (number == SYS_ptrace)
+            expected = ERRNO(EPERM);
         assert_int_equal(verdict(number, AF_UNIX, 0), expected);
         allowed += expected == SECCOMP_RET_ALLOW;
     }
@@ -99,13 +109,42 @@ static void the_outer_part_passes_only_what_builds_a_jail(UNUSED void **state) {
     size_t extra = 0;
     for (int number = 0; number < 4096; number++) {
         struct seccomp_data call = {number, seccomp_arch_native(), 0, {AF_UNIX}};
-        extra += judge_by(&filter.outer, call) != judge(call);
+        extra += judge_by(&filter.outer, call) != judge(call) && number != SYS_sched_getaffinity;
     }
-    assert_int_equal(extra, 11);
+    assert_int_equal(extra, 13);
     assert_int_equal(
         judge_by(&filter.outer, (struct seccomp_data){SYS_mount, seccomp_arch_native()}),
         SECCOMP_RET_ALLOW);
-    assert_in_range(filter.inner.length, 1, 32); /* Every job pays for each instruction. */
+    assert_in_range(filter.inner.length, 1, 64); /* Every job pays for each instruction. */
+}
+
+/* cachestat, fchmodat2 and mseal among them, whether or not libseccomp has heard of them. */
+static void newer_calls_look_absent(UNUSED void **state) {
+    for (int number = 451; number < 4096; number++)
+        assert_int_equal(verdict(number, 0, 0), ERRNO(ENOSYS));
+}
+
+static void init_is_asked_about_locks_and_nothing_else_of_fcntl(UNUSED void **state) {
+    for (uint64_t command = 0; command < 2048; command++) {
+        bool locks = command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
+                     command == F_OFD_SETLKW;
+        uint32_t expected = locks ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW;
+        assert_int_equal(verdict(SYS_fcntl, 0, command), expected);
+        assert_int_equal(verdict(SYS_fcntl, 0, 1ULL << 32 | command), expected);
+    }
+    assert_int_equal(verdict(SYS_clone, CLONE_FILES, 0), SECCOMP_RET_USER_NOTIF);
+    assert_int_equal(verdict(SYS_clone, CLONE_FILES | CLONE_THREAD, 0), SECCOMP_RET_ALLOW);
+    assert_int_equal(verdict(SYS_clone, CLONE_FILES | CLONE_NEWUSER, 0), ERRNO(EPERM));
+}
+
+static void tracing_can_only_read_registers(UNUSED void **state) {
+    for (uint64_t request = 0; request < 0x5000; request++) {
+        uint32_t expected = request == PTRACE_ATTACH ? SECCOMP_RET_USER_NOTIF : ERRNO(EPERM);
+        if (request == PTRACE_DETACH || request == PTRACE_CONT || request == 12 ||
+            request == PTRACE_GETREGSET)
+            expected = SECCOMP_RET_ALLOW;
+        assert_int_equal(verdict(SYS_ptrace, request, 2), expected);
+    }
 }
 
 static void another_abi_kills(UNUSED void **state) {
@@ -121,6 +160,9 @@ int main(void) {
         cmocka_unit_test(upper_bits_hide_nothing),
         cmocka_unit_test(only_unix_sockets_have_sequenced_packets),
         cmocka_unit_test(the_outer_part_passes_only_what_builds_a_jail),
+        cmocka_unit_test(newer_calls_look_absent),
+        cmocka_unit_test(init_is_asked_about_locks_and_nothing_else_of_fcntl),
+        cmocka_unit_test(tracing_can_only_read_registers),
         cmocka_unit_test(another_abi_kills),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -40,37 +40,45 @@ static int deliver(const JailMessage *message) {
     return result;
 }
 
+static JailMessage good_opening(void) {
+    JailMessage message = jail_message(JAIL_MESSAGE_OPEN);
+    message.opening.limits = (JailLimits){
+        .timeout_ms = 1, .memory_bytes = 1, .scratch_bytes = 1, .processes = 1, .cpus = 0.5};
+    return message;
+}
+
 static JailMessage good_start(void) {
     JailMessage message = jail_message(JAIL_MESSAGE_START);
-    message.start.limits = (JailLimits){
-        .timeout_ms = 1, .memory_bytes = 1, .scratch_bytes = 1, .processes = 1, .cpus = 0.5};
     for (int slot = JAIL_SLOT_STDIN; slot <= JAIL_SLOT_PLAN; slot++)
         message.fds[slot] = STDERR_FILENO;
     return message;
 }
 
-#define assert_start_refused(change)                                                               \
+#define assert_refused(good, change)                                                               \
     do {                                                                                           \
-        JailMessage message = good_start();                                                        \
+        JailMessage message = good();                                                              \
+        assert_int_equal(deliver(&message), 0);                                                    \
         message.change;                                                                            \
         assert_int_equal(deliver(&message), -EBADMSG);                                             \
     } while (0)
 
+static void an_opening_is_checked(UNUSED void **state) {
+    assert_refused(good_opening, opening.limits.timeout_ms = 0);
+    assert_refused(good_opening, opening.limits.timeout_ms = UINT64_MAX);
+    assert_refused(good_opening, opening.limits.grace_ms = UINT64_MAX);
+    assert_refused(good_opening, opening.limits.memory_bytes = 0);
+    assert_refused(good_opening,
+                   opening.limits.scratch_bytes = 0); /* To tmpfs, that is no limit. */
+    assert_refused(good_opening, opening.limits.processes = UINT64_MAX);
+    assert_refused(good_opening, opening.limits.cpus = NAN);
+    assert_refused(good_opening, opening.limits.cpus = -1);
+    assert_refused(good_opening, opening.layer[0] = '/');
+}
+
 static void a_start_is_checked(UNUSED void **state) {
-    JailMessage good = good_start();
-    assert_int_equal(deliver(&good), 0);
-    assert_start_refused(start.limits.timeout_ms = 0);
-    assert_start_refused(start.limits.timeout_ms = UINT64_MAX);
-    assert_start_refused(start.limits.grace_ms = UINT64_MAX);
-    assert_start_refused(start.limits.memory_bytes = 0);
-    assert_start_refused(start.limits.scratch_bytes = 0); /* To tmpfs, that is no limit. */
-    assert_start_refused(start.limits.processes = UINT64_MAX);
-    assert_start_refused(start.limits.cpus = NAN);
-    assert_start_refused(start.limits.cpus = -1);
-    assert_start_refused(start.layer[0] = '/');
-    assert_start_refused(fds[JAIL_SLOT_PLAN] = -1);
-    assert_start_refused(fds[JAIL_SLOT_STDOUT] = -1);
-    assert_start_refused(fds[JAIL_SLOT_NAMESPACES] = STDERR_FILENO);
+    assert_refused(good_start, fds[JAIL_SLOT_PLAN] = -1);
+    assert_refused(good_start, fds[JAIL_SLOT_STDOUT] = -1);
+    assert_refused(good_start, fds[JAIL_SLOT_NAMESPACES] = STDERR_FILENO);
 }
 
 static int prepare(const char *image, uint8_t runtime) {
@@ -84,7 +92,7 @@ static int prepare(const char *image, uint8_t runtime) {
 static void an_image_is_named_only_by_digest(UNUSED void **state) {
     assert_int_equal(prepare("", JAIL_NATIVE), 0);
     assert_int_equal(prepare(DIGEST, JAIL_GVISOR), 0);
-    assert_int_equal(prepare(DIGEST, JAIL_GVISOR + 1), -EBADMSG);
+    assert_int_equal(prepare(DIGEST, JAIL_RUNTIMES), -EBADMSG);
     assert_int_equal(prepare(DIGEST "0", JAIL_NATIVE), -EBADMSG);
     assert_int_equal(prepare(&DIGEST[1], JAIL_NATIVE), -EBADMSG);
     char climbing[] = DIGEST;
@@ -137,11 +145,11 @@ static void paths_stay_beneath_their_folder(UNUSED void **state) {
 static int write_example(void) {
     JailFile files[] = {
         {"a/b", JAIL_FILE_REGULAR, {"x\0y", 3}, .executable = true, .mode = 0777},
-        {"c", JAIL_FILE_FOLDER, .mode = 04700, .mtime_s = 5},
+        {"c", JAIL_FILE_FOLDER, .mode = 04700, .mtime_ns = 5},
         {"d", JAIL_FILE_BLOB, bytes_of(DIGEST)},
     };
-    JailSpec spec = {.argv = STRINGS("echo", ""), .env = STRINGS("A=1"), .files = {files, 3}};
-    return jail_plan_write(&spec, NULL);
+    JailCommand command = {.argv = STRINGS("echo", ""), .env = STRINGS("A=1")};
+    return jail_plan_write(&command, (JailFiles){files, 3}, NULL);
 }
 
 static void a_plan_arrives_whole(UNUSED void **state) {
@@ -159,7 +167,7 @@ static void a_plan_arrives_whole(UNUSED void **state) {
     assert_memory_equal(entry.content, "x\0y", 3);
     assert_true(entry.file.mode == 0755 && !entry.file.writable);
     assert_int_equal(jail_plan_next(&plan, &entry), 1);
-    assert_true(entry.file.mode == 0700 && entry.file.writable && entry.file.mtime_s == 5);
+    assert_true(entry.file.mode == 0700 && entry.file.writable && entry.file.mtime_ns == 5);
     assert_int_equal(jail_plan_next(&plan, &entry), 1);
     assert_string_equal(entry.content, DIGEST);
     assert_int_equal(jail_plan_next(&plan, &entry), 0);
@@ -209,6 +217,7 @@ static void a_template_is_told_nothing_of_the_job(UNUSED void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_opening_is_checked),
         cmocka_unit_test(a_start_is_checked),
         cmocka_unit_test(an_image_is_named_only_by_digest),
         cmocka_unit_test(packets_of_the_wrong_size_or_type_are_refused),

@@ -1,7 +1,8 @@
 # Each jail starts as a copy of the launcher, and a static one has fewer mappings to copy.
 option(MAYFLY_STATIC_JAIL "Link mayfly-jail statically" ON)
 
-pkg_check_modules(jail_libraries REQUIRED IMPORTED_TARGET libseccomp libcap)
+# An older libseccomp lacks the names of calls that the filter lists.
+pkg_check_modules(jail_libraries REQUIRED IMPORTED_TARGET libseccomp>=2.5.4 libcap)
 
 # The part that the launcher's client links too.
 add_library(mayfly-jail-protocol STATIC protocol/protocol.c protocol/plan.c)
@@ -33,7 +34,8 @@ endif()
 # The kit, which kit.c compiles in. It runs in a job's image, where no sanitizer's runtime is.
 set(confinement inside/command.c inside/confine.c kernel.c must.c protocol/plan.c
                 protocol/protocol.c)
-add_executable(mayfly-guest runtime/kit/guest.c ${confinement})
+add_executable(mayfly-guest runtime/kit/guest.c inside/reaper.c inside/questions.c inside/cpus.c
+                            inside/locks.c ${confinement})
 target_compile_definitions(mayfly-guest PRIVATE IN_GVISOR)
 target_link_options(mayfly-guest PRIVATE -static)
 set_target_properties(mayfly-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
@@ -41,7 +43,14 @@ add_library(mayfly-warm MODULE runtime/kit/warm.c ${confinement})
 add_library(mayfly-statx MODULE runtime/kit/statx.c)
 target_link_options(mayfly-statx PRIVATE -nostdlib) # So that it suits any glibc.
 
-file(GLOB scripts CONFIGURE_DEPENDS runtime/kit/*.py)
+# Jobs link this with their own compilers, so it gets none of this build's flags.
+set(stdio ${CMAKE_CURRENT_BINARY_DIR}/kit/stdio.o)
+add_custom_command(OUTPUT ${stdio} DEPENDS runtime/hooks/stdio.c
+  COMMAND ${CMAKE_COMMAND} -E make_directory kit
+  COMMAND ${CMAKE_C_COMPILER} -O2 -fPIC -c ${CMAKE_CURRENT_SOURCE_DIR}/runtime/hooks/stdio.c -o ${stdio})
+
+file(GLOB scripts CONFIGURE_DEPENDS runtime/kit/*.py runtime/hooks/*.*)
+list(APPEND scripts ${stdio})
 set_source_files_properties(runtime/kit.c PROPERTIES OBJECT_DEPENDS "${scripts}" COMPILE_DEFINITIONS
   "KIT_BUILT=\"${CMAKE_CURRENT_BINARY_DIR}/kit\";KIT_SOURCE=\"${CMAKE_CURRENT_SOURCE_DIR}/runtime/kit\"")
 foreach(part mayfly-guest mayfly-warm mayfly-statx)

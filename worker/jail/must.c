@@ -67,8 +67,8 @@ void must_pair(int sockets[2]) {
 }
 
 JailPlan must_map_plan(const JailMessage *request) {
-    JailPlan plan;
-    if (jail_plan_map(&plan, request->fds[JAIL_SLOT_PLAN]) < 0)
+    JailPlan plan = {0};
+    if (request->fds[JAIL_SLOT_PLAN] >= 0 && jail_plan_map(&plan, request->fds[JAIL_SLOT_PLAN]) < 0)
         must_fail(EBADMSG, "cannot read the job's command and files");
     return plan;
 }

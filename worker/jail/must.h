@@ -24,7 +24,7 @@ void must_send(int socket, const JailMessage *message);
 /* A FAILED message is passed upstream. If the peer has hung up, the process ends quietly. */
 JailMessage must_receive(int socket, JailMessageType type);
 void must_pair(int sockets[2]);
-/* The plan that came with START. */
+/* The plan that came with OPEN or START, or else an empty one. */
 JailPlan must_map_plan(const JailMessage *request);
 
 /* Formats into an array, or fails. */

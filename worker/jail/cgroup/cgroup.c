@@ -21,10 +21,6 @@ enum {
 
 static const JailLimits usual_limits = {.memory_bytes = 512 << 20, .processes = 128, .cpus = 1};
 
-static bool is_v1(const Cgroup *cgroup) {
-    return cgroup->hierarchy->version == 1;
-}
-
 static int folder(const Cgroup *cgroup, Controller controller) {
     return cgroup->folders[cgroup->hierarchy->folder_of[controller]];
 }
@@ -38,9 +34,9 @@ static void set(const Cgroup *cgroup, Controller controller, const char *file, u
     must(try_set(cgroup, controller, file, value), "set the cgroup's %s", file);
 }
 
-/* For the files that a kernel without swap or socket accounting lacks. */
+/* For the files that one version lacks, or a kernel without swap or socket accounting. */
 static void set_if_present(const Cgroup *cgroup, const char *file, uint64_t value) {
-    if (try_set(cgroup, CONTROLLER_MEMORY, file, value) < 0 && errno != ENOENT)
+    if (file && try_set(cgroup, CONTROLLER_MEMORY, file, value) < 0 && errno != ENOENT)
         must(-1, "set the cgroup's %s", file);
 }
 
@@ -66,8 +62,6 @@ static uint64_t get(const Cgroup *cgroup, Controller controller, const char *fil
 
 /* Another launcher's sweep may remove the folder before it is locked, and its door with it. */
 static void make_locked_folder(Cgroup *cgroup, unsigned index) {
-    /* Moving oneself through `tasks` avoids a host-wide lock that waits for an RCU grace period. */
-    const char *door_name = is_v1(cgroup) ? "tasks" : "cgroup.procs";
     int parent = cgroup->hierarchy->folders[index];
     for (int attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
         bool is_new = mkdirat(parent, cgroup->name, 0700) == 0;
@@ -76,7 +70,7 @@ static void make_locked_folder(Cgroup *cgroup, unsigned index) {
         AUTO(close) int fd = openat(parent, cgroup->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (fd < 0 || flock(fd, LOCK_EX) < 0)
             continue;
-        AUTO(close) int door = openat(fd, door_name, O_WRONLY | O_CLOEXEC);
+        AUTO(close) int door = openat(fd, cgroup->version->door, O_WRONLY | O_CLOEXEC);
         if (door >= 0 && is_new) {
             cgroup->folders[index] = fd_take(&fd);
             cgroup->doors[index] = fd_take(&door);
@@ -98,62 +92,54 @@ static void watch_oom(Cgroup *cgroup) {
 }
 
 void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid) {
-    *cgroup =
-        (Cgroup){.hierarchy = hierarchy, .oom_event = -1, .limits = {.memory_bytes = UINT64_MAX}};
+    const CgroupVersion *version = hierarchy->version;
+    *cgroup = (Cgroup){hierarchy, version, .oom_event = -1, .limits = {.memory_bytes = UINT64_MAX}};
     FORMAT(cgroup->name, HIERARCHY_PREFIX "%u", uid);
     for (unsigned i = 0; i < hierarchy->count; i++)
         make_locked_folder(cgroup, i);
-    cgroup->cpu_gauge =
-        open_gauge(cgroup, CONTROLLER_CPUACCT, is_v1(cgroup) ? "cpuacct.usage" : "cpu.stat");
-    cgroup->oom_gauge = open_gauge(cgroup, CONTROLLER_MEMORY,
-                                   is_v1(cgroup) ? "memory.oom_control" : "memory.events");
-    if (is_v1(cgroup)) {
-        set(cgroup, CONTROLLER_MEMORY, "memory.swappiness", 0);
+    cgroup->cpu_gauge = open_gauge(cgroup, CONTROLLER_CPUACCT, version->cpu_usage.file);
+    cgroup->oom_gauge = open_gauge(cgroup, CONTROLLER_MEMORY, version->memory_events);
+    set_if_present(cgroup, version->swap_off, 0);
+    if (version->oom_kills_all)
+        set(cgroup, CONTROLLER_MEMORY, version->oom_kills_all, 1);
+    else
         watch_oom(cgroup);
-    } else {
-        set_if_present(cgroup, "memory.swap.max", 0);
-        set(cgroup, CONTROLLER_MEMORY, "memory.oom.group", 1);
-    }
     cgroup_limit(cgroup, &usual_limits);
 }
 
 static bool limit_memory(const Cgroup *cgroup, uint64_t bytes) {
-    if (!is_v1(cgroup)) {
-        set(cgroup, CONTROLLER_MEMORY, "memory.max", bytes);
-        return true;
-    }
+    const CgroupVersion *version = cgroup->version;
     /* At no moment may the limit on memory exceed the one on memory plus swap. */
     bool rises = bytes > cgroup->limits.memory_bytes;
     if (rises)
-        set_if_present(cgroup, "memory.memsw.limit_in_bytes", bytes);
-    if (try_set(cgroup, CONTROLLER_MEMORY, "memory.limit_in_bytes", bytes) < 0) {
+        set_if_present(cgroup, version->memory_and_swap, bytes);
+    if (try_set(cgroup, CONTROLLER_MEMORY, version->memory_limit, bytes) < 0) {
         must(errno == EBUSY ? 0 : -1, "set the cgroup's memory limit");
         return false;
     }
     if (!rises)
-        set_if_present(cgroup, "memory.memsw.limit_in_bytes", bytes);
-    set_if_present(cgroup, "memory.kmem.tcp.limit_in_bytes", bytes); /* v1 counts these apart. */
+        set_if_present(cgroup, version->memory_and_swap, bytes);
+    set_if_present(cgroup, version->socket_memory, bytes);
     return true;
 }
 
 void cgroup_unthrottle(const Cgroup *cgroup) {
-    kernel_write(folder(cgroup, CONTROLLER_CPU), is_v1(cgroup) ? "cpu.cfs_quota_us" : "cpu.max",
-                 is_v1(cgroup) ? "-1" : "max");
+    kernel_write(folder(cgroup, CONTROLLER_CPU), cgroup->version->cpu_quota,
+                 cgroup->version->no_quota);
 }
 
 static void limit_cpu(const Cgroup *cgroup, double cpus) {
+    const CgroupVersion *version = cgroup->version;
     uint64_t quota_us = (uint64_t)MAX(cpus * PERIOD_US, QUOTA_MIN_US);
-    if (!is_v1(cgroup)) {
-        set(cgroup, CONTROLLER_CPU, "cpu.max", quota_us);
-    } else if (try_set(cgroup, CONTROLLER_CPU, "cpu.cfs_quota_us", quota_us) < 0) {
+    if (try_set(cgroup, CONTROLLER_CPU, version->cpu_quota, quota_us) < 0) {
         /* v1 refuses a quota above an ancestor's. That tighter one then holds the job. */
-        must(errno == EINVAL ? 0 : -1, "set the cgroup's CPU quota");
+        must(errno == EINVAL && !version->is_unified ? 0 : -1, "set the cgroup's CPU quota");
         cgroup_unthrottle(cgroup);
     }
     /* Under contention, jobs share the CPUs in proportion. The default weight stands for one. */
     if (cpus != 1)
-        set(cgroup, CONTROLLER_CPU, is_v1(cgroup) ? "cpu.shares" : "cpu.weight",
-            (uint64_t)(MIN(MAX(cpus, 0.01), 100) * (is_v1(cgroup) ? 1024 : 100)));
+        set(cgroup, CONTROLLER_CPU, version->cpu_weight,
+            (uint64_t)(MIN(MAX(cpus, 0.01), 100) * version->usual_weight));
 }
 
 bool cgroup_limit(Cgroup *cgroup, const JailLimits *limits) {
@@ -180,51 +166,42 @@ void cgroup_remove(Cgroup *cgroup) {
 }
 
 int cgroup_clone_target(const Cgroup *cgroup) {
-    return is_v1(cgroup) ? -1 : cgroup->folders[0];
+    return cgroup->version->is_unified ? cgroup->folders[0] : -1;
 }
 
 void cgroup_join(const Cgroup *cgroup) {
-    for (unsigned i = 0; is_v1(cgroup) && i < cgroup->hierarchy->count; i++)
+    for (unsigned i = 0; !cgroup->version->is_unified && i < cgroup->hierarchy->count; i++)
         must(write(cgroup->doors[i], "0", 1), "join the jail's cgroup");
 }
 
 uint64_t cgroup_cpu_us(const Cgroup *cgroup) {
-    return is_v1(cgroup) ? read_gauge(cgroup->cpu_gauge, "") / 1000
-                         : read_gauge(cgroup->cpu_gauge, "usage_usec ");
+    return read_gauge(cgroup->cpu_gauge, cgroup->version->cpu_usage.key) /
+           cgroup->version->cpu_units_per_us;
 }
 
-/* The longest that any live thread was kept waiting, less what the job's other threads ran. */
-static uint64_t longest_delay_us(const Cgroup *cgroup, uint64_t cpu_us) {
-    const char *file = is_v1(cgroup) ? "tasks" : "cgroup.threads";
-    FILE *threads = fdopen(openat(folder(cgroup, CONTROLLER_CPU), file, O_RDONLY | O_CLOEXEC), "r");
-    if (!threads)
-        return 0;
-    uint64_t longest_ns = 0;
-    char line[32], path[64], text[96];
-    while (fgets(line, sizeof line, threads)) {
-        FORMAT(path, "/proc/%ld/schedstat", strtol(line, NULL, 10));
-        kernel_read(AT_FDCWD, path, text, sizeof text);
-        char *rest;
-        uint64_t ran_ns = strtoull(text, &rest, 10), delay_ns = strtoull(rest, NULL, 10);
-        uint64_t others_ns = cpu_us * 1000 - MIN(cpu_us * 1000, ran_ns);
-        longest_ns = MAX(longest_ns, delay_ns - MIN(delay_ns, others_ns));
-    }
-    fclose(threads);
-    return longest_ns / 1000;
+/* One that has gone since it was listed has just been running. */
+static bool is_ready(long thread) {
+    char path[64], text[96];
+    /* The entry of a whole process would add up all its threads. */
+    if (kernel_read(AT_FDCWD, FORMAT(path, "/proc/%ld/task/%ld/stat", thread, thread), text,
+                    sizeof text) <= 0)
+        return errno == ENOENT || errno == ESRCH;
+    const char *name_end = strrchr(text, ')');
+    return name_end && strncmp(name_end, ") R", 3) == 0;
 }
 
-uint64_t cgroup_cpu_wait_us(const Cgroup *cgroup, uint64_t wall_us, uint64_t cpu_us) {
-    /* Time that the job's quota would have allowed. Threads that crowd each other leave none. */
-    double unused_us = (double)wall_us - (double)cpu_us / cgroup->limits.cpus;
-    double throttled_us = (double)get(cgroup, CONTROLLER_CPU, "cpu.stat", "nr_throttled ") *
-                          PERIOD_US; /* In these periods it got all that it was due. */
-    double delay_us = (double)longest_delay_us(cgroup, cpu_us) - throttled_us;
-    return (uint64_t)MAX(0, MIN(unused_us, delay_us));
+CgroupThreads cgroup_count_threads(const Cgroup *cgroup, double enough) {
+    FILE *list = fdopen(open_gauge(cgroup, CONTROLLER_CPU, cgroup->version->threads), "r");
+    CgroupThreads threads = {0};
+    for (char line[32]; list && threads.ready < enough && fgets(line, sizeof line, list);
+         threads.read++)
+        threads.ready += is_ready(strtol(line, NULL, 10));
+    must(list ? fclose(list) : -1, "list the job's threads");
+    return threads;
 }
 
 uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup) {
-    return get(cgroup, CONTROLLER_MEMORY,
-               is_v1(cgroup) ? "memory.max_usage_in_bytes" : "memory.peak", "");
+    return get(cgroup, CONTROLLER_MEMORY, cgroup->version->memory_peak, "");
 }
 
 bool cgroup_refused_fork(const Cgroup *cgroup) {
@@ -233,7 +210,7 @@ bool cgroup_refused_fork(const Cgroup *cgroup) {
 
 CgroupOom cgroup_oom(Cgroup *cgroup) {
     bool killed = read_gauge(cgroup->oom_gauge, "oom_kill ") > 0;
-    if (is_v1(cgroup)) {
+    if (cgroup->oom_event >= 0) {
         /* The event comes before the kill, and also when it is an ancestor that ran out. */
         eventfd_t count;
         cgroup->oom_signalled |= eventfd_read(cgroup->oom_event, &count) == 0;

@@ -7,6 +7,7 @@
 
 typedef struct Cgroup {
     const Hierarchy *hierarchy;
+    const CgroupVersion *version;
     char name[32];
     int folders[CONTROLLERS]; /* As in the hierarchy. */
     int doors[CONTROLLERS];   /* A process with one thread joins by writing "0" to each. */
@@ -15,6 +16,10 @@ typedef struct Cgroup {
     bool oom_signalled;
     JailLimits limits; /* In force. */
 } Cgroup;
+
+typedef struct CgroupThreads {
+    unsigned read, ready;
+} CgroupThreads;
 
 typedef enum CgroupOom { CGROUP_OOM_NONE, CGROUP_OOM_JOB, CGROUP_OOM_HOST } CgroupOom;
 
@@ -32,8 +37,8 @@ int cgroup_clone_target(const Cgroup *cgroup);
 void cgroup_join(const Cgroup *cgroup);
 
 uint64_t cgroup_cpu_us(const Cgroup *cgroup);
-/* How long the job, which must still be alive, was kept from a CPU by something but its quota. */
-uint64_t cgroup_cpu_wait_us(const Cgroup *cgroup, uint64_t wall_us, uint64_t cpu_us);
+/* Reads the state of each thread, until `enough` are found that run or wait for a CPU. */
+CgroupThreads cgroup_count_threads(const Cgroup *cgroup, double enough);
 uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup);
 bool cgroup_refused_fork(const Cgroup *cgroup);
 CgroupOom cgroup_oom(Cgroup *cgroup);

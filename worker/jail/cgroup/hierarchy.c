@@ -132,21 +132,21 @@ static double read_limit(const char *folder, const char *name, double *second) {
     return first > 0 ? first : 0;
 }
 
-static double memory_limit(const char *folder, int version) {
-    return read_limit(folder, version == 1 ? "memory.limit_in_bytes" : "memory.max", NULL);
+static double memory_limit(const char *folder, const CgroupVersion *version) {
+    return read_limit(folder, version->memory_limit, NULL);
 }
 
-static double cpu_limit(const char *folder, int version) {
+static double cpu_limit(const char *folder, const CgroupVersion *version) {
     double period = 0;
-    double quota = read_limit(folder, version == 1 ? "cpu.cfs_quota_us" : "cpu.max", &period);
-    if (version == 1)
-        period = read_limit(folder, "cpu.cfs_period_us", NULL);
+    double quota = read_limit(folder, version->cpu_quota, &period);
+    if (version->cpu_period)
+        period = read_limit(folder, version->cpu_period, NULL);
     return period > 0 ? quota / period : 0;
 }
 
 /* The least of `least` and the limits from this group up to the top. */
-static double tightest(Location location, int version, double (*limit_of)(const char *, int),
-                       double least) {
+static double tightest(Location location, const CgroupVersion *version,
+                       double (*limit_of)(const char *, const CgroupVersion *), double least) {
     while (strlen(location.path) >= location.mount_length) {
         double limit = limit_of(location.path, version);
         if (limit > 0 && limit < least)
@@ -156,12 +156,11 @@ static double tightest(Location location, int version, double (*limit_of)(const 
     return least;
 }
 
-static void measure(const Location *locations, int version, JailHost *host) {
+static void measure(const Location *locations, const CgroupVersion *version, JailHost *host) {
     cpu_set_t cpus;
     long cpu_count = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus)
                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    host->cgroup_version = version;
     host->cpus = tightest(locations[CONTROLLER_CPU], version, cpu_limit, (double)cpu_count);
     host->memory_bytes =
         (uint64_t)tightest(locations[CONTROLLER_MEMORY], version, memory_limit, memory);
@@ -170,9 +169,9 @@ static void measure(const Location *locations, int version, JailHost *host) {
 void hierarchy_open(Hierarchy *hierarchy, JailHost *host) {
     char group[PATH_MAX];
     Location locations[CONTROLLERS];
-    *hierarchy = (Hierarchy){.version = own_group("memory", group) ? 1 : 2};
+    *hierarchy = (Hierarchy){.version = own_group("memory", group) ? &cgroup_v1 : &cgroup_v2};
     for (unsigned i = 0; i < CONTROLLERS; i++) {
-        locate(hierarchy->version == 1 ? names[i] : "", &locations[i]);
+        locate(hierarchy->version->is_unified ? "" : names[i], &locations[i]);
         unsigned same = 0;
         while (strcmp(locations[same].path, locations[i].path) != 0)
             same++;
@@ -183,7 +182,7 @@ void hierarchy_open(Hierarchy *hierarchy, JailHost *host) {
             hierarchy->folders[hierarchy->count++] = open_folder(locations[i].path);
         }
     }
-    if (hierarchy->version == 2)
+    if (hierarchy->version->is_unified)
         delegate(hierarchy->folders[0], locations[0].path);
     measure(locations, hierarchy->version, host);
 }

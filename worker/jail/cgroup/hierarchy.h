@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "worker/jail/cgroup/version.h"
 #include "worker/jail/protocol/terms.h"
 
 #define HIERARCHY_PREFIX "mayfly-"
@@ -17,7 +18,7 @@ typedef enum Controller {
 } Controller;
 
 typedef struct Hierarchy {
-    int version;
+    const CgroupVersion *version;
     unsigned count; /* Of distinct folders: controllers may share one, and on v2 all do. */
     int folders[CONTROLLERS];
     unsigned folder_of[CONTROLLERS];

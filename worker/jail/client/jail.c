@@ -16,7 +16,8 @@ struct Jail {
     JailLauncher *launcher;
     JailChannel channel;
     int listener, terminal, scratch;
-    bool has_outcome;
+    uint64_t stack_bytes;
+    bool has_proxy, has_command, has_outcome;
 };
 
 static int copy_digest(char out[JAIL_DIGEST_SIZE], const char *digest, Error *error) {
@@ -30,20 +31,23 @@ static int copy_digest(char out[JAIL_DIGEST_SIZE], const char *digest, Error *er
     return 0;
 }
 
-static int describe(const JailSpec *spec, JailKind *kind, JailStart *start, Error *error) {
+static int describe(const JailSpec *spec, JailKind *kind, JailOpening *opening, Error *error) {
     if (!jail_limits_are_valid(&spec->limits))
         return error_set(error, -EINVAL, "a limit is zero, or beyond what a jail can enforce");
     kind->runtime = spec->runtime;
-    jail_warm_describe(spec, kind);
-    start->limits = spec->limits;
-    start->proxy_port = spec->proxy_port;
-    start->terminal = spec->terminal;
-    start->terminal_rows = spec->terminal_rows;
-    start->terminal_columns = spec->terminal_columns;
-    start->scratch_exec = spec->scratch_exec;
-    start->keep_scratch = spec->keep_scratch;
+    if (spec->warm_command) {
+        JailSpec whole = *spec;
+        whole.argv = spec->warm_command->argv;
+        whole.env = spec->warm_command->env;
+        whole.terminal = spec->warm_command->terminal;
+        jail_warm_describe(&whole, kind);
+    }
+    opening->limits = spec->limits;
+    opening->proxy_port = spec->proxy_port;
+    opening->scratch_exec = spec->scratch_exec;
+    opening->keep_scratch = spec->keep_scratch;
     int result = copy_digest(kind->image, spec->image, error);
-    return result < 0 ? result : copy_digest(start->layer, spec->layer, error);
+    return result < 0 ? result : copy_digest(opening->layer, spec->layer, error);
 }
 
 /* Opening /dev/stdout checks the pipe's mode, and the job is not the pipe's owner. */
@@ -65,48 +69,80 @@ static int share_scratch(const Jail *build, Error *error) {
     return result < 0 ? result : message.fds[JAIL_SLOT_OBJECT];
 }
 
-static int send_start(Jail *jail, const JailMessage *request, Error *error) {
-    int result = jail_launcher_take(jail->launcher, &jail->channel, error);
+int jail_open(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *error) {
+    if (!jail_launcher_host(launcher)->has_runtime[spec->runtime])
+        return error_set(error, -ENOTSUP, "this worker lacks the program of the job's runtime");
+    AUTO(jail_close) Jail *opened = xcalloc(1, sizeof *opened);
+    *opened = (Jail){launcher,
+                     .channel.fd = -1,
+                     .listener = -1,
+                     .terminal = -1,
+                     .scratch = -1,
+                     .stack_bytes = spec->limits.stack_bytes,
+                     .has_proxy = spec->proxy_port};
+    AUTO(jail_message_close) JailMessage request = jail_message(JAIL_MESSAGE_OPEN);
+    int result = describe(spec, &opened->channel.kind, &request.opening, error);
+    if (result >= 0 && spec->files.count)
+        result = request.fds[JAIL_SLOT_PLAN] = jail_plan_write(NULL, spec->files, error);
+    if (result >= 0 && spec->build)
+        result = request.fds[JAIL_SLOT_BUILD] = share_scratch(spec->build, error);
+    if (result >= 0)
+        result = jail_launcher_take(launcher, &opened->channel, error);
     if (result < 0)
         return result;
-    int channel = jail->channel.fd;
-    if (jail_message_send(channel, request, 0) < 0)
+    if (jail_message_send(opened->channel.fd, &request, 0) < 0)
         return error_errno(error, "cannot reach the jail");
-    if (!jail_start_returns_fds(&request->start))
+    *jail = TAKE(opened);
+    return 0;
+}
+
+int jail_exec(Jail *jail, const JailCommand *command, Error *error) {
+    if (jail->has_command)
+        return error_set(error, -EBUSY, "the jail has had its command");
+    if (!command->argv.count)
+        return error_set(error, -EINVAL, "there is no command to run");
+    if (command->terminal &&
+        !jail_launcher_host(jail->launcher)->has_terminal[jail->channel.kind.runtime])
+        return error_set(error, -ENOTSUP, "a terminal needs the native runtime");
+    AUTO(close) int plan = jail_plan_write(command, (JailFiles){0}, error);
+    if (plan < 0)
+        return plan;
+    JailMessage request = jail_message(JAIL_MESSAGE_START);
+    request.fds[JAIL_SLOT_PLAN] = plan;
+    request.start.stack_bytes = jail->stack_bytes;
+    request.start.terminal = command->terminal;
+    request.start.terminal_rows = command->terminal_rows;
+    request.start.terminal_columns = command->terminal_columns;
+    request.start.wants_started = command->terminal || jail->has_proxy;
+    if (!command->terminal)
+        add_streams(&request, command->stdio);
+
+    jail->has_command = true;
+    int result = jail_message_send(jail->channel.fd, &request, 0);
+    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+        return error_errno(error, "cannot reach the jail");
+    /* A keeper that failed while it opened the jail has left word of why. */
+    if (result == 0 && !request.start.wants_started)
         return 0;
     JailMessage started;
-    result = jail_channel_expect(channel, JAIL_MESSAGE_STARTED, &started, error);
+    result = jail_channel_expect(jail->channel.fd, JAIL_MESSAGE_STARTED, &started, error);
     jail->listener = started.fds[JAIL_SLOT_LISTENER];
     jail->terminal = started.fds[JAIL_SLOT_TERMINAL];
     return result;
 }
 
 int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *error) {
-    if (spec->runtime == JAIL_GVISOR && !jail_launcher_host(launcher)->has_gvisor)
-        return error_set(error, -ENOTSUP, "this worker has no runsc: install gVisor on it");
-    if (spec->runtime == JAIL_GVISOR && spec->terminal)
-        return error_set(error, -ENOTSUP, "a terminal needs the native runtime");
-    AUTO(jail_free) Jail *started = xcalloc(1, sizeof *started);
-    *started = (Jail){launcher, .channel.fd = -1, .listener = -1, .terminal = -1, .scratch = -1};
-    JailMessage request = jail_message(JAIL_MESSAGE_START);
-    int result = describe(spec, &started->channel.kind, &request.start, error);
-    if (result < 0)
-        return result;
-
-    AUTO(close) int plan = jail_plan_write(spec, error);
-    if (plan < 0)
-        return plan;
-    AUTO(close) int build = spec->build ? share_scratch(spec->build, error) : -1;
-    if (spec->build && build < 0)
-        return build;
-    request.fds[JAIL_SLOT_PLAN] = plan;
-    request.fds[JAIL_SLOT_BUILD] = build;
-    if (!spec->terminal)
-        add_streams(&request, spec->stdio);
-
-    result = send_start(started, &request, error);
+    JailCommand command = {
+        spec->argv,     spec->env,           {spec->stdio[0], spec->stdio[1], spec->stdio[2]},
+        spec->terminal, spec->terminal_rows, spec->terminal_columns};
+    JailSpec with_command = *spec;
+    with_command.warm_command = &command;
+    AUTO(jail_close) Jail *opened = NULL;
+    int result = jail_open(launcher, &with_command, &opened, error);
     if (result == 0)
-        *jail = TAKE(started);
+        result = jail_exec(opened, &command, error);
+    if (result == 0)
+        *jail = TAKE(opened);
     return result;
 }
 
@@ -142,7 +178,7 @@ int jail_scratch_fd(const Jail *jail) {
     return jail->scratch;
 }
 
-void jail_free(Jail *jail) {
+void jail_close(Jail *jail) {
     if (!jail)
         return;
     fd_close(&jail->listener);
@@ -162,13 +198,15 @@ int jail_prove(JailLauncher *launcher, Error *error) {
                    .scratch_bytes = MIB,
                    .processes = 1,
                    .cpus = 1},
-        .argv = {(const char *[]){JAIL_WORKSPACE "/absent"}, 1},
-        .stdio = {null, null, null},
         .files = {&(JailFile){.path = "input"}, 1},
     };
-    AUTO(jail_free) Jail *jail = NULL;
+    JailCommand command = {{(const char *[]){JAIL_WORKSPACE "/absent"}, 1},
+                           .stdio = {null, null, null}};
+    AUTO(jail_close) Jail *jail = NULL;
     JailOutcome outcome = {0};
-    int result = jail_start(launcher, &spec, &jail, error);
+    int result = jail_open(launcher, &spec, &jail, error);
+    if (result == 0)
+        result = jail_exec(jail, &command, error);
     if (result == 0)
         result = jail_wait(jail, &outcome, error);
     if (result == 0 && (outcome.end != JAIL_EXEC_FAILED || outcome.failure_errno != ENOENT))

@@ -15,14 +15,12 @@ static bool is_digest(Bytes text) {
     return jail_digest_is_valid(digest);
 }
 
-static int check(const JailSpec *spec, Error *error) {
-    if (!spec->argv.count)
-        return error_set(error, -EINVAL, "there is no command to run");
-    if (spec->argv.count + spec->env.count > JAIL_STRINGS_MAX)
+static int check(const JailCommand *command, JailFiles files, Error *error) {
+    if (command->argv.count + command->env.count > JAIL_STRINGS_MAX)
         return error_set(error, -E2BIG, "there are over %d arguments", JAIL_STRINGS_MAX);
-    if (spec->files.count > JAIL_FILES_MAX)
+    if (files.count > JAIL_FILES_MAX)
         return error_set(error, -E2BIG, "there are over %d files", JAIL_FILES_MAX);
-    FOR_EACH (file, spec->files) {
+    FOR_EACH (file, files) {
         if (!jail_path_is_valid(file->path))
             return error_set(error, -EINVAL, "\"%.200s\" is not a usable path", file->path);
         if (file->kind == JAIL_FILE_BLOB && !is_digest(file->content))
@@ -39,7 +37,7 @@ static void write_file(FILE *out, const JailFile *file) {
     bool is_folder = file->kind == JAIL_FILE_FOLDER;
     JailPlanFile record = {
         .size = file->content.size,
-        .mtime_s = file->mtime_s,
+        .mtime_ns = file->mtime_ns,
         .kind = file->kind,
         .mode = file->executable || is_folder ? 0755 : 0644,
         .writable = file->writable || is_folder || file->kind == JAIL_FILE_SYMLINK,
@@ -53,8 +51,10 @@ static void write_file(FILE *out, const JailFile *file) {
     fputc('\0', out);
 }
 
-int jail_plan_write(const JailSpec *spec, Error *error) {
-    int result = check(spec, error);
+int jail_plan_write(const JailCommand *command, JailFiles files, Error *error) {
+    static const JailCommand none;
+    command = command ?: &none;
+    int result = check(command, files, error);
     if (result < 0)
         return result;
     AUTO(close) int fd = memfd_create("plan", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -62,14 +62,14 @@ int jail_plan_write(const JailSpec *spec, Error *error) {
     if (!out)
         return error_errno(error, "cannot describe the job to its jail");
 
-    JailPlanHeader header = {(uint32_t)spec->argv.count, (uint32_t)spec->env.count,
-                             (uint32_t)spec->files.count};
+    JailPlanHeader header = {(uint32_t)command->argv.count, (uint32_t)command->env.count,
+                             (uint32_t)files.count};
     fwrite(&header, sizeof header, 1, out);
-    FOR_EACH (argument, spec->argv)
+    FOR_EACH (argument, command->argv)
         write_string(out, *argument);
-    FOR_EACH (variable, spec->env)
+    FOR_EACH (variable, command->env)
         write_string(out, *variable);
-    FOR_EACH (file, spec->files)
+    FOR_EACH (file, files)
         write_file(out, file);
 
     bool failed = ferror(out);

@@ -1,7 +1,8 @@
 /* Writes the plan that worker/jail/protocol/plan.h describes. */
 #pragma once
 
-#include "worker/jail/client/jail.h"
+#include "common/base/error.h"
+#include "worker/jail/client/spec.h"
 
-/* Returns a sealed memfd. */
-int jail_plan_write(const JailSpec *spec, Error *error);
+/* Returns a sealed memfd with the command, which may be NULL, and the files. */
+int jail_plan_write(const JailCommand *command, JailFiles files, Error *error);

@@ -1,14 +1,16 @@
-/* Giving up privilege, once the launcher has been started with it. */
-#include "worker/jail/client/jail.h"
+#include "worker/jail/client/user.h"
 
 #include <grp.h>
 #include <limits.h>
 #include <linux/capability.h>
 #include <pwd.h>
+#include <stdint.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+
+#include "common/base/scope.h"
 
 /* Returns what follows the id, or NULL. */
 static const char *parse_id(const char *text, unsigned *id) {

@@ -1,7 +1,7 @@
 /* Decides whether a job would behave the same when forked from a shared interpreter. */
 #pragma once
 
-#include "worker/jail/client/jail.h"
+#include "worker/jail/client/spec.h"
 #include "worker/jail/protocol/protocol.h"
 
 /* Fills in kind->warm, or leaves it empty for a job that has to run cold. */

@@ -7,21 +7,18 @@
 #include "worker/jail/protocol/plan.h"
 #include "worker/jail/protocol/protocol.h"
 
-typedef struct Command {
+typedef struct JobProcess {
     pid_t pid;
-    int socket;     /* To one that was started ahead, and waits for START. Or -1. */
-    int exec_errno; /* Of one that was not. */
-} Command;
+    int socket;     /* On which it tells init how its start went. -1 until there is a process. */
+    int exec_errno; /* Of one that was not started ahead. */
+} JobProcess;
 
 /*
  * In init, after confine_heirs and the outer filter. Returns once the confined process has left
- * init's memory. If it cannot be confined, it sends FAILED to `upstream`, the socket of must().
+ * init's memory. `upstream` is init's own socket of must().
  */
-Command command_spawn(const Filter *filter, const JailMessage *request, const JailPlan *plan,
-                      int upstream);
-/* In init. Reaps orphans until the command ends, and then kills whatever it left running. */
-JailOutcome command_wait(const Command *command, uint64_t started_us);
-void command_kill_all(void);
+JobProcess command_spawn(const Filter *filter, const JailMessage *request, const JailPlan *plan,
+                         int upstream);
 
 /* In the job's process. */
 void command_take_streams(const JailMessage *request);

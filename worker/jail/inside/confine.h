@@ -7,11 +7,14 @@
 
 /* For this process and all that come of it. Needs CAP_SYS_ADMIN, or else no_new_privs. */
 void confine_calls(const FilterPart *part);
+/* Likewise for a part with questions, which then go to the init at the other end of `socket`. */
+void confine_calls_asking(const FilterPart *part, int socket);
 /* A part of confine_heirs. */
 void confine_resources(void);
 /* Takes a JailLimits.stack_bytes, and returns the size that is in force. */
 uint64_t confine_stack(uint64_t bytes);
 /* What a job can inherit, so that its init can do it ahead of time. Capabilities stay in effect. */
 void confine_heirs(void);
-/* The rest, after confine_heirs and the outer filter. Closes all but `socket` and the streams. */
+/* The rest, after confine_heirs and the outer filter. Keeps only the streams and init's `socket`.
+ */
 void confine_job(int socket, const Filter *filter);

@@ -1,5 +1,6 @@
 #include "worker/jail/inside/filter.h"
 
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
@@ -9,8 +10,10 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/personality.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "worker/jail/must.h"
 
@@ -20,7 +23,9 @@
 /* The kernel reads these arguments as 32 bits, so the upper half must not hide a match. */
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, (value))
 
-enum { CALLS_MAX = 1024 };
+/* The calls that these lists were written for: those of Linux 6.4. Numbers jump from 334 to 424. */
+enum { OLD_CALLS_END = 335, NEW_CALLS_START = 424, CALLS_MAX = 451 };
+enum { GET_REGISTERS = 12 }; /* PTRACE_GETREGS, which not every architecture names. */
 
 typedef enum Fate { FATE_ALLOW, FATE_REFUSE, FATE_UNKNOWN, FATES } Fate;
 
@@ -39,7 +44,7 @@ typedef struct Ranges {
 static const char allowed[] =
     /* Files */
     " access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
-    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl "
+    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fcntl "
     "fdatasync flock fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 lchown "
     "link linkat lseek lstat mkdir mkdirat mknod mknodat newfstatat open openat openat2 pipe pipe2 "
     "pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat readv "
@@ -51,12 +56,12 @@ static const char allowed[] =
     "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
     "inotify_add_watch inotify_init inotify_init1 inotify_rm_watch poll ppoll pselect6 select "
     /* Memory */
-    "brk get_mempolicy madvise map_shadow_stack membarrier memfd_create mincore mlock mlock2 "
-    "mlockall mmap mprotect mremap mseal msync munlock munlockall munmap pkey_alloc pkey_free "
+    "brk get_mempolicy madvise membarrier memfd_create mincore mlock mlock2 "
+    "mlockall mmap mprotect mremap msync munlock munlockall munmap pkey_alloc pkey_free "
     "pkey_mprotect "
     /* Processes and threads */
-    "arch_prctl execve execveat exit exit_group fork futex futex_requeue futex_wait futex_waitv "
-    "futex_wake get_robust_list getcpu getpgid getpgrp getpid getppid getpriority getrlimit "
+    "arch_prctl execve execveat exit exit_group fork futex futex_waitv "
+    "get_robust_list getcpu getpgid getpgrp getpid getppid getpriority getrlimit "
     "getrusage getsid gettid personality ioprio_get ioprio_set pidfd_open prctl prlimit64 "
     "restart_syscall "
     "rseq sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr "
@@ -81,11 +86,12 @@ static const char allowed[] =
     "mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop "
     "semtimedop shmat shmctl shmdt shmget "
     /* Those whose arguments have been screened */
-    "clone ioctl socket socketpair ";
+    "clone ioctl ptrace socket socketpair ";
 
 /* What a keeper, an init or a warm template needs beyond those. */
-static const char for_building[] = " clone3 fsconfig fspick mount mount_setattr move_mount "
-                                   "open_tree setdomainname sethostname setns unshare ";
+static const char for_building[] =
+    " clone3 fsconfig fspick kcmp mount mount_setattr move_mount "
+    "open_tree process_vm_writev setdomainname sethostname setns unshare ";
 
 static void check(int result) {
     errno = -result;
@@ -127,6 +133,9 @@ static void screen_arguments(scmp_filter_ctx filter) {
     /* Lowering this limit to 0 would let the host's crash handler at the job. Feign success. */
     REFUSE(filter, 0, setrlimit, INT_IS(0, RLIMIT_CORE));
     REFUSE(filter, 0, prlimit64, INT_IS(1, RLIMIT_CORE), SCMP_A2(SCMP_CMP_NE, 0));
+    /* The CPUs that a job sees are not the host's, and jobs would all pin themselves to the first.
+     */
+    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(sched_setaffinity), 0));
     /* No cgroup is charged for an ACL on tmpfs. Programs expect this errno of a file system. */
     const int setters[] = {SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr)};
     for (size_t i = 0; i < COUNT_OF(setters); i++)
@@ -156,6 +165,54 @@ static void compile_screen(FilterPart *part) {
             code[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, part->length - i - 1);
 }
 
+/* What to do with a call, by whether the low half of one argument, masked, is among some values. */
+typedef struct FilterChoice {
+    unsigned call, argument, mask;
+    uint8_t count;
+    uint32_t values[5];
+} FilterChoice;
+
+/* With these LeakSanitizer stops its own threads and reads their registers. None of them writes. */
+static const FilterChoice reading_traces = {
+    SYS_ptrace,
+    0,
+    ~0U,
+    5,
+    {PTRACE_ATTACH, PTRACE_DETACH, PTRACE_CONT, GET_REGISTERS, PTRACE_GETREGSET}};
+
+static const FilterChoice questions[] = {
+    {SYS_sched_getaffinity, 0, 0, 1, {0}},
+    {SYS_fcntl, 1, ~0U, 4, {F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW}},
+    {SYS_clone, 0, CLONE_FILES | CLONE_THREAD, 1, {CLONE_FILES}},
+    {SYS_ptrace, 0, ~0U, 1, {PTRACE_ATTACH}},
+};
+
+static void append_step(FilterPart *part, uint16_t code, uint32_t value) {
+    append(part, (struct sock_filter)BPF_STMT(code, value));
+}
+
+static void append_load(FilterPart *part, size_t offset) {
+    append_step(part, BPF_LD | BPF_W | BPF_ABS, (uint32_t)offset);
+}
+
+static void append_test(FilterPart *part, uint32_t value, unsigned if_so, unsigned if_not) {
+    append(part, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, (uint8_t)if_so,
+                                              (uint8_t)if_not));
+}
+
+/* Other calls go on to what follows. Like that, it expects the call's number to be loaded. */
+static void compile_choice(FilterPart *part, const FilterChoice *choice, uint32_t if_among,
+                           uint32_t if_not) {
+    _Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "an argument's low half has to come first");
+    append_test(part, choice->call, 0, choice->count + 4U);
+    append_load(part, offsetof(struct seccomp_data, args) + choice->argument * sizeof(uint64_t));
+    append_step(part, BPF_ALU | BPF_AND | BPF_K, choice->mask);
+    for (unsigned i = 0; i < choice->count; i++)
+        append_test(part, choice->values[i], choice->count - i, 0);
+    append_step(part, BPF_RET | BPF_K, if_not);
+    append_step(part, BPF_RET | BPF_K, if_among);
+}
+
 static bool is_in(const char *list, const char *name) {
     char word[64];
     return strstr(list, FORMAT(word, " %s ", name));
@@ -181,7 +238,7 @@ static void find_ranges(Ranges *outer, Ranges *inner) {
     Fate inner_fate = FATE_ALLOW;
     for (unsigned number = 0; number <= CALLS_MAX; number++) {
         AUTO(free) char *name = NULL;
-        if (number < CALLS_MAX)
+        if (number < OLD_CALLS_END || (number >= NEW_CALLS_START && number < CALLS_MAX))
             name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, (int)number);
         bool builds = name && is_in(for_building, name);
         Fate fate = fate_in_a_job(name);
@@ -212,11 +269,9 @@ static void compile_ranges(FilterPart *part, const Ranges *ranges) {
     static const uint32_t actions[FATES] = {[FATE_ALLOW] = SECCOMP_RET_ALLOW,
                                             [FATE_REFUSE] = SECCOMP_RET_ERRNO | EPERM,
                                             [FATE_UNKNOWN] = SECCOMP_RET_ERRNO | ENOSYS};
-    append(part, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
-                                              offsetof(struct seccomp_data, nr)));
     compile_search(part, ranges->items, ranges->count, part->length + ranges->count - 1);
     for (size_t i = 0; i < FATES; i++)
-        append(part, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, actions[i]));
+        append_step(part, BPF_RET | BPF_K, actions[i]);
 }
 
 void filter_compile(Filter *filter) {
@@ -224,6 +279,17 @@ void filter_compile(Filter *filter) {
     find_ranges(&outer, &inner);
     *filter = (Filter){0};
     compile_screen(&filter->outer);
+    FilterPart *parts[] = {&filter->outer, &filter->inner, &filter->guest_inner,
+                           &filter->cpu_question};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        append_load(parts[i], offsetof(struct seccomp_data, nr));
+
+    compile_choice(&filter->outer, &reading_traces, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | EPERM);
     compile_ranges(&filter->outer, &outer);
+    for (size_t i = 0; i < COUNT_OF(questions); i++)
+        compile_choice(&filter->inner, &questions[i], SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ALLOW);
     compile_ranges(&filter->inner, &inner);
+    compile_ranges(&filter->guest_inner, &inner);
+    compile_choice(&filter->cpu_question, questions, SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ALLOW);
+    append_step(&filter->cpu_question, BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
 }

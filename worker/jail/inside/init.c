@@ -12,22 +12,13 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include "worker/jail/inside/command.h"
-#include "worker/jail/inside/confine.h"
+#include "worker/jail/inside/cpus.h"
 #include "worker/jail/inside/inputs.h"
+#include "worker/jail/inside/questions.h"
 #include "worker/jail/inside/space.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/root.h"
 #include "worker/jail/must.h"
-#include "worker/jail/runtime/gvisor.h"
-
-typedef struct Init {
-    const Launcher *launcher;
-    bool has_guest; /* The job runs under gVisor. */
-    int keeper;     /* A socket. */
-    int space;
-    Command command;
-} Init;
 
 /* Files that tell of the host or of other jails, and that any user may read. */
 static const char *const masked[] = {
@@ -36,13 +27,11 @@ static const char *const masked[] = {
     "/proc/modules", "/proc/sched_debug", "/proc/timer_list",
 };
 
-static void close_keepers_descriptors(const Init *init, const Keeper *keeper) {
-    int keep[2 + CONTROLLERS] = {init->keeper};
-    if (init->has_guest)
-        keep[1] = init->launcher->runsc;
-    if (keeper->order.template) {
-        keep[1] = keeper->order.template->socket;
-        memcpy(keep + 2, keeper->cgroup.doors, sizeof keeper->cgroup.doors);
+static void close_keepers_descriptors(const RuntimeState *state) {
+    int keep[3 + CONTROLLERS] = {state->keeper, state->program};
+    if (state->template) {
+        keep[2] = state->template->socket;
+        memcpy(keep + 3, state->cgroup->doors, sizeof state->cgroup->doors);
     }
     must(kernel_close_others(keep, COUNT_OF(keep)), "close the keeper's descriptors");
 }
@@ -61,6 +50,9 @@ static void raise_loopback(void) {
     AUTO(close) int fd = must(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket");
     struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
     must(ioctl(fd, SIOCSIFFLAGS, &request), "bring up the jail's loopback");
+    /* Through the root's /proc, which is writable and about to be covered. */
+    must(kernel_write(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"),
+         "open the low ports");
 }
 
 static void mount_proc(void) {
@@ -68,6 +60,7 @@ static void mount_proc(void) {
     for (size_t i = 0; i < COUNT_OF(masked); i++)
         if (mount("/dev/null", masked[i], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
             must(-1, "mask %s", masked[i]);
+    cpus_show(1);
 }
 
 static void mount_terminals(void) {
@@ -76,24 +69,17 @@ static void mount_terminals(void) {
          "mount /dev/pts");
 }
 
-/* All that can be done before the job is known. We start with new user, mount and PID namespaces.
- */
-static void build(Init *init, const Keeper *keeper) {
-    cgroup_join(&keeper->cgroup);
-    close_keepers_descriptors(init, keeper);
+/* All that can be done before the job is known. We start in new user, mount and PID namespaces. */
+static void build(const RuntimeState *state) {
+    cgroup_join(state->cgroup);
+    close_keepers_descriptors(state);
     must(unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP), "make namespaces");
-    become_init(init->keeper);
+    become_init(state->keeper);
     must(sethostname(JAIL_HOSTNAME, strlen(JAIL_HOSTNAME)), "name the jail");
     must(setdomainname("", 0), "name the jail");
     raise_loopback();
     mount_proc();
     mount_terminals();
-    init->space = space_create();
-    if (keeper->order.template &&
-        template_fork(keeper->order.template, &keeper->cgroup, &init->command))
-        return;
-    if (!init->has_guest)
-        confine_heirs();
 }
 
 static int listen_on_loopback(uint16_t port) {
@@ -118,75 +104,67 @@ static int open_terminal(JailMessage *request) {
     return master;
 }
 
-static _Noreturn void report(const Init *init, JailOutcome outcome) {
+static _Noreturn void report(int keeper, JailOutcome outcome) {
     JailMessage message = jail_message(JAIL_MESSAGE_OUTCOME);
     message.outcome = outcome;
-    must_send(init->keeper, &message);
+    must_send(keeper, &message);
     for (;;)
         pause(); /* The keeper ends us once the outcome has left. */
 }
 
-/* The keeper has to know this even if it never hears from us again. */
-static void relay_warmth(const Init *init) {
-    JailMessage note;
-    if (jail_message_receive(init->command.socket, &note, MSG_PEEK) == 0 &&
-        note.type == JAIL_MESSAGE_WARM) {
-        must_receive(init->command.socket, JAIL_MESSAGE_WARM);
-        must_send(init->keeper, &note);
-    }
+static void keep_capabilities(uint32_t more) {
+    must(kernel_keep_capabilities(1 << CAP_KILL | 1 << CAP_SYS_PTRACE | more),
+         "drop init's capabilities");
 }
 
-static void keep_capabilities(uint32_t beside_kill) {
-    must(kernel_keep_capabilities(1 << CAP_KILL | beside_kill), "drop init's capabilities");
-}
-
-static void release(Init *init, const JailMessage *request, const JailPlan *plan) {
-    bool is_waiting = init->command.socket >= 0;
-    if (!is_waiting) {
-        keep_capabilities(1 << CAP_SETUID | 1 << CAP_SETGID);
-        init->command = command_spawn(&init->launcher->filter, request, plan, init->keeper);
-    }
-    keep_capabilities(0);
-    if (is_waiting)
-        must_send(init->command.socket, request);
-}
-
-/* Fits the jail to its job and lets the command go. Returns the time at which it did. */
-static uint64_t start(Init *init) {
-    AUTO(jail_message_close) JailMessage request = must_receive(init->keeper, JAIL_MESSAGE_START);
-    AUTO(jail_message_close) JailMessage started = jail_message(JAIL_MESSAGE_STARTED);
+/* Fits the jail to its job. Returns a STARTED message with what the keeper is to be given. */
+static JailMessage open_jail(const RuntimeDriver *driver, RuntimeState *state, int space) {
+    AUTO(jail_message_close) JailMessage request = must_receive(state->keeper, JAIL_MESSAGE_OPEN);
+    const JailOpening *opening = &request.opening;
     JailPlan plan = must_map_plan(&request);
-    int result = inputs_place(init->space, &request.start, &plan, init->keeper);
+    int result = inputs_place(space, opening, &plan, state->keeper);
     if (result < 0)
-        report(init, (JailOutcome){.end = JAIL_FILES_FAILED, .failure_errno = -result});
+        report(state->keeper, (JailOutcome){.end = JAIL_FILES_FAILED, .failure_errno = -result});
+    jail_plan_unmap(&plan);
     space_attach(&request.fds[JAIL_SLOT_BUILD], JAIL_BUILD);
     space_attach(&request.fds[JAIL_SLOT_LAYER], JAIL_PACKAGES);
-    if (request.start.proxy_port)
-        started.fds[JAIL_SLOT_LISTENER] = listen_on_loopback(request.start.proxy_port);
-    if (request.start.terminal)
-        started.fds[JAIL_SLOT_TERMINAL] = open_terminal(&request);
-    if (request.start.keep_scratch)
-        started.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep scratch");
-    if (init->has_guest)
-        init->command = gvisor_boot(init->launcher, &request);
+    questions_limit(&opening->limits);
+    if (opening->limits.cpus > 1)
+        cpus_show(cpus_count(opening->limits.cpus));
 
-    started.started_us = kernel_now_us();
-    must_send(init->keeper, &started);
-    release(init, &request, &plan);
-    jail_plan_unmap(&plan);
-    return started.started_us;
+    JailMessage started = jail_message(JAIL_MESSAGE_STARTED);
+    if (opening->proxy_port)
+        started.fds[JAIL_SLOT_LISTENER] = listen_on_loopback(opening->proxy_port);
+    if (opening->keep_scratch)
+        started.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep scratch");
+    if (driver->open)
+        driver->open(state, &request);
+    keep_capabilities(1 << CAP_SETUID | 1 << CAP_SETGID);
+    return started;
 }
 
-void init_run(const Keeper *keeper, int socket) {
-    Init init = {keeper->launcher, keeper->order.runtime == JAIL_GVISOR, socket,
-                 .command.socket = -1};
-    must_report_to(socket);
-    build(&init, keeper);
+static void start(const RuntimeDriver *driver, RuntimeState *state, JailMessage *started) {
+    AUTO(jail_message_close) JailMessage request = must_receive(state->keeper, JAIL_MESSAGE_START);
+    if (request.start.terminal)
+        started->fds[JAIL_SLOT_TERMINAL] = open_terminal(&request);
+    started->started_us = kernel_now_us();
+    must_send(state->keeper, started);
+    jail_message_close(started);
+    driver->start(state, &request);
+    keep_capabilities(0);
+}
+
+void init_run(const RuntimeDriver *driver, RuntimeState state) {
+    must_report_to(state.keeper);
+    build(&state);
+    int space = space_create();
+    if (driver->prepare)
+        driver->prepare(&state);
     JailMessage ready = jail_message(JAIL_MESSAGE_READY);
-    ready.fds[JAIL_SLOT_OBJECT] = init.space;
-    must_send(socket, &ready);
-    uint64_t started_us = start(&init);
-    if (keeper->order.template && init.command.socket >= 0)
-        relay_warmth(&init);
-    report(&init, (init.has_guest ? gvisor_wait : command_wait)(&init.command, started_us));
+    ready.fds[JAIL_SLOT_OBJECT] = space;
+    must_send(state.keeper, &ready);
+
+    JailMessage started = open_jail(driver, &state, space);
+    start(driver, &state, &started);
+    report(state.keeper, driver->wait(&state, started.started_us));
 }

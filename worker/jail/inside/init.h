@@ -1,10 +1,11 @@
 /*
  * A jail's first process. It is root only in the jail's user namespace, where it builds the jail,
- * places the job's files and then gives up all but the right to kill. The job has another uid.
+ * places the job's files and then keeps only the rights to kill the job and to answer its
+ * questions. The job has another uid.
  */
 #pragma once
 
-#include "worker/jail/launcher/keeper.h"
+#include "worker/jail/runtime/runtime.h"
 
 /* Runs in the new process, on a copy of the keeper's memory. */
-_Noreturn void init_run(const Keeper *keeper, int socket);
+_Noreturn void init_run(const RuntimeDriver *driver, RuntimeState state);

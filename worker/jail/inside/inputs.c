@@ -41,10 +41,15 @@ static int open_parent(int top, const char *path, uid_t owner) {
 }
 
 static int fetch_blob(const Inputs *inputs, const char *digest) {
-    JailMessage request = jail_message(JAIL_MESSAGE_BLOB);
+    /* The answer has a socket to itself, since START may be waiting on the keeper's. */
+    int sockets[2];
+    must_pair(sockets);
+    AUTO(close) int answer = sockets[0];
+    AUTO(jail_message_close) JailMessage request = jail_message(JAIL_MESSAGE_BLOB);
+    request.fds[JAIL_SLOT_OBJECT] = sockets[1];
     FORMAT(request.digest, "%s", digest);
     must_send(inputs->keeper, &request);
-    return must_receive(inputs->keeper, JAIL_MESSAGE_SHARED).fds[JAIL_SLOT_OBJECT];
+    return must_receive(answer, JAIL_MESSAGE_SHARED).fds[JAIL_SLOT_OBJECT];
 }
 
 static int copy_blob(const Inputs *inputs, const char *digest, int to) {
@@ -119,7 +124,10 @@ static int place_read_only(const Inputs *inputs, const JailPlanEntry *entry) {
 }
 
 static int set_time(const Inputs *inputs, const JailPlanEntry *entry) {
-    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = entry->file.mtime_s}};
+    const int64_t second = 1000000000, ns = entry->file.mtime_ns;
+    int64_t rest = ns % second, borrowed = rest < 0; /* A time before 1970 rounds down too. */
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
+                               {ns / second - borrowed, rest + borrowed * second}};
     AUTO(close) int parent = open_parent(inputs->scratch, entry->path, JAIL_UID);
     return parent < 0 ? -1 : utimensat(parent, base_name(entry->path), times, AT_SYMLINK_NOFOLLOW);
 }
@@ -150,19 +158,19 @@ static int place_all(const Inputs *inputs, const JailPlan *plan) {
             return -1;
     /* Last, because adding a file changes its folder's time. */
     for (JailPlan files = *plan; jail_plan_next(&files, &entry) > 0;)
-        if (entry.file.mtime_s && set_time(inputs, &entry) < 0)
+        if (entry.file.mtime_ns && set_time(inputs, &entry) < 0)
             return -1;
     return 0;
 }
 
-int inputs_place(int space, const JailStart *start, const JailPlan *plan, int keeper) {
-    bool has_read_only = make_room(space, *plan, start->limits.scratch_bytes);
-    if (start->scratch_exec)
+int inputs_place(int space, const JailOpening *opening, const JailPlan *plan, int keeper) {
+    bool has_read_only = make_room(space, *plan, opening->limits.scratch_bytes);
+    if (opening->scratch_exec)
         space_allow_exec();
     if (!plan->files_left)
         return 0;
     AUTO(close) int workspace = has_read_only ? space_add_workspace(space) : -1;
     AUTO(close) int scratch = must(openat(space, "scratch", O_PATH), "open scratch");
-    Inputs inputs = {keeper, workspace, scratch, start->scratch_exec};
+    Inputs inputs = {keeper, workspace, scratch, opening->scratch_exec};
     return place_all(&inputs, plan) < 0 ? -errno : 0;
 }

@@ -14,4 +14,4 @@
  * Also sizes scratch. Asks for blobs on the socket `keeper`. Returns a negative errno if the files
  * themselves are at fault.
  */
-int inputs_place(int space, const JailStart *start, const JailPlan *plan, int keeper);
+int inputs_place(int space, const JailOpening *opening, const JailPlan *plan, int keeper);

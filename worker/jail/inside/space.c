@@ -21,7 +21,7 @@ enum {
 };
 
 /* Scratch is last, because it covers the root from which the others are taken. */
-static const struct Part {
+static const struct SpacePart {
     const char *name, *path;
     uid_t owner;
     mode_t mode;
@@ -37,7 +37,7 @@ int space_create(void) {
     FORMAT(options, "mode=711,size=%d,nr_inodes=%d", USUAL_BYTES, USUAL_BYTES / BYTES_PER_INODE);
     must(mount("scratch", JAIL_SCRATCH, "tmpfs", MOUNT_FLAGS, options), "mount scratch");
     must(chdir(JAIL_SCRATCH), "enter scratch");
-    for (const struct Part *part = parts; part < parts + COUNT_OF(parts); part++) {
+    for (const struct SpacePart *part = parts; part < parts + COUNT_OF(parts); part++) {
         must(mkdir(part->name, part->mode), "make %s", part->path);
         must(part->owner ? chown(part->name, part->owner, part->owner) : 0, "own %s", part->path);
         must(mount(part->name, part->path, NULL, MS_BIND, NULL), "mount %s", part->path);
@@ -77,7 +77,7 @@ void space_limit(int space, uint64_t bytes, uint64_t input_bytes, uint64_t input
 }
 
 void space_allow_exec(void) {
-    for (const struct Part *part = parts; part < parts + COUNT_OF(parts); part++)
+    for (const struct SpacePart *part = parts; part < parts + COUNT_OF(parts); part++)
         must(kernel_mount_change(part->path, 0, 0, MOUNT_ATTR_NOEXEC), "allow exec in scratch");
 }
 

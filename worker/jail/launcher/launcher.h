@@ -23,11 +23,8 @@ typedef struct Launcher {
     JailHost host;
     Hierarchy hierarchy;
     Filter filter;
-    int runsc;      /* The program, or -1. */
-    int own_mounts; /* The namespace from which the state folder can be reached. */
-    int proc;       /* The host's /proc. */
-    int lifeline;   /* Hangs up when the launcher stops or dies. */
+    int programs[JAIL_RUNTIMES]; /* Each runtime's, or -1. */
+    int own_mounts;              /* The namespace from which the state folder can be reached. */
+    int proc;                    /* The host's /proc. */
+    int lifeline;                /* Hangs up when the launcher stops or dies. */
 } Launcher;
-
-/* Serves the worker on `socket` until it hangs up, then waits until every jail is gone. */
-void launcher_serve(Launcher *launcher, int socket);

@@ -12,9 +12,9 @@
 #include <sys/syscall.h>
 
 #include "worker/jail/kernel.h"
-#include "worker/jail/launcher/launcher.h"
+#include "worker/jail/launcher/serve.h"
 #include "worker/jail/must.h"
-#include "worker/jail/runtime/gvisor.h"
+#include "worker/jail/runtime/runtimes.h"
 
 enum { ARGUMENT_COUNT = 7, UID_LEAST = 65536 };
 
@@ -55,8 +55,13 @@ static void settle(void) {
     must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "set the securebits");
 }
 
-/* Only a limit of exactly 1 keeps a crashed job's memory from a handler on the host. */
+/*
+ * Only a limit of exactly 1 stops a dump to a pipe, and no limit stops one to a socket. So dumps
+ * also get none of the memory. Every process inherits that, and a job's /proc is read-only.
+ */
 static void forbid_cores(void) {
+    if (kernel_write(AT_FDCWD, "/proc/self/coredump_filter", "0") < 0 && errno != ENOENT)
+        must(-1, "keep jobs' memory out of core dumps");
     char pattern[2];
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 &&
         kernel_read(AT_FDCWD, "/proc/sys/kernel/core_pattern", pattern, sizeof pattern) > 0 &&
@@ -80,6 +85,15 @@ static uid_t parse_first_uid(const char *text) {
     return (uid_t)uid;
 }
 
+static void find_runtimes(Launcher *launcher, const char *paths[JAIL_RUNTIMES]) {
+    for (size_t i = 0; i < JAIL_RUNTIMES; i++) {
+        const RuntimeDriver *driver = &runtime_drivers[i];
+        launcher->programs[i] = runtime_find(driver, paths[i]);
+        launcher->host.has_runtime[i] = !driver->program || launcher->programs[i] >= 0;
+        launcher->host.has_terminal[i] = driver->has_terminal;
+    }
+}
+
 int main(int argc, char **argv) {
     if (argc != ARGUMENT_COUNT) {
         fputs("mayfly-jail is started by mayfly-worker and mayfly --local, not by hand.\n", stderr);
@@ -94,8 +108,9 @@ int main(int argc, char **argv) {
 
     static Launcher launcher;
     launcher.state_dir = take_argument(argv[2]);
-    launcher.runsc = gvisor_find(take_argument(argv[3]));
-    launcher.host.has_gvisor = launcher.runsc >= 0;
+    find_runtimes(&launcher, (const char *[JAIL_RUNTIMES]){[JAIL_GVISOR] = argv[3]});
+    memset(argv[3], 0, strlen(argv[3]));
+    launcher.host.has_gvisor = launcher.host.has_runtime[JAIL_GVISOR];
     launcher.warm_modules = take_argument(argv[4]);
     launcher.cache_dir = take_argument(argv[5]);
     launcher.first_uid = parse_first_uid(take_argument(argv[6]));

@@ -10,6 +10,7 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
+#include "worker/jail/inside/cpus.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/store.h"
 #include "worker/jail/must.h"
@@ -29,11 +30,11 @@ static const char *const mount_points[] = {
     JAIL_SCRATCH, JAIL_WORKSPACE, JAIL_BUILD, JAIL_PACKAGES,
 };
 
-typedef struct Entry {
+typedef struct RootEntry {
     const char *path, *text;
-} Entry;
+} RootEntry;
 
-static const Entry own_files[] = {
+static const RootEntry own_files[] = {
     {"etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" JAIL_USER
                    ":x:1000:1000:Mayfly job:" JAIL_HOME ":/bin/sh\n"
                    "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
@@ -44,13 +45,13 @@ static const Entry own_files[] = {
     {"etc/resolv.conf", ""},
 };
 
-static const Entry own_links[] = {
+static const RootEntry own_links[] = {
     {"etc/mtab", "/proc/self/mounts"},
     {"etc/ld.so.preload", KIT_PRELOAD},
     {"var/tmp", "/tmp"},
 };
 
-static const Entry dev_links[] = {
+static const RootEntry dev_links[] = {
     {"dev/fd", "/proc/self/fd"},       {"dev/stdin", "/proc/self/fd/0"},
     {"dev/stdout", "/proc/self/fd/1"}, {"dev/stderr", "/proc/self/fd/2"},
     {"dev/ptmx", "pts/ptmx"},
@@ -81,7 +82,7 @@ static int make_file(const char *path) {
     return must(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), "make /%s", path);
 }
 
-static void make_links(const Entry *links, size_t count) {
+static void make_links(const RootEntry *links, size_t count) {
     for (size_t i = 0; i < count; i++) {
         make_parents(links[i].path);
         must(symlink(links[i].text, links[i].path), "make /%s", links[i].path);
@@ -97,6 +98,9 @@ static void make_skeleton(void) {
         must(kernel_write_all(fd, own_files[i].text, strlen(own_files[i].text)), "fill /etc");
     }
     make_links(own_links, COUNT_OF(own_links));
+    cpus_describe("sys", 1);
+    make_folder(&JAIL_HOOKS[1]);
+    kit_add_hooks(&JAIL_HOOKS[1]);
 }
 
 /* Files are copied, since every jail pays for each mount. */
@@ -105,7 +109,7 @@ static void add_host_entry(const char *path) {
     char target[PATH_MAX] = "";
     struct stat status;
     if (!strchr(inside, '/') && readlink(path, target, sizeof target - 1) > 0) {
-        make_links(&(Entry){inside, target}, 1);
+        make_links(&(RootEntry){inside, target}, 1);
     } else if (stat(path, &status) < 0 || !(status.st_mode & S_IROTH)) {
         return;
     } else if (S_ISDIR(status.st_mode)) {

@@ -9,10 +9,10 @@
 
 #define FIRST_NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID)
 
-static void describe_init(const Keeper *keeper) {
+static void describe_init(int proc, pid_t init, uid_t uid) {
     char name[16], map[64];
-    int folder = openat(keeper->launcher->proc, FORMAT(name, "%d", keeper->init), O_PATH);
-    FORMAT(map, "0 %u 1\n%d %u 1\n", keeper->uid, JAIL_UID, keeper->uid + 1);
+    int folder = openat(proc, FORMAT(name, "%d", init), O_PATH);
+    FORMAT(map, "0 %u 1\n%d %u 1\n", uid, JAIL_UID, uid + 1);
     must(kernel_write(folder, "uid_map", map), "map the jail's uids (is Mayfly the host's root?)");
     must(kernel_write(folder, "gid_map", map), "map the jail's gids");
     /* When the host runs out of memory, a job should go before the worker does. */
@@ -20,25 +20,28 @@ static void describe_init(const Keeper *keeper) {
     close(folder);
 }
 
-void spawn_init(Keeper *keeper) {
+pid_t spawn_init(const Launcher *launcher, int root, uid_t uid, const RuntimeDriver *driver,
+                 RuntimeState state, int *socket) {
     int sockets[2];
     must_pair(sockets);
-    must(setns(keeper->order.root->mounts, CLONE_NEWNS), "enter the image's root");
+    must(setns(root, CLONE_NEWNS), "enter the image's root");
     /*
      * What a user namespace uses up, such as inotify watches, counts against its creator's uid.
      * That uid may also enter it, which is all the privilege that a warm template has.
      */
-    must(seteuid(keeper->order.template ? keeper->order.template->uid : keeper->uid),
+    must(seteuid(state.template ? state.template->uid : uid),
          "take the jail's uid (is Mayfly the host's root?)");
-    keeper->init = must(kernel_clone(FIRST_NAMESPACES, NULL, cgroup_clone_target(&keeper->cgroup)),
-                        "make the jail's namespaces (is user.max_user_namespaces above 0?)");
-    if (keeper->init == 0)
-        init_run(keeper, sockets[1]);
+    state.keeper = sockets[1];
+    pid_t init = must(kernel_clone(FIRST_NAMESPACES, NULL, cgroup_clone_target(state.cgroup)),
+                      "make the jail's namespaces (is user.max_user_namespaces above 0?)");
+    if (init == 0)
+        init_run(driver, state);
     must(seteuid(0), "take back the keeper's uid");
-    must(setns(keeper->launcher->own_mounts, CLONE_NEWNS), "leave the image's root");
+    must(setns(launcher->own_mounts, CLONE_NEWNS), "leave the image's root");
     close(sockets[1]);
-    keeper->init_socket = sockets[0];
-    describe_init(keeper);
+    *socket = sockets[0];
+    describe_init(launcher->proc, init, uid);
     JailMessage mapped = jail_message(JAIL_MESSAGE_READY);
-    jail_message_send(keeper->init_socket, &mapped, 0); /* If init is gone, it has said why. */
+    jail_message_send(*socket, &mapped, 0); /* If init is gone, it has said why. */
+    return init;
 }

@@ -1,7 +1,12 @@
 /* The privileged part of building a jail: its namespaces and its first process. */
 #pragma once
 
-#include "worker/jail/launcher/keeper.h"
+#include "worker/jail/launcher/launcher.h"
+#include "worker/jail/runtime/runtime.h"
 
-/* Sets the keeper's `init` and `init_socket`. */
-void spawn_init(Keeper *keeper);
+/*
+ * Starts init in a copy of the mount namespace `root`, as the host's `uid`. `state` lacks only the
+ * socket between the two, whose other end goes to `socket`.
+ */
+pid_t spawn_init(const Launcher *launcher, int root, uid_t uid, const RuntimeDriver *driver,
+                 RuntimeState state, int *socket);

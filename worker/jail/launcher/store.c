@@ -6,7 +6,7 @@
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
 
-static const struct Shelf {
+static const struct StorePlace {
     const char *noun, *prefix, *suffix;
     mode_t type;
 } shelves[] = {
@@ -16,7 +16,7 @@ static const struct Shelf {
 };
 
 int store_open(const char *state_dir, StoreKind kind, const char *digest) {
-    const struct Shelf *shelf = &shelves[kind];
+    const struct StorePlace *shelf = &shelves[kind];
     char path[128];
     FORMAT(path, "%s%s%s", shelf->prefix, digest, shelf->suffix);
     AUTO(close) int state = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);

@@ -47,8 +47,7 @@ int jail_plan_parse(JailPlan *plan, const char *data, size_t size) {
         return -EBADMSG;
     memcpy(&header, data, sizeof header);
     size_t count = (size_t)header.argv_count + header.env_count;
-    if (!header.argv_count || count > JAIL_STRINGS_MAX || count > size ||
-        header.file_count > JAIL_FILES_MAX)
+    if (count > JAIL_STRINGS_MAX || count > size || header.file_count > JAIL_FILES_MAX)
         return -EBADMSG;
 
     char **strings = calloc(count + 2, sizeof *strings);

@@ -1,5 +1,5 @@
 /*
- * A plan is the part of a job that has no fixed size: its command, environment and files. It
+ * A plan is the part of a job that has no fixed size: its files, or a command. It
  * travels in a sealed memfd, and is read only inside the jail, with no privilege on the host.
  *
  *     JailPlanHeader, argv and env as C strings, then for each file: JailPlanFile, its path as a
@@ -19,7 +19,7 @@ typedef struct JailPlanHeader {
 
 typedef struct JailPlanFile {
     uint64_t size;
-    int64_t mtime_s;
+    int64_t mtime_ns;
     uint32_t kind;
     uint16_t mode;
     uint16_t writable;

@@ -33,21 +33,21 @@ bool jail_limits_are_valid(const JailLimits *limits) {
            limits->cpus > 0 && limits->cpus <= 65536;
 }
 
-bool jail_start_returns_fds(const JailStart *start) {
-    return start->terminal || start->proxy_port;
-}
-
 static bool prepare_is_valid(const JailMessage *message) {
     const JailKind *kind = &message->kind;
-    return (!kind->image[0] || jail_digest_is_valid(kind->image)) && kind->runtime <= JAIL_GVISOR &&
-           !kind->warm[JAIL_WARM_SIZE - 1] && (!kind->warm[0] || kind->runtime == JAIL_NATIVE);
+    return (!kind->image[0] || jail_digest_is_valid(kind->image)) &&
+           kind->runtime < JAIL_RUNTIMES && !kind->warm[JAIL_WARM_SIZE - 1] &&
+           (!kind->warm[0] || kind->runtime == JAIL_NATIVE);
+}
+
+static bool opening_is_valid(const JailMessage *message) {
+    const JailOpening *opening = &message->opening;
+    return jail_limits_are_valid(&opening->limits) &&
+           (!opening->layer[0] || jail_digest_is_valid(opening->layer));
 }
 
 static bool start_is_valid(const JailMessage *message) {
-    const JailStart *start = &message->start;
-    return jail_limits_are_valid(&start->limits) &&
-           (!start->layer[0] || jail_digest_is_valid(start->layer)) &&
-           (start->terminal || (message->slots & STDIO) == STDIO);
+    return message->start.terminal || (message->slots & STDIO) == STDIO;
 }
 
 static bool failure_is_valid(const JailMessage *message) {
@@ -59,7 +59,7 @@ static bool blob_is_valid(const JailMessage *message) {
     return jail_digest_is_valid(message->digest);
 }
 
-static const struct Shape {
+static const struct MessageForm {
     size_t body_size;
     uint32_t required_slots, optional_slots;
     bool (*is_valid)(const JailMessage *message);
@@ -67,24 +67,27 @@ static const struct Shape {
     [JAIL_MESSAGE_HELLO] = {sizeof(JailHost)},
     [JAIL_MESSAGE_PREPARE] = {sizeof(JailKind), SLOT(OBJECT), 0, prepare_is_valid},
     [JAIL_MESSAGE_READY] = {sizeof(int32_t), 0, SLOT(OBJECT)},
-    [JAIL_MESSAGE_START] = {sizeof(JailStart), SLOT(PLAN), STDIO | SLOT(BUILD) | SLOT(LAYER),
-                            start_is_valid},
+    [JAIL_MESSAGE_OPEN] = {sizeof(JailOpening), 0, SLOT(PLAN) | SLOT(BUILD) | SLOT(LAYER),
+                           opening_is_valid},
+    [JAIL_MESSAGE_START] = {sizeof(JailStart), SLOT(PLAN), STDIO, start_is_valid},
+    [JAIL_MESSAGE_LISTEN] = {0, SLOT(OBJECT)},
     [JAIL_MESSAGE_STARTED] = {sizeof(uint64_t), 0, SLOT(LISTENER) | SLOT(TERMINAL) | SLOT(OBJECT)},
     [JAIL_MESSAGE_KILL] = {0},
     [JAIL_MESSAGE_RENEW] = {0},
     [JAIL_MESSAGE_WARM] = {0},
+    [JAIL_MESSAGE_WARN] = {0},
     [JAIL_MESSAGE_OUTCOME] = {sizeof(JailOutcome), 0, SLOT(OBJECT)},
     [JAIL_MESSAGE_SHARE] = {0},
     [JAIL_MESSAGE_SHARED] = {0, SLOT(OBJECT)},
     [JAIL_MESSAGE_FAILED] = {sizeof(JailFailure), 0, 0, failure_is_valid},
-    [JAIL_MESSAGE_BLOB] = {JAIL_DIGEST_SIZE, 0, 0, blob_is_valid},
+    [JAIL_MESSAGE_BLOB] = {JAIL_DIGEST_SIZE, SLOT(OBJECT), 0, blob_is_valid},
     [JAIL_MESSAGE_FORK] = {0, SLOT(OBJECT) | SLOT_RANGE(NAMESPACES), SLOT_RANGE(DOORS)},
 };
 
 bool jail_message_is_valid(const JailMessage *message, size_t size, size_t fd_count) {
     if (size < HEADER_SIZE || message->type >= JAIL_MESSAGE_TYPES)
         return false;
-    const struct Shape *shape = &shapes[message->type];
+    const struct MessageForm *shape = &shapes[message->type];
     return size == HEADER_SIZE + shape->body_size &&
            (message->slots & ~shape->optional_slots) == shape->required_slots &&
            (size_t)__builtin_popcount(message->slots) == fd_count &&

@@ -4,7 +4,7 @@
  *
  *     worker → launcher   PREPARE, with one end of a new channel, which a keeper then serves
  *     keeper → worker     READY, STARTED (if it carries descriptors), OUTCOME, SHARED; or FAILED
- *     worker → keeper     START, KILL, SHARE, RENEW; hanging up ends the jail
+ *     worker → keeper     OPEN, START, KILL, SHARE, RENEW; hanging up ends the jail
  */
 #pragma once
 
@@ -32,10 +32,13 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_SHARE,
     JAIL_MESSAGE_SHARED,
     JAIL_MESSAGE_FAILED,
-    JAIL_MESSAGE_BLOB,  /* From init to its keeper, which answers SHARED. */
+    JAIL_MESSAGE_BLOB,  /* From init to its keeper, which answers SHARED on the socket in it. */
     JAIL_MESSAGE_FORK,  /* From init to a warm template. */
     JAIL_MESSAGE_WARM,  /* From the job's process, which goes on without an exec. */
     JAIL_MESSAGE_RENEW, /* Take this jail down, and build a new one of its kind. */
+    JAIL_MESSAGE_OPEN,
+    JAIL_MESSAGE_LISTEN, /* To init, from a process that has loaded a filter with questions. */
+    JAIL_MESSAGE_WARN,   /* To init: a limit on time is about to end the job. */
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 
@@ -62,11 +65,20 @@ typedef struct JailKind {
     char warm[JAIL_WARM_SIZE];
 } JailKind;
 
-typedef struct JailStart {
+/* Fits a jail to its job. The plan that comes with it, if any, lists the files. */
+typedef struct JailOpening {
     JailLimits limits;
-    uint16_t proxy_port, terminal_rows, terminal_columns;
-    uint8_t terminal, scratch_exec, keep_scratch;
+    uint16_t proxy_port;
+    uint8_t scratch_exec, keep_scratch;
     char layer[JAIL_DIGEST_SIZE]; /* Or empty. */
+} JailOpening;
+
+/* Starts the command that is in the plan. */
+typedef struct JailStart {
+    uint64_t stack_bytes;
+    uint16_t terminal_rows, terminal_columns;
+    uint8_t terminal;
+    uint8_t wants_started; /* The worker waits for STARTED, and the descriptors in it. */
 } JailStart;
 
 typedef struct JailFailure {
@@ -81,6 +93,7 @@ typedef struct JailMessage {
     union {
         JailHost host;
         JailKind kind;
+        JailOpening opening;
         JailStart start;
         int32_t pid; /* In READY from the job's process: its own. */
         uint64_t started_us;
@@ -107,5 +120,3 @@ static inline void jail_message_close_at_exit(JailMessage *message) {
 /* 64 lower-case hex digits and a NUL. Reads no further than a NUL. */
 bool jail_digest_is_valid(const char *digest);
 bool jail_limits_are_valid(const JailLimits *limits);
-/* Whether the keeper sends STARTED to the worker. */
-bool jail_start_returns_fds(const JailStart *start);

@@ -12,13 +12,14 @@
 #define JAIL_WORKSPACE "/workspace"
 #define JAIL_BUILD "/build"       /* Read-only, and executable. */
 #define JAIL_PACKAGES "/packages" /* Likewise. */
+#define JAIL_HOOKS "/var/mayfly"  /* Read-only: runtime/hooks, with stdio.c as stdio.o. */
 
 enum {
     JAIL_DEPTH_MAX = 64,     /* Folders within folders, in kept scratch. */
     JAIL_FILES_MAX = 200000, /* In one spec. */
 };
 
-typedef enum JailRuntime { JAIL_NATIVE, JAIL_GVISOR } JailRuntime;
+typedef enum JailRuntime { JAIL_NATIVE, JAIL_GVISOR, JAIL_RUNTIMES } JailRuntime;
 
 typedef enum JailFileKind {
     JAIL_FILE_REGULAR,
@@ -30,7 +31,8 @@ typedef enum JailFileKind {
 typedef struct JailHost {
     uint64_t memory_bytes; /* The least of the machine's memory and its cgroups' limits. */
     double cpus;           /* The least of the CPU affinity and its cgroups' quotas. */
-    int cgroup_version;
+    bool has_runtime[JAIL_RUNTIMES];
+    bool has_terminal[JAIL_RUNTIMES];
     bool has_gvisor;
 } JailHost;
 
@@ -67,7 +69,7 @@ typedef struct JailOutcome {
     uint64_t setup_us; /* From the request to the command's start. */
     uint64_t wall_us;
     uint64_t cpu_us;
-    /* With JAIL_TIMEOUT: how long it was ready to run, within its `cpus`, and got no CPU. */
+    /* How much of wall_us it lost to others on the host. An estimate, good to a few percent. */
     uint64_t cpu_wait_us;
     uint64_t peak_memory_bytes;
 } JailOutcome;

@@ -6,8 +6,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "worker/jail/inside/confine.h"
+#include "worker/jail/inside/cpus.h"
+#include "worker/jail/inside/questions.h"
+#include "worker/jail/inside/reaper.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/root.h"
 #include "worker/jail/must.h"
@@ -16,27 +21,9 @@
 #define GUEST_CAPABILITIES                                                                         \
     "[\"CAP_KILL\", \"CAP_SETGID\", \"CAP_SETPCAP\", \"CAP_SETUID\", \"CAP_SYS_ADMIN\"]"
 
-enum {
-    OVERHEAD_BYTES = 24 << 20,
-    OVERHEAD_THREADS = 128,
-    HOST_THREADS_PER_TASK = 4, /* Stubs and Go's threads. The guest enforces the exact limit. */
-    LOG_BYTES = 300,
-};
+enum { LOG_BYTES = 300 };
 
 static int log_fd = -1; /* What runsc prints. The job's streams do not pass through it. */
-
-int gvisor_find(const char *path) {
-    const char *const usual[] = {"/usr/local/bin/runsc", "/usr/bin/runsc"};
-    for (size_t i = 0; !*path && i < COUNT_OF(usual); i++)
-        if (access(usual[i], X_OK) == 0)
-            path = usual[i];
-    return access(path, X_OK) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
-}
-
-void gvisor_add_overhead(JailLimits *limits) {
-    limits->memory_bytes += OVERHEAD_BYTES;
-    limits->processes = limits->processes * HOST_THREADS_PER_TASK + OVERHEAD_THREADS;
-}
 
 static void write_path(FILE *out, const char *key, const char *top, const char *path) {
     fprintf(out, "\"%s\": \"%s", key, top);
@@ -55,7 +42,7 @@ static void write_mount(FILE *out, const char *top, const char *path, const char
 /* The guest sees one mount where the host has several, so it needs the exceptions spelled out. */
 static void write_mounts(FILE *out, const JailMessage *request) {
     const char *const scratch[] = {JAIL_SCRATCH, "/tmp", "/dev/shm", JAIL_HOME};
-    bool may_exec = request->start.scratch_exec;
+    bool may_exec = request->opening.scratch_exec;
     for (size_t i = 0; i < COUNT_OF(scratch); i++)
         write_mount(out, scratch[i], "", may_exec ? "" : ", \"noexec\"");
     JailPlan plan = must_map_plan(request);
@@ -74,7 +61,7 @@ static void write_config(const JailMessage *request) {
           "\"bounding\": " GUEST_CAPABILITIES ", \"permitted\": " GUEST_CAPABILITIES ",\n"
           "\"effective\": " GUEST_CAPABILITIES "},\n",
           out);
-    uint64_t processes = request->start.limits.processes - 1; /* The command is not counted. */
+    uint64_t processes = request->opening.limits.processes - 1; /* The command is not counted. */
     fprintf(out,
             "\"rlimits\": [{\"type\": \"RLIMIT_NPROC\", \"soft\": %" PRIu64 ", \"hard\": %" PRIu64
             "}]},\n",
@@ -116,14 +103,17 @@ static void make_root(void) {
         closedir(top);
 }
 
-static _Noreturn void run_runsc(const Launcher *launcher, const JailMessage *request, int socket) {
+static _Noreturn void run_runsc(const RuntimeState *state, const JailMessage *request, int socket) {
     must_report_to(socket);
-    kit_mount(&launcher->filter);
+    /* gVisor gives its guest as many CPUs as it finds. */
+    confine_calls_asking(&state->filter->cpu_question, socket);
+    kit_mount(state->filter);
     must(mkdir(KIT "/guest", 0755), "make the guest's folder");
     must(rename(KIT_FILTER, KIT "/guest/filter"), "give the guest its filter");
     kit_add(KIT_GUEST_INIT, KIT "/guest/init");
     kit_add(KIT_GUEST_STATX, KIT "/guest/statx.so");
     kit_add_text(KIT "/statx.so\n", KIT "/guest/preload");
+    cpus_describe(KIT "/guest", cpus_count(request->opening.limits.cpus));
     make_root();
     write_config(request);
     /* runsc makes user namespaces of its own, and has to write their maps. */
@@ -134,7 +124,7 @@ static _Noreturn void run_runsc(const Launcher *launcher, const JailMessage *req
     kernel_unblock_signals();
 
     /* The proxy listens on the jail's loopback, which is all that "host" means in here. */
-    char *network = request->start.proxy_port ? "--network=host" : "--network=none";
+    char *network = request->opening.proxy_port ? "--network=host" : "--network=none";
     char *argv[] = {"runsc",
                     "--rootless",
                     "--ignore-cgroups",
@@ -145,12 +135,13 @@ static _Noreturn void run_runsc(const Launcher *launcher, const JailMessage *req
                     "--bundle=" KIT,
                     "job",
                     NULL};
-    must(fexecve(launcher->runsc, argv, (char *[]){NULL}), "start runsc");
+    must(fexecve(state->program, argv, (char *[]){NULL}), "start runsc");
     _exit(EXIT_FAILURE);
 }
 
 static JailMessage hear_guest(int socket, JailMessageType type) {
     JailMessage message;
+    questions_answer_until(socket, -1, -1);
     int result = jail_message_receive(socket, &message, 0);
     if (result == 0 && message.type == type)
         return message;
@@ -162,25 +153,35 @@ static JailMessage hear_guest(int socket, JailMessageType type) {
     must_fail(EIO, "gVisor failed: %.*s", (int)strcspn(log, "\n"), log);
 }
 
-Command gvisor_boot(const Launcher *launcher, const JailMessage *request) {
+void gvisor_boot(RuntimeState *state, const JailMessage *opening) {
     int sockets[2];
     must_pair(sockets);
     log_fd = must(memfd_create("runsc", MFD_CLOEXEC), "make a memfd");
     pid_t pid = must(fork(), "start runsc");
     if (pid == 0)
-        run_runsc(launcher, request, sockets[1]);
+        run_runsc(state, opening, sockets[1]);
     close(sockets[1]);
+    questions_listen(hear_guest(sockets[0], JAIL_MESSAGE_LISTEN).fds[JAIL_SLOT_OBJECT]);
     hear_guest(sockets[0], JAIL_MESSAGE_READY);
-    return (Command){pid, sockets[0]};
+    state->command = (JobProcess){pid, sockets[0]};
+}
+
+void gvisor_start(RuntimeState *state, const JailMessage *request) {
+    must_send(state->command.socket, request);
 }
 
 /* A job that took over the guest could lie here, so it gets no say beyond its own exit status. */
-JailOutcome gvisor_wait(const Command *guest, uint64_t started_us) {
-    JailOutcome told = hear_guest(guest->socket, JAIL_MESSAGE_OUTCOME).outcome;
+JailOutcome gvisor_wait(RuntimeState *state, uint64_t started_us) {
+    int guest = state->command.socket;
+    while (questions_answer_until(guest, state->keeper, -1) != guest) {
+        JailMessage warning = must_receive(state->keeper, JAIL_MESSAGE_WARN);
+        jail_message_send(guest, &warning, MSG_DONTWAIT);
+    }
+    JailOutcome told = hear_guest(guest, JAIL_MESSAGE_OUTCOME).outcome;
     JailOutcome outcome = {.end = told.end == JAIL_EXEC_FAILED ? JAIL_EXEC_FAILED : JAIL_EXITED,
                            .wait_status = told.wait_status,
                            .failure_errno = told.failure_errno,
                            .wall_us = kernel_now_us() - started_us};
-    command_kill_all();
+    reaper_kill_all();
     return outcome;
 }

@@ -5,14 +5,8 @@
  */
 #pragma once
 
-#include "worker/jail/inside/command.h"
-#include "worker/jail/launcher/launcher.h"
+#include "worker/jail/runtime/runtime.h"
 
-/* Opens runsc, or returns -1. An empty path means the usual places. */
-int gvisor_find(const char *path);
-/* Turns the job's limits into those of the cgroup, which holds gVisor too. */
-void gvisor_add_overhead(JailLimits *limits);
-
-/* In init, with the job's files in place. These stand in for command_fork and command_wait. */
-Command gvisor_boot(const Launcher *launcher, const JailMessage *request);
-JailOutcome gvisor_wait(const Command *guest, uint64_t started_us);
+void gvisor_boot(RuntimeState *state, const JailMessage *opening);
+void gvisor_start(RuntimeState *state, const JailMessage *request);
+JailOutcome gvisor_wait(RuntimeState *state, uint64_t started_us);

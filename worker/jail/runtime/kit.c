@@ -17,8 +17,21 @@ EMBED(guest_statx, KIT_BUILT "/mayfly-statx");
 EMBED(warm_library, KIT_BUILT "/mayfly-warm");
 EMBED(warm_hook, KIT_SOURCE "/sitecustomize.py");
 EMBED(warm_exit, KIT_SOURCE "/quick_exit.py");
+EMBED(hook_python, KIT_SOURCE "/../hooks/sitecustomize.py");
+EMBED(hook_node, KIT_SOURCE "/../hooks/node.cjs");
+EMBED(hook_java, KIT_SOURCE "/../hooks/java-main.awk");
+EMBED(hook_stdio, KIT_BUILT "/stdio.o");
 
-static const struct Part {
+static const struct KitHook {
+    const char *name, *start, *end;
+} hooks[] = {
+    {"sitecustomize.py", hook_python_start, hook_python_end},
+    {"node.cjs", hook_node_start, hook_node_end},
+    {"java-main.awk", hook_java_start, hook_java_end},
+    {"stdio.o", hook_stdio_start, hook_stdio_end},
+};
+
+static const struct KitBytes {
     const char *start, *end;
 } parts[] = {
     [KIT_GUEST_INIT] = {guest_init_start, guest_init_end},
@@ -37,6 +50,13 @@ void kit_mount(const Filter *filter) {
     must(unshare(CLONE_NEWNS), "make a mount namespace");
     must(mount("kit", KIT, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"), "mount " KIT);
     add_file(KIT_FILTER, (const char *)filter, sizeof *filter);
+}
+
+void kit_add_hooks(const char *folder) {
+    char path[PATH_MAX];
+    for (const struct KitHook *hook = hooks; hook < hooks + COUNT_OF(hooks); hook++)
+        add_file(FORMAT(path, "%s/%s", folder, hook->name), hook->start,
+                 (size_t)(hook->end - hook->start));
 }
 
 void kit_add_text(const char *text, const char *path) {

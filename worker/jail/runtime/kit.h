@@ -6,7 +6,7 @@
 
 #include "worker/jail/inside/filter.h"
 
-#define KIT "/sys" /* Empty in every image. */
+#define KIT "/sys" /* Every image has it, and no program in it. */
 #define KIT_FILTER KIT "/filter"
 #define KIT_PRELOAD KIT "/preload" /* Where each image's /etc/ld.so.preload points. */
 
@@ -20,5 +20,7 @@ typedef enum KitPart {
 
 /* Moves to a mount namespace of its own, and mounts KIT there with the filter in it. */
 void kit_mount(const Filter *filter);
+/* Fills the folder that is to be JAIL_HOOKS. */
+void kit_add_hooks(const char *folder);
 void kit_add_text(const char *text, const char *path);
 void kit_add(KitPart part, const char *path);

@@ -35,4 +35,4 @@ void templates_note_exit(Templates *templates, pid_t pid);
 
 bool template_is_alive(const Template *template);
 /* In init: has the job's process made ahead. Returns false if the template does not answer. */
-bool template_fork(const Template *template, const Cgroup *cgroup, Command *command);
+bool template_fork(const Template *template, const Cgroup *cgroup, JobProcess *command);

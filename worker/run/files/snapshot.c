@@ -156,7 +156,8 @@ static int parse_entry(Parser *parser, struct archive_entry *entry) {
     JailFile file = {.path = arena_text(parser->arena, path),
                      .writable = true,
                      .mode = archive_entry_perm(entry) & 0777,
-                     .mtime_s = archive_entry_mtime(entry)};
+                     .mtime_ns =
+                         archive_entry_mtime(entry) % (INT64_MAX / 1000000000) * 1000000000};
     code = describe(parser, entry, &file);
     if (code < 0)
         return code;

@@ -6,6 +6,7 @@
 
 #include "worker/jail/inside/command.h"
 #include "worker/jail/inside/confine.h"
+#include "worker/jail/inside/reaper.h"
 #include "worker/jail/runtime/kit/filter_file.h"
 
 /* gVisor lets a job open what we hold, through /proc/1/fd. */
@@ -28,12 +29,12 @@ int main(void) {
 
     message = must_receive(host, JAIL_MESSAGE_START);
     JailPlan plan = must_map_plan(&message);
-    Command command = command_spawn(filter, &message, &plan, host);
+    JobProcess command = command_spawn(filter, &message, &plan, host);
     jail_plan_unmap(&plan);
     jail_message_close(&message);
 
     message = jail_message(JAIL_MESSAGE_OUTCOME);
-    message.outcome = command_wait(&command, 0);
+    message.outcome = reaper_wait(&command, host, 0);
     must_send(host, &message);
     return 0;
 }

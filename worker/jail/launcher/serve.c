@@ -1,4 +1,4 @@
-#include "worker/jail/launcher/launcher.h"
+#include "worker/jail/launcher/serve.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -19,16 +19,16 @@ typedef struct KeptRoot {
     uint64_t last_use; /* 0 for a free entry. */
 } KeptRoot;
 
-typedef struct Server {
+typedef struct LauncherLoop {
     const Launcher *launcher;
     int socket, children, lifeline;
     KeptRoot roots[ROOTS_MAX];
     uint64_t uses;
     Templates templates;
-} Server;
+} LauncherLoop;
 
 /* The image's entry, or else the one that has gone unused for longest. */
-static KeptRoot *root_entry(Server *server, const char *image) {
+static KeptRoot *root_entry(LauncherLoop *server, const char *image) {
     KeptRoot *oldest = server->roots;
     for (KeptRoot *kept = server->roots; kept < server->roots + ROOTS_MAX; kept++) {
         if (kept->last_use && strcmp(kept->root.image, image) == 0)
@@ -40,7 +40,7 @@ static KeptRoot *root_entry(Server *server, const char *image) {
 }
 
 /* Returns NULL after sending FAILED to `channel`. */
-static const Root *root_get(Server *server, const char *image, int channel) {
+static const Root *root_get(LauncherLoop *server, const char *image, int channel) {
     const char *state_dir = server->launcher->state_dir;
     KeptRoot *kept = root_entry(server, image);
     Root *root = &kept->root;
@@ -55,7 +55,7 @@ static const Root *root_get(Server *server, const char *image, int channel) {
     return kept->last_use ? root : NULL;
 }
 
-static void prepare(Server *server, const JailKind *kind, int channel) {
+static void prepare(LauncherLoop *server, const JailKind *kind, int channel) {
     const Root *root = root_get(server, kind->image, channel);
     if (!root)
         return;
@@ -75,11 +75,11 @@ static void prepare(Server *server, const JailKind *kind, int channel) {
     for (const KeptRoot *kept = server->roots; kept < server->roots + ROOTS_MAX; kept++)
         if (kept->last_use && &kept->root != root)
             close(kept->root.mounts);
-    keeper_run(server->launcher, (Order){channel, kind->runtime, root, template});
+    keeper_run(server->launcher, (KeeperOrder){channel, kind->runtime, root, template});
 }
 
 /* A keeper that failed or was killed leaves a cgroup, which empties once its init comes to us. */
-static void reap(Server *server, int flags) {
+static void reap(LauncherLoop *server, int flags) {
     struct signalfd_siginfo info;
     while (read(server->children, &info, sizeof info) > 0) {
     }
@@ -93,7 +93,7 @@ static void reap(Server *server, int flags) {
         hierarchy_sweep(&server->launcher->hierarchy);
 }
 
-static bool serve_one(Server *server) {
+static bool serve_one(LauncherLoop *server) {
     struct pollfd events[] = {{server->socket, POLLIN}, {server->children, POLLIN}};
     must(TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)), "wait for requests");
     if (events[0].revents) {
@@ -116,7 +116,7 @@ void launcher_serve(Launcher *launcher, int socket) {
     must(pipe2(lifeline, O_CLOEXEC), "make a pipe");
     must(prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
     launcher->lifeline = lifeline[0];
-    Server server = {
+    LauncherLoop server = {
         .launcher = launcher,
         .socket = socket,
         .children = must(signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "watch for children"),

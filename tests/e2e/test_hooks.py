@@ -1,0 +1,45 @@
+"""Every jail shows the languages' hooks, and warns them before a limit on time ends the job."""
+
+import pytest
+
+from support.basics import ROOT
+from support.table import python
+
+HOOKS = "/var/mayfly"
+WAYS = {"native": {}, "warm": {"warm": True}, "gvisor": {"runtime": "gvisor"}}
+
+LOOK = f"""
+import os
+print(*sorted(os.listdir("{HOOKS}")), os.access("{HOOKS}/node.cjs", os.W_OK))
+print(open("{HOOKS}/node.cjs").read(), end="")
+"""
+
+LAST_WORDS = """
+import os, signal
+def last_words(*_):
+    os.write(1, b"warned\\n")
+    os._exit(0)
+signal.signal(signal.SIGURG, last_words)
+if os.fork():
+    os.close(1)
+    signal.signal(signal.SIGURG, signal.SIG_IGN)
+    os.wait()
+    os._exit(0)
+os.setsid()
+"""
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_hooks_are_there_to_read(local, way):
+    names, text = local.job(**python(LOOK, **WAYS[way]))["stdout"].split("\n", 1)
+    assert names == "java-main.awk node.cjs sitecustomize.py stdio.o False"
+    assert text == (ROOT / "worker/jail/runtime/hooks/node.cjs").read_text()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_process_is_warned_and_exiting_then_changes_no_verdict(local, way):
+    asleep = python(LAST_WORDS + "signal.pause()", limits={"timeout": 2}, **WAYS[way])
+    busy = python(LAST_WORDS + "while True: pass", limits={"cpu_time": 1}, **WAYS[way])
+    results = local.submit([asleep, busy])
+    assert [result["status"] for result in results] == ["timeout", "cpu_limit"]
+    assert [result["stdout"] for result in results] == ["warned\n"] * 2

@@ -1,0 +1,63 @@
+#include "worker/jail/inside/reaper.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "worker/jail/inside/questions.h"
+#include "worker/jail/kernel.h"
+#include "worker/jail/must.h"
+
+/* Returns whether the command was among the dead. */
+static bool reap(pid_t command, int *status) {
+    pid_t pid;
+    do
+        pid = must(waitpid(-1, status, WNOHANG | __WALL), "wait for the job");
+    while (pid && pid != command);
+    return pid;
+}
+
+static int await_status(pid_t command, int upstream) {
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    must(sigprocmask(SIG_BLOCK, &child, NULL), "watch the job");
+    AUTO(close) int children = must(signalfd(-1, &child, SFD_CLOEXEC), "watch the job");
+    int status;
+    for (struct signalfd_siginfo news; !reap(command, &status);) {
+        if (questions_answer_until(children, upstream, -1) == children) {
+            must(read(children, &news, sizeof news), "watch the job");
+        } else {
+            must_receive(upstream, JAIL_MESSAGE_WARN);
+            kill(-1, SIGURG);
+        }
+    }
+    return status;
+}
+
+void reaper_kill_all(void) {
+    /* The kill walks every process of the host, so it is worth knowing that nobody is left. */
+    if (waitpid(-1, NULL, __WALL | WNOHANG) >= 0)
+        kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0) {
+    }
+}
+
+JailOutcome reaper_wait(const JobProcess *command, int upstream, uint64_t started_us) {
+    int status = await_status(command->pid, upstream);
+    uint64_t wall_us = kernel_now_us() - started_us;
+    reaper_kill_all();
+
+    /* The socket is closed before any of the job's code runs, so what it holds can be believed. */
+    JailMessage last;
+    if (jail_message_receive(command->socket, &last, MSG_DONTWAIT) < 0)
+        last = jail_message(JAIL_MESSAGE_OUTCOME);
+    if (last.type == JAIL_MESSAGE_FAILED)
+        must_fail(last.failure.code, "%s", last.failure.text);
+    int exec_errno = command->exec_errno ?: last.outcome.failure_errno;
+    return (JailOutcome){.end = exec_errno ? JAIL_EXEC_FAILED : JAIL_EXITED,
+                         .wait_status = status,
+                         .failure_errno = exec_errno,
+                         .wall_us = wall_us};
+}
