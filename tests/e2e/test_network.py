@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support import free_port, open_folder, wait_until
+from support import open_folder, wait_until
 from support.sites import Sites
 
 WEB = "web.site.test"
@@ -72,9 +72,9 @@ def net():
         own_address = f"127.80.{os.getpid() >> 8 & 255}.{os.getpid() & 255}"
         sites.web(own_address, 80)
         sites.web(own_address, 443)
-        zone = {
-            host: ["127.0.0.1"] for host in [WEB, "other.site.test", "site.test", "a.denied.test"]
-        }
+        sites.stall(own_address, sites.http)
+        names = [WEB, "other.site.test", "secret.site.test", "site.test", "a.denied.test"]
+        zone = {host: ["127.0.0.1"] for host in names}
         zone["unlisted.site.test"] = ["127.0.0.2"]
         zone["standard.site.test"] = [own_address]
         zone["fallback.site.test"] = [own_address, "127.0.0.1"]
@@ -162,9 +162,7 @@ def results(local, net):
         "warm": python(net, FETCH) | {"warm": True},
         "gvisor": python(net, FETCH) | {"runtime": "gvisor"},
         "literal": shell(net, f"curl -sS 127.0.0.1:{net.http}/hello", [f"127.0.0.1:{net.http}"]),
-        "fallback": python(net, get(net, "fallback.site.test", "/hello"), hosts=["*.site.test:*"]),
         "unknown": python(net, get(net, "unknown.site.test", "/"), hosts=["*.site.test:*"]),
-        "closed": shell(net, f"curl -sS {WEB}:{free_port()}"),
         "host-header": python(
             net, f"print(ask('{post.format(f'http://{WEB}:{net.http}/')}{smuggled}'))"
         ),
@@ -182,7 +180,9 @@ def results(local, net):
         "other-name": python(net, hello % "server_hostname='other.site.test'"),
         "no-name": python(net, hello % "server_hostname=None"),
         "hit-and-run": python(
-            net, "proxy().sendall(b'CONNECT secret.site.test:1 HTTP/1.1\\r\\n\\r\\n'); os._exit(0)"
+            net,
+            f"proxy().sendall(b'CONNECT secret.site.test:{net.http} HTTP/1.1\\r\\n\\r\\n')\n"
+            "os._exit(0)",
         ),
         "garbage": python(net, "print(ask('CONNECT a\\xe9..b:1 HTTP/1.1\\r\\n\\r\\n')); proxy()"),
         "crowd": python(
@@ -253,15 +253,26 @@ def test_a_refusal_is_a_403_that_names_the_host(results, net, name):
 
 
 def test_a_refused_name_is_never_looked_up(results, net):
-    assert attempts(results["hit-and-run"]) == [("secret.site.test", 1, False)]
+    assert attempts(results["hit-and-run"]) == [("secret.site.test", net.http, False)]
     assert WEB in net.asked
     assert {"secret.site.test", "other.site.test", "direct.site.test"}.isdisjoint(net.asked)
 
 
-def test_an_unreachable_server_is_a_502(results):
+def test_an_unknown_name_is_a_502(results):
     assert "502 Mayfly cannot reach unknown.site.test" in results["unknown"]["stdout"]
-    assert "Connection refused" in results["closed"]["stdout"]
-    assert results["fallback"]["stdout"].endswith("hello\n\n")
+
+
+@pytest.mark.heavy
+def test_an_unreachable_server_is_a_502_unless_its_name_has_another_address(local, net):
+    stalled, fallback = local.using(**net.settings).submit(
+        [
+            python(net, get(net, f"{name}.site.test", "/hello"), hosts=["*.site.test:*"])
+            for name in ("standard", "fallback")
+        ]
+    )
+    assert stalled["stdout"].startswith("HTTP/1.1 502 Mayfly cannot reach standard.site.test")
+    assert stalled["connections"][0]["reason"] == "Connection timed out"
+    assert fallback["stdout"].endswith("hello\n\n")
 
 
 def test_plain_http_cannot_name_another_site(results, net):

@@ -114,6 +114,12 @@ class Sites(contextlib.ExitStack):
         server.greeting = greeting
         return self._start(server)
 
+    def stall(self, address="127.0.0.1", port=0):
+        """A server that is too busy to accept: its queue is full, so a connection times out."""
+        server = self.enter_context(socket.create_server((address, port), backlog=0))
+        self.enter_context(socket.create_connection(server.getsockname()))
+        return server.getsockname()[1]
+
     def web(self, address="127.0.0.1", port=0, certified=None):
         """With `certified`, it speaks TLS for that name, and self.certificate is to be trusted."""
         server = WebServer((address, port), Site)
