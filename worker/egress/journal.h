@@ -22,7 +22,7 @@ enum {
 #define PROXY_READY "ready"
 #define PROXY_DONE "done"
 
-enum { JOURNAL_VERSION = 2, ATTEMPT_REASON_SIZE = 320 };
+enum { JOURNAL_VERSION = 3, ATTEMPT_REASON_SIZE = 320 };
 
 typedef struct ProxyPlan {
     uint32_t version;
@@ -45,6 +45,7 @@ typedef struct JournalEntry {
 
 typedef struct Journal {
     ProxyPlan plan;
+    uint64_t total_bytes;
     uint64_t count;
     JournalEntry attempts[]; /* Room for the cap, and for the attempt that exceeds it. */
 } Journal;
@@ -52,3 +53,8 @@ typedef struct Journal {
 static inline size_t journal_size(const ProxyPlan *plan) {
     return sizeof(Journal) + (plan->max_connections + 1) * sizeof(JournalEntry);
 }
+
+/* An attempt keeps the first reason that it is given. */
+void journal_note_reason(JournalEntry *attempt, const char *reason);
+/* -EACCES if `attempt` is one too many, or if the run has used up its bytes. */
+int journal_check_caps(const Journal *journal, const JournalEntry *attempt, Error *error);

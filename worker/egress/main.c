@@ -18,37 +18,37 @@ static void say(const char *text) {
     send(PROXY_CONTROL_FD, text, strlen(text), MSG_NOSIGNAL);
 }
 
-static int map_journal(Server *server, Error *error) {
+static int map_journal(LinkContext *shared, Error *error) {
     struct stat status;
     if (fstat(PROXY_JOURNAL_FD, &status) < 0 || (size_t)status.st_size < sizeof(Journal)) {
         error_set(error, -EINVAL, "mayfly-egress is started by mayfly-worker, not by hand");
         return -EINVAL;
     }
     size_t size = (size_t)status.st_size;
-    server->journal = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, PROXY_JOURNAL_FD, 0);
-    if (server->journal == MAP_FAILED)
+    shared->journal = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, PROXY_JOURNAL_FD, 0);
+    if (shared->journal == MAP_FAILED)
         return error_errno(error, "cannot map the journal");
-    const ProxyPlan *plan = &server->journal->plan;
+    const ProxyPlan *plan = &shared->journal->plan;
     if (plan->version != JOURNAL_VERSION || journal_size(plan) != size)
         return error_set(error, -EINVAL, "mayfly-egress is of another release than the worker");
     return 0;
 }
 
 /* Reads /etc/hosts and /etc/resolv.conf now, since no file can be opened later. */
-static int open_resolver(Server *server, Error *error) {
-    const char *resolver = server->journal->plan.resolver;
-    server->base = event_base_new();
-    server->dns = server->base ? evdns_base_new(server->base, 0) : NULL;
-    if (!server->dns)
+static int open_resolver(LinkContext *shared, Error *error) {
+    const char *resolver = shared->journal->plan.resolver;
+    shared->base = event_base_new();
+    shared->dns = shared->base ? evdns_base_new(shared->base, 0) : NULL;
+    if (!shared->dns)
         return error_errno(error, "cannot make the event loop");
     /* Some resolvers do not echo a name's case, and their answers would be dropped. */
-    evdns_base_set_option(server->dns, "randomize-case", "0");
+    evdns_base_set_option(shared->dns, "randomize-case", "0");
     if (!resolver[0]) {
-        evdns_base_resolv_conf_parse(server->dns, DNS_OPTIONS_ALL, "/etc/resolv.conf");
+        evdns_base_resolv_conf_parse(shared->dns, DNS_OPTIONS_ALL, "/etc/resolv.conf");
         return 0;
     }
-    evdns_base_load_hosts(server->dns, "/etc/hosts");
-    if (evdns_base_nameserver_ip_add(server->dns, resolver) != 0)
+    evdns_base_load_hosts(shared->dns, "/etc/hosts");
+    if (evdns_base_nameserver_ip_add(shared->dns, resolver) != 0)
         return error_set(error, -EINVAL, "cannot use the resolver %s", resolver);
     return 0;
 }
@@ -107,33 +107,34 @@ static void on_stop(UNUSED int fd, UNUSED short what, void *base) {
 static void drop_log_line(UNUSED int severity, UNUSED const char *line) {
 }
 
-static int serve(Server *server, Error *error) {
+static int serve(ProxyServer *server, Error *error) {
+    LinkContext *shared = &server->shared;
     event_set_log_callback(drop_log_line);
-    int r = map_journal(server, error);
+    int r = map_journal(shared, error);
     if (r == 0)
         r = confine(error);
     if (r == 0)
-        r = open_resolver(server, error);
+        r = open_resolver(shared, error);
     if (r < 0)
         return r;
-    tls_client_init(&server->tls, server->journal->plan.certificates);
+    tls_client_init(&shared->tls, shared->journal->plan.certificates);
     if (evutil_secure_rng_init() < 0 || server_listen(server) < 0 ||
-        event_base_once(server->base, PROXY_CONTROL_FD, EV_READ, on_stop, server->base, NULL) < 0)
+        event_base_once(shared->base, PROXY_CONTROL_FD, EV_READ, on_stop, shared->base, NULL) < 0)
         return error_errno(error, "cannot listen");
     r = filter_system_calls(error);
     if (r < 0)
         return r;
     say(PROXY_READY);
-    if (event_base_dispatch(server->base) < 0)
+    if (event_base_dispatch(shared->base) < 0)
         return error_errno(error, "the event loop failed");
     /* A job may send a request and exit at once. That attempt belongs in the journal too. */
     for (int pass = 0; pass < FINAL_PASSES; pass++)
-        event_base_loop(server->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
+        event_base_loop(shared->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
     return 0;
 }
 
 int main(void) {
-    Server server = {0};
+    ProxyServer server = {0};
     Error error;
     if (serve(&server, &error) < 0) {
         fprintf(stderr, "%s\n", error.text);

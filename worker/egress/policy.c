@@ -74,7 +74,7 @@ int policy_check_address(const EgressPolicy *policy, const Host *host, Address a
                          "its address is %s and is not in the worker's egress-addresses setting",
                          restriction);
     for (size_t i = 0; i < policy->services.count; i++) {
-        const Service *service = &policy->services.items[i];
+        const ServiceAddress *service = &policy->services.items[i];
         Listing needed = service->port == host->port ? LISTED_ADDRESS_AND_PORT : LISTED_ADDRESS;
         if (listing < needed && is_same_machine(service->address, address))
             return error_set(error, -EACCES,

@@ -11,14 +11,14 @@ typedef struct HostRules {
 } HostRules;
 
 /* An address of Kafka or Redis, or with port 0, of the worker's own machine. */
-typedef struct Service {
+typedef struct ServiceAddress {
     Address address;
     uint16_t port;
-} Service;
+} ServiceAddress;
 
 typedef struct Services {
     size_t count;
-    Service items[POLICY_SERVICES_MAX];
+    ServiceAddress items[POLICY_SERVICES_MAX];
 } Services;
 
 typedef struct EgressPolicy {

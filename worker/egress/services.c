@@ -51,7 +51,7 @@ void service_list_add(ServiceList *list, const char *host, int port) {
 
 /* Puts the address last. A full list drops its first, which has gone unseen the longest. */
 static void remember(Services *services, const struct sockaddr *socket_address, uint16_t port) {
-    Service service = {.port = port};
+    ServiceAddress service = {.port = port};
     if (!socket_address || !address_from_socket(socket_address, &service.address))
         return;
     size_t at = 0;

@@ -13,12 +13,12 @@ struct Endpoint {
     struct evhttp *http;
 };
 
-typedef struct Address {
+typedef struct ListenAddress {
     char host[256];
     uint16_t port;
-} Address;
+} ListenAddress;
 
-static int address_parse(const char *text, Address *address, Error *error) {
+static int address_parse(const char *text, ListenAddress *address, Error *error) {
     const char *colon = strrchr(text, ':');
     Bytes host = colon ? (Bytes){text, (size_t)(colon - text)} : bytes_of("127.0.0.1");
     if (host.size >= 2 && host.data[0] == '[' && host.data[host.size - 1] == ']')
@@ -30,13 +30,13 @@ static int address_parse(const char *text, Address *address, Error *error) {
                          "listen: \"%s\" is not an address; write 9464 for loopback, or "
                          "0.0.0.0:9464 for every interface",
                          text);
-    *address = (Address){.port = (uint16_t)port};
+    *address = (ListenAddress){.port = (uint16_t)port};
     memcpy(address->host, host.data, host.size);
     return 0;
 }
 
 int endpoint_check_settings(const Settings *settings, Error *error) {
-    Address address;
+    ListenAddress address;
     return settings->listen ? address_parse(settings->listen, &address, error) : 0;
 }
 
@@ -87,7 +87,7 @@ static void on_library_log(UNUSED int severity, const char *message) {
 }
 
 int endpoint_new(Fleet *fleet, Endpoint **out, Error *error) {
-    Address address = {0};
+    ListenAddress address = {0};
     int r = address_parse(fleet->settings->listen, &address, error);
     if (r < 0)
         return r;
