@@ -87,6 +87,17 @@ static int read_whole(FILE *file, size_t max_bytes, Buffer *out, Error *error) {
     return error_wrap(error, not_text(error), "line %zu", line);
 }
 
+/* A CR inside a line is data, unless the text has no other line ends. */
+static void unify_line_ends(Buffer *text) {
+    bool has_lf = strchr(text->data, '\n');
+    char *to = text->data;
+    for (const char *from = to; *from; from++)
+        if (*from != '\r' || from[1] != '\n')
+            *to++ = (char)(*from == '\r' && !has_lf ? '\n' : *from);
+    *to = '\0';
+    text->size = (size_t)(to - text->data);
+}
+
 int text_file_read(const char *path, size_t max_bytes, Buffer *out, Error *error) {
     FILE *file = path ? fopen(path, "rbe") : stdin;
     if (!file)
@@ -94,5 +105,8 @@ int text_file_read(const char *path, size_t max_bytes, Buffer *out, Error *error
     int r = read_whole(file, max_bytes, out, error);
     if (path)
         fclose(file);
-    return r < 0 ? error_wrap(error, r, "%s", path ? path : "stdin") : 0;
+    if (r < 0)
+        return error_wrap(error, r, "%s", path ? path : "stdin");
+    unify_line_ends(out);
+    return 0;
 }

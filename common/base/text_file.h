@@ -23,6 +23,6 @@ int text_source_read(TextSource *source, Buffer *out, Error *error);
 
 /*
  * Reads a whole file, or stdin if `path` is NULL, into an empty `out`: valid UTF-8 with no mark and
- * no NUL. -EFBIG if that is over `max_bytes`. The error names the file.
+ * no NUL, whose lines end in LF. -EFBIG if that is over `max_bytes`. The error names the file.
  */
 int text_file_read(const char *path, size_t max_bytes, Buffer *out, Error *error);

@@ -1,10 +1,9 @@
 #include "common/languages/language.h"
 
-#include <fcntl.h>
 #include <string.h>
 
-#include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/base/text_file.h"
 #include "common/languages/sections.h"
 
 #define MAX_FILE_BYTES MIB
@@ -154,8 +153,8 @@ int languages_load(Languages *languages, const char *path, Error *error) {
     if (code < 0 || !path)
         return code;
     AUTO(buffer_clear) Buffer text = {0};
-    if ((code = file_read(AT_FDCWD, path, MAX_FILE_BYTES, &text)) < 0)
-        return error_set(error, code, "cannot read the languages in %s: %s", path, strerror(-code));
+    if ((code = text_file_read(path, MAX_FILE_BYTES, &text, error)) < 0)
+        return error_wrap(error, code, "cannot read the languages");
     return languages_parse(languages, path, buffer_bytes(&text), error);
 }
 

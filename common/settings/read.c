@@ -224,7 +224,10 @@ static void source_close(SettingSource *source) {
 
 static int read_variable(SettingSource *source, const char *entry, Error *error) {
     size_t size = strcspn(entry, "=");
-    const char *value = entry + size + (entry[size] == '=');
+    AUTO(free) char *value = xstrdup(entry + size + (entry[size] == '='));
+    /* A script saved on Windows leaves a line end here, and so does a value kept in a file. */
+    for (size_t end = strlen(value); end > 0 && strchr("\r\n", value[end - 1]); end--)
+        value[end - 1] = '\0';
     if (text_starts_with(entry, KAFKA_PREFIX)) {
         AUTO(free)
         char *name = respell(entry + strlen(KAFKA_PREFIX), size - strlen(KAFKA_PREFIX), '.');

@@ -113,7 +113,7 @@ def test_options_become_the_jobs_fields(local, tmp_path):
     assert (job["session"], job["labels"], job["lane"]) == ("s", {"k": "v"}, "interactive")
     assert job["limits"] == {"timeout": "1500ms", "cpus": 0.5, "memory": 64 << 20, "processes": 9}
     assert (job["secrets"], job["allow_hosts"]) == (["KEY"], ["a.test:443", "b.test"])
-    assert job["lockfile"] == {"kind": "pip", "text": "unpinned\r\n"}
+    assert job["lockfile"] == {"kind": "pip", "text": "unpinned\n"}
     assert job["warm"]
 
 

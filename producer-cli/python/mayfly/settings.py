@@ -86,9 +86,11 @@ def read_file(path: str) -> tuple[dict[str, str], dict[str, str]]:
     )
     data = Path(path).read_bytes()
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = data.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines()
+    lines = re.split(r"\r\n?|\n", data.decode("utf-16" if is_utf16 else "utf-8-sig"))
     # Indentation means nothing in this format, and the keys before any section are the settings.
     lines = [re.sub(r"(?i)^\[kafka\]", "[kafka]", line.strip()) for line in lines]
+    # The parser would keep only the last of a repeated key, but each one adds to a list.
+    lines = [re.sub(r"(?i)^brokers(?=\s*[=:])", f"brokers {n}", x) for n, x in enumerate(lines)]
     try:
         parser.read_string("\n".join(["[settings]", *lines, "[kafka]"]))
     except configparser.ParsingError as error:
@@ -101,16 +103,24 @@ def read_file(path: str) -> tuple[dict[str, str], dict[str, str]]:
     def section(name: str) -> dict[str, str]:
         return {key: re.sub(r"""^(["'])(.*)\1$""", r"\2", v) for key, v in parser[name].items()}
 
-    return {key.replace("-", "_"): v for key, v in section("settings").items()}, section("kafka")
+    values = {key.replace("-", "_"): v for key, v in section("settings").items()}
+    if brokers := [v for key, v in values.items() if key.startswith("brokers ")]:
+        values["brokers"] = ",".join(brokers)
+    for name in NAMES:
+        if values.get(name) == "" and getattr(Settings, name):
+            raise ValueError(f"{path}: {name.replace('_', '-')}: cannot be empty")
+    return values, section("kafka")
 
 
 def load(given: Mapping[str, str], kafka: Mapping[str, object]) -> Settings:
     """Settings that only a worker uses are passed over, in all three places."""
-    variables = {name: text for name in NAMES if (text := os.environ.get(variable_of(name)))}
+    # A script saved on Windows leaves a line end in a variable, and so does a value kept in a file.
+    environment = {name: text.rstrip("\r\n") for name, text in os.environ.items()}
+    variables = {name: text for name in NAMES if (text := environment.get(variable_of(name)))}
     values = variables | dict(given)
     from_file, properties = read_file(values["config"]) if values.get("config") else ({}, {})
     values = from_file | values
-    for name, text in os.environ.items():
+    for name, text in environment.items():
         if name.startswith(KAFKA_VARIABLES):
             properties[name.removeprefix(KAFKA_VARIABLES).lower().replace("_", ".")] = text
     properties |= {name: as_text(value) for name, value in kafka.items()}

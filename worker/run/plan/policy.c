@@ -68,7 +68,9 @@ static int64_t least(int64_t a, int64_t b) {
 
 static Pair split_pair(Arena *arena, const char *text, const char *equals) {
     Bytes name = arena_bytes(arena, (Bytes){text, (size_t)(equals - text)});
-    return (Pair){name.data, arena_text(arena, equals + 1)};
+    /* A script saved on Windows leaves a CR at the end. */
+    Bytes value = {equals + 1, strlen(equals + 1) - text_ends_with(equals, "\r")};
+    return (Pair){name.data, arena_bytes(arena, value).data};
 }
 
 int policy_load(Policy *policy, const Settings *settings, Error *error) {
@@ -83,7 +85,7 @@ int policy_load(Policy *policy, const Settings *settings, Error *error) {
     FOR_EACH (binding, settings->bind_secrets) {
         const char *equals = strchr(*binding, '=');
         const char *host = equals ? equals + 1 : "";
-        if (equals == *binding || !egress_hosts_cover((Strings){&host, 1}, host))
+        if (!equals || equals == *binding || !egress_hosts_cover((Strings){&host, 1}, host))
             return error_set(error, -EINVAL,
                              "bind-secrets: \"%s\" is not NAME=HOST, as in API_KEY=api.example.com",
                              *binding);

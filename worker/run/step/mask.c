@@ -1,5 +1,6 @@
 #include "worker/run/step/mask.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #define UNDECIDED SIZE_MAX
@@ -8,10 +9,16 @@
 static size_t secret_at(Pairs secrets, Bytes text, bool at_end) {
     size_t longest = 0;
     FOR_EACH (secret, secrets) {
-        if (secret->value[0] != text.data[0])
+        /* A value that was kept in a file ends in a line break, which programs strip. */
+        const char *value = secret->value;
+        while (isspace((unsigned char)*value))
+            value++;
+        if (!*value || *value != text.data[0])
             continue;
-        size_t size = strlen(secret->value);
-        if (memcmp(secret->value, text.data, size < text.size ? size : text.size) != 0)
+        size_t size = strlen(value);
+        while (isspace((unsigned char)value[size - 1]))
+            size--;
+        if (memcmp(value, text.data, size < text.size ? size : text.size) != 0)
             continue;
         if (size > text.size && !at_end)
             return UNDECIDED;
