@@ -1,5 +1,6 @@
 #include "producer-cli/mcp/content.h"
 
+#include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -28,6 +29,17 @@ json_t *content_text(Bytes bytes) {
     AUTO(buffer_clear) Buffer text = {0};
     utf8_append_lossy(&text, bytes);
     return json_pack("{ss ss%}", "type", "text", "text", buffer_bytes(&text).data, text.size);
+}
+
+/* One line of Mayfly's own, in which a file's name cannot start another. */
+__attribute__((format(printf, 2, 3))) static void note(Buffer *text, const char *format, ...) {
+    char line[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    text_append_escaped(text, bytes_of(line), NULL);
+    buffer_append(text, "\n", 1);
 }
 
 /* By content, since a provider refuses the whole conversation over one mislabelled image. */
@@ -88,9 +100,9 @@ static json_t *new_images(const Result *result, const json_t *seen, LargeData *l
         json_object_set_new(tried, file->sha256, json_true());
         Error error;
         if (add_image(images, file, large, &error) < 0)
-            buffer_printf(text, "[%s is not shown: %s]\n", file->path, error.text);
+            note(text, "[%s is not shown: %s]", file->path, error.text);
         else
-            buffer_printf(text, "[image: %s]\n", file->path);
+            note(text, "[image: %s]", file->path);
     }
     return images;
 }
@@ -116,15 +128,14 @@ static void append_outcome(Buffer *text, const Result *result) {
     append_stream(text, "", &run->out);
     append_stream(text, "[stderr]\n", &run->err);
     if (run->status != STATUS_OK)
-        buffer_printf(text, "[%s] %s\n", status_name(run->status),
-                      run->message ? run->message : "");
+        note(text, "[%s] %s", status_name(run->status), run->message ? run->message : "");
     if (run->fault == FAULT_PLATFORM)
         buffer_printf(text, "[the sandbox failed, not the program; the same call may work]\n");
     if (!result->snapshot)
         buffer_printf(text, "[this call's changes to files were not kept]\n");
     for (size_t i = 0; i < result->skipped_files.count && i < SKIPPED_LISTED_MAX; i++)
-        buffer_printf(text, "[%s was skipped: %s]\n", result->skipped_files.items[i].path,
-                      result->skipped_files.items[i].reason);
+        note(text, "[%s was skipped: %s]", result->skipped_files.items[i].path,
+             result->skipped_files.items[i].reason);
 }
 
 json_t *content_of_result(const Result *result, const json_t *seen, LargeData *large) {

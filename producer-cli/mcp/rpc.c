@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/io.h"
+#include "common/base/text.h"
 
 enum { READ_BYTES = 65536 };
 
@@ -19,9 +20,9 @@ static void answer(Rpc *rpc, const json_t *request, const char *key, json_t *val
     json_t *id = json_object_get(request, "id");
     json_auto_t *message =
         json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", is_id(id) ? id : NULL, key, value);
-    AUTO(free) char *text = json_dumps(message, JSON_COMPACT);
     AUTO(buffer_clear) Buffer line = {0};
-    buffer_printf(&line, "%s\n", text);
+    text_append_json(&line, message, JSON_COMPACT);
+    buffer_append(&line, "\n", 1);
     if (fd_write_all(rpc->output, buffer_bytes(&line)) < 0)
         rpc->closed = true;
 }

@@ -221,5 +221,7 @@ json_t *tool_answer(Tool *tool, const Result *result) {
 }
 
 json_t *tool_failure(const char *cause) {
-    return json_pack("{s[o] sb}", "content", content_text(bytes_of(cause)), "isError", true);
+    AUTO(buffer_clear) Buffer text = {0};
+    text_append_escaped(&text, bytes_of(cause), NULL);
+    return json_pack("{s[o] sb}", "content", content_text(buffer_bytes(&text)), "isError", true);
 }

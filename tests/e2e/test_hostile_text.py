@@ -3,8 +3,11 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
+
+from mayfly import Client, MayflyError
 
 STEERING = "\x1b\x07\x08\x0b\r\x7f\x85\x9b\u061c\u200e\u200f\u2028\u2029\u202e\u2066"
 HOSTILE = f"a{STEERING}\nforged"
@@ -90,3 +93,39 @@ def test_the_workers_log(fleet, ran):
     log = worker.log_path.read_bytes().decode()
     assert_text(log)
     assert all(json.loads(line)["level"] for line in log.splitlines())
+
+
+def test_the_python_clients_errors_and_reprs(mayfly):
+    with Client(**mayfly.client_options) as client:
+        result = client.run(**JOBS[0] | {"batch": f"python{HOSTILE}"})
+        assert result.stderr == HOSTILE + "\n"
+        assert_text(repr(result))
+        assert_text(repr(client.audit(HOSTILE, batch=result.batch)))
+        for job in ({HOSTILE: 1}, {"env": {HOSTILE: []}}, {"stdin": Path(HOSTILE)}, {}):
+            with pytest.raises(MayflyError) as caught:
+                client.run(argv=[HOSTILE], **job)
+            assert_text(str(caught.value))
+            assert_text(repr(caught.value))
+
+
+def test_mcp(local):
+    picture = "open(name + '.png', 'w').write('\\x89PNG'); os.symlink('/', name + '.gif')"
+    calls = [
+        {"code": f"import os; name = {HOSTILE!r}; {picture}"},
+        {"code": "", HOSTILE: 1},
+        {"code": "", "language": HOSTILE},
+        {"code": "", "files": {f"../{HOSTILE}": ""}},
+        {"code": f"print({HOSTILE!r})", "reset": True},
+    ]
+    texts = []
+    with local.popen("mcp", "--local") as server:
+        for arguments in calls:
+            call = {"name": "run_code", "arguments": arguments}
+            request = {"id": HOSTILE, "method": "tools/call", "params": call}
+            print(json.dumps(request), file=server.stdin, flush=True)
+            line = server.stdout.readline()
+            assert_text(line)
+            texts.append(json.loads(line)["result"]["content"][0]["text"])
+    assert texts.pop() == HOSTILE + "\n"  # Output is data for the model, not a message.
+    for text in texts:
+        assert_text(text)

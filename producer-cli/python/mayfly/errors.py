@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mayfly.result import Run
 
+# Control codes, line separators and direction marks. A job's names must not steer a terminal.
+STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def _escaped(text: str) -> str:
+    return STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
+
 
 class MayflyError(Exception):
     """The base of all of these."""
+
+    def __str__(self) -> str:
+        return _escaped(super().__str__())
 
 
 class InvalidJob(MayflyError, ValueError):
@@ -28,7 +39,7 @@ class NoVerdict(MayflyError):
         self.result = result
 
     def __str__(self) -> str:
-        return f"{self.result.status} ({self.result.reason}): {self.result.message}"
+        return _escaped(f"{self.result.status} ({self.result.reason}): {self.result.message}")
 
 
 class PlatformError(NoVerdict):
