@@ -22,6 +22,8 @@ struct Shelf {
     int dir_fd;
     int lock_fd;
     uint64_t max_bytes;
+    size_t made, made_at_sweep; /* Entries that this user added. */
+    uint64_t bytes_since_sweep;
 };
 
 typedef struct Name {
@@ -131,7 +133,7 @@ static int publish(const Shelf *shelf, const char *hex, uint64_t bytes, Error *e
     return 0;
 }
 
-static int make_entry(const Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *error) {
+static int make_entry(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *error) {
     Name part = name_of(hex, ".part");
     uint64_t bytes = 0;
     tree_remove(shelf->dir_fd, part.text);
@@ -140,7 +142,18 @@ static int make_entry(const Shelf *shelf, const char *hex, const ShelfMaker *mak
         code = publish(shelf, hex, bytes, error);
     if (code < 0)
         tree_remove(shelf->dir_fd, part.text);
+    shelf->made++;
+    shelf->bytes_since_sweep += bytes;
     return code;
+}
+
+/* A sweep reads the whole folder, so one after each of a job's many small entries is too slow. */
+static void sweep_when_due(Shelf *shelf) {
+    if (shelf->made < 2 * shelf->made_at_sweep && shelf->bytes_since_sweep < shelf->max_bytes / 16)
+        return;
+    evict(shelf);
+    shelf->made_at_sweep = shelf->made;
+    shelf->bytes_since_sweep = 0;
 }
 
 int shelf_obtain(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *error) {
@@ -159,7 +172,7 @@ int shelf_obtain(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *
         code = make_entry(shelf, hex, maker, error);
     try_lock(shelf->lock_fd, hex, LOCK_MAKE, F_UNLCK);
     if (is_ours_to_make)
-        evict(shelf);
+        sweep_when_due(shelf);
     return code;
 }
 
@@ -184,6 +197,8 @@ void shelf_free(Shelf *shelf) {
     if (!shelf)
         return;
     fd_close(&shelf->lock_fd);
+    if (shelf->made > shelf->made_at_sweep)
+        evict(shelf);
     fd_close(&shelf->dir_fd);
     free(shelf);
 }
