@@ -83,8 +83,10 @@ static bool take_key(Guard *guard) {
 static bool walk_blocks(Guard *guard, const Type *type) {
     for (;;) {
         int64_t count, block_bytes;
-        if (!take_long(guard, -MAX_VALUES, MAX_VALUES, &count))
+        if (!take_long(guard, INT64_MIN, INT64_MAX, &count))
             return false;
+        if (count < -MAX_VALUES || count > MAX_VALUES)
+            return fail(guard, "it holds too many values");
         if (count == 0)
             return true;
         if (count < 0 && !take_long(guard, 0, INT64_MAX, &block_bytes))

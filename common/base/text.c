@@ -107,6 +107,18 @@ void text_append_json(Buffer *out, const json_t *value, size_t flags) {
     json_dump_callback(value, append_dumped, out, flags);
 }
 
+bool text_has_few_json_parts(Bytes text) {
+    size_t parts = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < text.size; i++) {
+        char byte = text.data[i];
+        in_string ^= byte == '"';
+        i += byte == '\\';
+        parts += !in_string && (byte == ',' || byte == '[' || byte == '{');
+    }
+    return parts <= JSON_MAX_PARTS;
+}
+
 void base64_append(Buffer *out, Bytes bytes) {
     char *end = buffer_reserve(out, (bytes.size + 2) / 3 * 4);
     out->size += (size_t)EVP_EncodeBlock((unsigned char *)end, (const unsigned char *)bytes.data,

@@ -25,6 +25,11 @@ void text_append_escaped(Buffer *out, Bytes bytes, const char *keep);
 /* Appends JSON on one line, with the same characters as \u escapes. `flags` are jansson's. */
 void text_append_json(Buffer *out, const json_t *value, size_t flags);
 
+/* Parsed, a part of two bytes can take a hundred times that. */
+enum { JSON_MAX_PARTS = 1000000 };
+/* Whether JSON text has at most that many values. Ask before parsing text from outside. */
+bool text_has_few_json_parts(Bytes text);
+
 void base64_append(Buffer *out, Bytes bytes);
 /* Accepts either alphabet, white space and missing padding. Returns -EINVAL otherwise. */
 int base64_decode(Buffer *out, Bytes text);

@@ -38,6 +38,10 @@ void rpc_refuse(Rpc *rpc, const json_t *request, int code, const char *message) 
 static json_t *parse_line(Rpc *rpc, Bytes line) {
     if (strspn(line.data, " \t\r") >= line.size)
         return NULL;
+    if (!text_has_few_json_parts(line)) {
+        rpc_refuse(rpc, NULL, RPC_INVALID_REQUEST, "The message has over 1,000,000 parts.");
+        return NULL;
+    }
     json_auto_t *message = json_loadb(line.data, line.size, JSON_ALLOW_NUL, NULL);
     json_t *id = json_object_get(message, "id");
     if (!message)

@@ -111,7 +111,7 @@ static size_t measure_value(JsonStream *stream, const char **excess) {
             return at + 1;
         }
         parts += byte == ',' || byte == '[' || byte == '{';
-        if (depth > JSON_VALUE_MAX_DEPTH || parts > JSON_VALUE_MAX_PARTS) {
+        if (depth > JSON_VALUE_MAX_DEPTH || parts > JSON_MAX_PARTS) {
             *excess = depth > JSON_VALUE_MAX_DEPTH ? "is nested over 64 levels deep"
                                                    : "has over 1,000,000 parts";
             return at;

@@ -11,8 +11,6 @@
 enum {
     /* Far above a job's limit, since large inputs move to the blob store after they are read. */
     JSON_VALUE_MAX_BYTES = 512 * 1024 * 1024,
-    /* Parsed, a part of two bytes can take a hundred times that. */
-    JSON_VALUE_MAX_PARTS = 1000000,
     /* Also bounds how often the lines after a cut one are read again. */
     JSON_VALUE_MAX_DEPTH = 64,
 };

@@ -138,6 +138,8 @@ static void append_json(Buffer *out, const json_t *json) {
 }
 
 int lockfile_clean_npm(const char *text, Buffer *lock, Buffer *manifest, Error *error) {
+    if (!text_has_few_json_parts(bytes_of(text)))
+        return error_set(error, -E2BIG, "it has over 1,000,000 parts");
     json_error_t problem;
     json_auto_t *json = json_loads(without_mark(text), 0, &problem);
     if (!json)
