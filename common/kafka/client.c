@@ -35,6 +35,15 @@ static const Pair producer_defaults[] = {
     {0},
 };
 
+static const Pair plain_defaults[] = {{"message.timeout.ms", "30000"}, {0}};
+
+static const Pair transactional_defaults[] = {
+    /* After a crash, readers wait this long for the open transaction to be aborted. */
+    {"transaction.timeout.ms", "8000"},
+    {"retry.backoff.ms", "5"},
+    {0},
+};
+
 static const Pair consumer_defaults[] = {
     {"queued.max.messages.kbytes", "32768"},
     {"fetch.error.backoff.ms", "50"},
@@ -279,25 +288,33 @@ int kafka_client_new(rd_kafka_type_t type, rd_kafka_conf_t *config, rd_kafka_t *
     return 0;
 }
 
-static int check_client(const Settings *settings, rd_kafka_type_t type, const Pair *fixed,
-                        Error *error) {
-    rd_kafka_conf_t *config = NULL;
-    int r = kafka_config_new(settings, type, NULL, fixed, &config, error);
-    if (r < 0)
-        return r;
+int kafka_producer_config_new(const Settings *settings, const char *transactional_id,
+                              rd_kafka_conf_t **config, Error *error) {
+    const Pair fixed[] = {{"transactional.id", transactional_id}, {0}};
+    return kafka_config_new(settings, RD_KAFKA_PRODUCER,
+                            transactional_id ? transactional_defaults : plain_defaults,
+                            transactional_id ? fixed : NULL, config, error);
+}
+
+/* Some faults show only when a client is made. With no brokers, this one connects to nothing. */
+static int try_client(rd_kafka_type_t type, rd_kafka_conf_t *config, Error *error) {
     set_defaults(config, (Pair[]){{"bootstrap.servers", NULL}, {"log_level", "2"}, {0}});
     AUTO(rd_kafka_destroy) rd_kafka_t *client = NULL;
     return kafka_client_new(type, config, &client, error);
 }
 
 int kafka_check_settings(const Settings *settings, Error *error) {
-    const Pair transactional[] = {{"transactional.id", settings->group}, {0}};
     const Pair member[] = {
         {"group.id", settings->group}, {"partition.assignment.strategy", "range"}, {0}};
-    int r = check_client(settings, RD_KAFKA_PRODUCER, NULL, error);
-    if (r == 0)
-        r = check_client(settings, RD_KAFKA_PRODUCER, transactional, error);
-    return r < 0 ? r : check_client(settings, RD_KAFKA_CONSUMER, member, error);
+    const char *transactional_ids[] = {NULL, settings->group};
+    rd_kafka_conf_t *config = NULL;
+    int r;
+    for (size_t i = 0; i < COUNT_OF(transactional_ids); i++)
+        if ((r = kafka_producer_config_new(settings, transactional_ids[i], &config, error)) < 0 ||
+            (r = try_client(RD_KAFKA_PRODUCER, config, error)) < 0)
+            return r;
+    r = kafka_config_new(settings, RD_KAFKA_CONSUMER, NULL, member, &config, error);
+    return r < 0 ? r : try_client(RD_KAFKA_CONSUMER, config, error);
 }
 
 int64_t kafka_property(rd_kafka_t *client, const char *name) {

@@ -27,6 +27,9 @@ enum {
  */
 int kafka_config_new(const Settings *settings, rd_kafka_type_t type, const Pair *defaults,
                      const Pair *fixed, rd_kafka_conf_t **config, Error *error);
+/* The same for a producer, which is transactional unless `transactional_id` is NULL. */
+int kafka_producer_config_new(const Settings *settings, const char *transactional_id,
+                              rd_kafka_conf_t **config, Error *error);
 
 /*
  * Takes over `config`, even on failure. The caller may have set callbacks and an opaque on it.

@@ -50,15 +50,8 @@ static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, v
 
 int producer_new(const Settings *settings, const char *transactional_id, Producer **producer,
                  Error *error) {
-    static const Pair plain[] = {{"message.timeout.ms", "30000"}, {0}};
-    /* After a crash, readers wait this long for the open transaction to be aborted. */
-    static const Pair transactional[] = {
-        {"transaction.timeout.ms", "8000"}, {"retry.backoff.ms", "5"}, {0}};
-    const Pair identity[] = {{"transactional.id", transactional_id}, {0}};
-
     rd_kafka_conf_t *config = NULL;
-    int r = kafka_config_new(settings, RD_KAFKA_PRODUCER, transactional_id ? transactional : plain,
-                             transactional_id ? identity : NULL, &config, error);
+    int r = kafka_producer_config_new(settings, transactional_id, &config, error);
     if (r < 0)
         return r;
     AUTO(producer_free) Producer *made = xcalloc(1, sizeof *made);

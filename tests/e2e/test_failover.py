@@ -5,7 +5,6 @@ import signal
 from pathlib import Path
 
 import confluent_kafka as kafka
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from support import wait_until
 from support.tally import IMPATIENT, ROOMY, Tally, metric, shell, starts
@@ -118,27 +117,6 @@ def test_without_redis_running_jobs_finish_and_new_ones_wait(new_fleet, private_
         assert tally.result(waiting)["status"] == "ok"
         worker.wait_ready()
         assert (worker.log.count("Redis is away"), worker.log.count("Redis is back")) == (1, 1)
-        tally.check()
-
-
-def test_a_result_that_the_topic_refuses_holds_up_no_other(new_fleet):
-    fleet = new_fleet(partitions=1)
-    with Tally(fleet, 1) as tally:
-        limit = ConfigEntry(
-            "max.message.bytes", "100000", incremental_operation=AlterConfigOpType.SET
-        )
-        topic = ConfigResource("topic", f"{fleet.prefix}.results", incremental_configs=[limit])
-        admin = AdminClient(tally.config)
-        admin.incremental_alter_configs([topic])[topic].result()
-        wait_until(
-            lambda: admin.describe_configs([topic])[topic].result()[limit.name].value == "100000",
-            "the limit to apply",
-        )
-        large = tally.send("large", shell("head -c 500000 /dev/urandom"))
-        small = tally.send("small", shell("true"))
-        assert tally.result(small)["status"] == "ok"
-        assert tally.result(large)["reason"] == "result_too_large"
-        assert "max.message.bytes" in tally.result(large)["message"]
         tally.check()
 
 

@@ -153,10 +153,6 @@ static int encode(Work *work, Audit *audit, Error *error) {
     const Wire *wire = work->fleet->wire;
     arena_clear(&work->records);
     int r = wire_encode_result(wire, result, &work->records, &work->result, error);
-    if (r == -EMSGSIZE) { /* It fitted before the fields above were added. */
-        result_fit(result);
-        r = wire_encode_result(wire, result, &work->records, &work->result, error);
-    }
     if (r >= 0)
         r = wire_encode_audit(wire, audit, &work->records, &work->audit, error);
     work->reason = arena_text(&work->records, result->run.reason);

@@ -39,23 +39,8 @@ static int move(LargeData *large, Job *job, Content *content, Error *error) {
     return 0;
 }
 
-static int larger_first(const void *a, const void *b) {
-    size_t first = (*(Content *const *)a)->bytes.size;
-    size_t second = (*(Content *const *)b)->bytes.size;
-    return (first < second) - (first > second);
-}
-
 static int move_largest(LargeData *large, Job *job, size_t job_bytes, Error *error) {
-    LIST(Content *) inputs = {0};
-    *LIST_ADD(&job->arena, &inputs) = &job->input;
-    FOR_EACH (file, job->files)
-        *LIST_ADD(&job->arena, &inputs) = &file->content;
-    FOR_EACH (item, job->cases) {
-        *LIST_ADD(&job->arena, &inputs) = &item->input;
-        *LIST_ADD(&job->arena, &inputs) = &item->expected_stdout;
-    }
-    qsort(inputs.items, inputs.count, sizeof(Content *), larger_first);
-
+    JobInputs inputs = job_inputs_largest_first(job);
     FOR_EACH (input, inputs) {
         size_t size = (*input)->bytes.size;
         bool must_move = job_bytes > JOB_MAX_BYTES && size > MOVE_MIN_BYTES;

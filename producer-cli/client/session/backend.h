@@ -15,9 +15,10 @@ struct Session {
     int (*receive)(Session *session, int timeout_ms, Result **out, Error *error);
     int (*cancel)(Session *session, const char *batch, const char *id, Error *error);
     void (*close)(Session *session);
-    /* These two may be NULL. */
+    /* These may be NULL. */
     int (*begin_batch)(Session *session, const Batch *batch, Error *error);
     int (*end_batch)(Session *session, const Batch *batch, Error *error);
+    int (*fit)(Session *session, Job *job, Error *error);
     Watch watch; /* A local session leaves it zeroed. */
 };
 

@@ -1,5 +1,6 @@
 /* A session with a fleet. It joins no consumer group, and reads results only from its own start. */
 #include "common/base/clock.h"
+#include "common/kafka/fit.h"
 #include "producer-cli/client/batch/id_table.h"
 #include "producer-cli/client/cluster/manifest.h"
 #include "producer-cli/client/host/interrupt.h"
@@ -19,6 +20,12 @@ typedef struct FleetSession {
 
 static bool fleet_has_room(Session *session) {
     return rd_kafka_outq_len(((FleetSession *)session)->cluster->client) < QUEUED_RECORDS_MAX;
+}
+
+static int fleet_fit(Session *session, Job *job, Error *error) {
+    Cluster *cluster = ((FleetSession *)session)->cluster;
+    int r = job_fit(cluster->wire, cluster->producer, job, error);
+    return r < 0 ? error_wrap(error, r, "job %s", job->id) : 0;
 }
 
 static int fleet_send(Session *session, const Job *job, Error *error) {
@@ -142,8 +149,9 @@ static void fleet_close(Session *session) {
 
 int fleet_session_open(Session **out, const Settings *settings, Error *error) {
     FleetSession *fleet = xcalloc(1, sizeof *fleet);
-    fleet->base = (Session){settings,     fleet_has_room, fleet_send,        fleet_receive,
-                            fleet_cancel, fleet_close,    fleet_begin_batch, fleet_end_batch};
+    fleet->base =
+        (Session){settings,    fleet_has_room,    fleet_send,      fleet_receive, fleet_cancel,
+                  fleet_close, fleet_begin_batch, fleet_end_batch, fleet_fit};
     int r = cluster_open(&fleet->cluster, settings, error);
     if (r == 0)
         r = wire_announce(fleet->cluster->wire, WIRE_WRITES_JOBS, fleet->cluster->producer, error);

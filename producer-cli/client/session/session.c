@@ -22,8 +22,17 @@ bool session_has_room(Session *session) {
     return session->has_room(session);
 }
 
+int session_fit(Session *session, Job *job, Error *error) {
+    return session->fit ? session->fit(session, job, error) : 0;
+}
+
+static int fit_and_send(Session *session, Job *job, Error *error) {
+    int r = session_fit(session, job, error);
+    return r < 0 ? r : session->send(session, job, error);
+}
+
 int session_send(Session *session, Job *job, Error *error) {
-    int r = session->send(session, job, error);
+    int r = fit_and_send(session, job, error);
     job_free(job);
     return r;
 }
@@ -104,7 +113,7 @@ static int await_result(Session *session, const Job *job, Result **out, Error *e
 int session_run(Session *session, Job *job, Result **out, Error *error) {
     int r = session_prepare(session->settings, job, error);
     if (r == 0)
-        r = session->send(session, job, error);
+        r = fit_and_send(session, job, error);
     if (r == 0)
         r = await_result(session, job, out, error);
     job_free(job);

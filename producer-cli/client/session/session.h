@@ -26,6 +26,12 @@ DEFINE_AUTO(Session, session_close)
 /* Whether to send more now. When false, receive first. */
 bool session_has_room(Session *session);
 
+/*
+ * Moves inputs to the blob store until the job fits its topic. Sending does this too. It changes
+ * the job's hash, so call it before comparing a job with an earlier result.
+ */
+int session_fit(Session *session, Job *job, Error *error);
+
 /* Takes the job, even on failure. Its `id` and `batch` must be set. */
 int session_send(Session *session, Job *job, Error *error);
 

@@ -57,7 +57,7 @@ static int settle(Submission *submission, const Result *result, bool from_before
     AUTO(job_free) Job *job = NULL;
     uint64_t place = entry->place;
     int r = spool_read_job(&submission->batch->jobs, &place, &job, error);
-    if (r < 0)
+    if (r < 0 || (r = session_fit(submission->session, job, error)) < 0)
         return r;
     AUTO(result_free) Result *answer = repeat_answer(job, result);
     answer->duplicate &= from_before || result->duplicate;

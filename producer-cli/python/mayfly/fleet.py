@@ -18,12 +18,13 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 
 from mayfly.board import Board
 from mayfly.errors import MayflyError, Unavailable
+from mayfly.fit import Fitter
 from mayfly.job import Record
 from mayfly.kafka import Cluster, header, log
 from mayfly.result import Audit, Result, Source, audit_of, is_repeat, latest, result_of
 from mayfly.settings import Settings
 from mayfly.ticket import Ticket
-from mayfly.wire import Undecodable, Wire, encode_job, own_schema
+from mayfly.wire import Undecodable, Wire, own_schema
 
 POLL_S = 0.1  # Only closing waits for this: a record ends a poll at once.
 QUEUE_FULL_PAUSE_S = 0.01
@@ -43,6 +44,7 @@ class Fleet:
         self.settings = settings
         self.cluster = Cluster(settings)
         self.wire = Wire(self.cluster)
+        self.fitter = Fitter(self.cluster, self.wire.blobs)
         self.board = Board(settings)
         self.closing = threading.Event()
         self.connecting = threading.Lock()
@@ -99,9 +101,9 @@ class Fleet:
             raise self.cluster.failure(topic, error)
 
     def send(self, record: Record, ticket: Ticket) -> None:
-        body = encode_job(record)
         self._connect()
         topic = self.settings.topic(LANE_TOPICS[record["lane"]])
+        body = self.fitter.encode_job(record, topic)
         names = {"type": "job", "batch": ticket.batch, "session": record.get("session")}
         produce = functools.partial(
             self.producer.produce,

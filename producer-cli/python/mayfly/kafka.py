@@ -18,12 +18,14 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
+from confluent_kafka.admin import AdminClient
 
 from mayfly.errors import Unavailable
 from mayfly.forks import LeakedInChildren
 from mayfly.settings import Settings
 
 RECORD_MAX_BYTES = 17 << 20
+SMALL_BYTES = 64 << 10  # Any topic takes a record, or a batch of records, of this size.
 SCAN_SILENCES_MAX = 10
 RETRY_PAUSE_S = 0.05
 OUTAGE_SILENCE_S = 45  # A lasting failure is repeated sooner than this.
@@ -40,11 +42,18 @@ COMMON_DEFAULTS = {
 }
 PRODUCER_DEFAULTS = {
     "linger.ms": 0,
-    "enable.idempotence": True,
     "message.timeout.ms": 30_000,
     "queue.buffering.max.kbytes": 48 << 10,
 }
-PRODUCER_FIXED = {"acks": "all", "partitioner": "murmur2_random"}
+PRODUCER_FIXED = {
+    "acks": "all",
+    "partitioner": "murmur2_random",
+    "enable.idempotence": True,
+    "batch.size": SMALL_BYTES,
+    # Idempotence rules out other values of these, which users set for their other clients.
+    "max.in.flight.requests.per.connection": 5,
+    "message.send.max.retries": 2**31 - 1,
+}
 # An end is reported, and a partition joins in, only when the fetch in progress returns.
 CONSUMER_DEFAULTS = {
     "fetch.wait.max.ms": 50,
@@ -56,6 +65,12 @@ CONSUMER_FIXED = {
     "isolation.level": "read_committed",
     "auto.offset.reset": "earliest",
     "enable.auto.commit": False,
+    # Nor may a user's values of these clash, or keep a large record from being read.
+    "session.timeout.ms": 45_000,
+    "max.poll.interval.ms": 300_000,
+    "message.max.bytes": RECORD_MAX_BYTES,
+    "fetch.max.bytes": 32 << 20,
+    "receive.message.max.bytes": 100 << 20,
 }
 
 log = logging.getLogger("mayfly")
@@ -93,14 +108,20 @@ class Cluster:
     def _make(self, kind: Any, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
         ours = {"bootstrap.servers": self.settings.brokers, **COMMON_DEFAULTS, **defaults}
         hooks = {"error_cb": self._note_failure, "logger": log}
+        # A property can have two names, so ours must come last as well as win.
+        others = {k: v for k, v in {**ours, **self.settings.kafka}.items() if k not in fixed}
         try:
-            return kind({**ours, **self.settings.kafka, **fixed, **hooks})
+            return kind({**others, **fixed, **hooks})
         except KafkaException as error:
             raise Unavailable(f"cannot make a Kafka client: {error.args[0].str()}") from None
 
     def producer(self) -> Producer:
         producer: Producer = self._make(_Producer, PRODUCER_DEFAULTS, PRODUCER_FIXED)
         return producer
+
+    def admin(self) -> AdminClient:
+        admin: AdminClient = self._make(AdminClient, {}, PRODUCER_FIXED)
+        return admin
 
     def consumer(self, report_ends: bool = False) -> Consumer:
         fixed = {**CONSUMER_FIXED, "enable.partition.eof": report_ends}

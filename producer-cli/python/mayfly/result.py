@@ -118,6 +118,7 @@ class Result(Run):
     source: Source | None = None
     duplicate: bool = False
     replay_of: str | None = None
+    overflow: str | None = None
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ class Audit:
     attempts: list[dict[str, Any]] = field(default_factory=list)
     shell: bool = False
     version: str | None = None
+    overflow: str | None = None
 
 
 @functools.cache

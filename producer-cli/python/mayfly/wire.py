@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import functools
 import io
 import json
@@ -16,9 +17,10 @@ from typing import Any
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from mayfly.errors import InvalidJob, Unavailable
+from mayfly.blobs import Blobs
+from mayfly.errors import InvalidJob, MayflyError, Unavailable
 from mayfly.job import Record
-from mayfly.kafka import Cluster
+from mayfly.kafka import Cluster, log
 
 JOB_MAX_BYTES = 8 << 20
 SCHEMAS_CACHED_MAX = 64
@@ -51,6 +53,18 @@ def own_schema(kind: str) -> Schema:
     return Schema((resources.files("mayfly") / "schemas" / f"{kind}.avsc").read_bytes())
 
 
+@functools.cache
+def first_schema(kind: str) -> Schema:
+    """Without the fields that were added later. A bare record may be that old."""
+
+    def strip(node: Record) -> Record:
+        if "fields" in node:
+            node["fields"] = [field for field in node["fields"] if "since" not in field]
+        return node
+
+    return Schema(json.dumps(json.loads(own_schema(kind).text, object_hook=strip)))
+
+
 def encode_job(record: Record) -> bytes:
     out = io.BytesIO()
     fastavro.schemaless_writer(out, own_schema("job").parsed, record)
@@ -65,6 +79,7 @@ class Wire:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.settings = cluster.settings
+        self.blobs = Blobs(self.settings)
         self.published = functools.lru_cache(SCHEMAS_CACHED_MAX)(self._published)
         self.registered = functools.lru_cache(SCHEMAS_CACHED_MAX)(self._registered)
 
@@ -120,14 +135,17 @@ class Wire:
             return CONFLUENT + number.to_bytes(4, "big")
         return b"" if self.settings.output_framing == "bare" else SINGLE_OBJECT + schema.fingerprint
 
-    def _decode(self, own: Schema, value: bytes) -> Record:
+    def _decode(self, kind: str, value: bytes) -> Record:
+        own = own_schema(kind)
         if value.startswith(SINGLE_OBJECT):
             named = value[2:10]
             return (own if named == own.fingerprint else self.published(named)).decode(value[10:])
         registered = value.startswith(CONFLUENT) and self.settings.schema_registry
         if self.settings.reads_bare:
-            try:
+            with contextlib.suppress(Exception):
                 return own.decode(value)
+            try:
+                return first_schema(kind).decode(value)
             except Exception:
                 if not registered:
                     raise
@@ -135,10 +153,20 @@ class Wire:
             raise Undecodable("its framing needs MAYFLY_SCHEMA_REGISTRY or MAYFLY_ACCEPT_BARE")
         return self.registered(int.from_bytes(value[1:5], "big")).decode(value[5:])
 
+    def _whole(self, kind: str, short: Record) -> Record:
+        try:
+            whole = self._decode(kind, self.blobs.get(short["overflow"]))
+        except MayflyError as cause:
+            log.warning("only a short form of the %s record is here: %s", kind, cause)
+            return short
+        # A worker that could not fetch the first result of a repeat passes its blob on.
+        return whole | {name: short[name] for name in ("source", "duplicate") if name in short}
+
     def decode(self, kind: str, value: bytes | None) -> Record:
         """Raises Undecodable, or Unavailable while the writer's schema is out of reach."""
         try:
-            return self._decode(own_schema(kind), value or b"")
+            record = self._decode(kind, value or b"")
+            return self._whole(kind, record) if record.get("overflow") else record
         except (Undecodable, Unavailable):
             raise
         except Exception as error:  # fastavro raises whatever bad bytes lead it to.

@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/pool.h"
+#include "common/kafka/fit.h"
 #include "worker/fleet/kafka/intake.h"
 #include "worker/fleet/work.h"
 
@@ -38,8 +39,7 @@ struct Committer {
 /* On the errands' thread. */
 
 static bool should_repeat(Committer *committer, rd_kafka_error_t *failure) {
-    if (!failure || !rd_kafka_error_is_retriable(failure) ||
-        pool_is_closing(committer->pool))
+    if (!failure || !rd_kafka_error_is_retriable(failure) || pool_is_closing(committer->pool))
         return false;
     rd_kafka_error_destroy(failure);
     return true;
@@ -88,14 +88,19 @@ static PartitionList *list_of(const Fleet *fleet, const Mark *marks, size_t coun
     return list;
 }
 
-static int send_records(Committer *committer) {
-    int r = 0;
-    for (size_t i = 0; r >= 0 && i < committer->commit->ticket_count; i++) {
+typedef LIST(Record) Outgoing;
+
+/* This may wait for the blob store, so it comes before the transaction's clock starts. */
+static int fit_records(Committer *committer, Arena *arena, Outgoing *records) {
+    for (size_t i = 0; i < committer->commit->ticket_count; i++) {
         const Work *work = work_of(committer->commit->tickets[i]);
-        r = producer_send(committer->producer, &work->result, &committer->error);
-        if (r >= 0)
-            r = producer_send(committer->producer, &work->audit, &committer->error);
+        *LIST_ADD(arena, records) = work->result;
+        *LIST_ADD(arena, records) = work->audit;
     }
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < records->count; i++)
+        r = record_fit(committer->fleet->wire, committer->producer, &records->items[i], arena,
+                       &committer->error);
     return r;
 }
 
@@ -123,11 +128,11 @@ static int send_offsets(Committer *committer) {
     return check(committer, failure, "commit offsets");
 }
 
-static int transact(Committer *committer) {
+static int transact(Committer *committer, Outgoing records) {
     rd_kafka_t *client = producer_client(committer->producer);
     int r = check(committer, rd_kafka_begin_transaction(client), "begin a transaction");
-    if (r >= 0)
-        r = send_records(committer);
+    for (size_t i = 0; r >= 0 && i < records.count; i++)
+        r = producer_send(committer->producer, &records.items[i], &committer->error);
     if (r >= 0)
         r = send_offsets(committer);
     if (r < 0)
@@ -159,10 +164,14 @@ static void commit_errand(void *context) {
     Committer *committer = context;
     committer->code = RD_KAFKA_RESP_ERR__FAIL;
     committer->outcome = COMMIT_ABORTED;
+    AUTO(arena_clear) Arena arena = {0};
+    Outgoing records = {0};
     committer->failure = ensure_producer(committer);
+    if (committer->failure >= 0)
+        committer->failure = fit_records(committer, &arena, &records);
     if (committer->failure < 0)
         return;
-    committer->failure = transact(committer);
+    committer->failure = transact(committer, records);
     if (committer->failure < 0)
         roll_back(committer);
     else
