@@ -1,18 +1,10 @@
-"""The commands that look after a fleet: init, doctor, status, cancel, and waiting for one."""
+"""The commands that look after a fleet: status, cancel, and waiting for one."""
 
 import json
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Consumer, TopicPartition
-from confluent_kafka.admin import (
-    AdminClient,
-    AlterConfigOpType,
-    ConfigEntry,
-    ConfigResource,
-    NewTopic,
-)
 
 from support import free_port, wait_until
 
@@ -21,47 +13,6 @@ TRUE = json.dumps({"argv": ["true"]}) + "\n"
 
 def status(mayfly, *batch):
     return json.loads(mayfly("status", "--json", *batch).stdout)
-
-
-def test_init_mends_what_doctor_finds(new_fleet):
-    fleet = new_fleet(workers=0, partitions=None)
-    mayfly, jobs = fleet.mayfly, f"{fleet.prefix}.jobs"
-    assert "mayfly init" in mayfly("submit", "-", input=TRUE, expect=2).stderr
-
-    admin = AdminClient({"bootstrap.servers": fleet.stack.brokers})
-
-    def config():
-        (answer,) = admin.describe_configs([ConfigResource("topic", jobs)]).values()
-        return {name: entry.value for name, entry in answer.result().items()}
-
-    own = {"retention.ms": "3600000", "max.message.bytes": "1000"}
-    admin.create_topics([NewTopic(jobs, 1, config=own)])[jobs].result()
-    wait_until(lambda: jobs in admin.list_topics().topics, "the topic")
-    assert "grew from 1 to 2" in mayfly("init", "--partitions", 2).stdout
-    wait_until(lambda: int(config()["max.message.bytes"]) > 16 << 20, "the new size")
-    assert config()["retention.ms"] == "3600000"
-    report = mayfly("doctor", "--services").stdout
-    assert re.search(rf"^warning +{jobs}: records are deleted after 1h", report, re.MULTILINE)
-    assert re.search(r"^ok +\S+results: 2 partitions, kept for 90d", report, re.MULTILINE)
-    assert re.search(r"^warning +workers: none is alive", report, re.MULTILINE)
-
-    changes = [
-        ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-        for name, value in (own | {"retention.ms": str(10**13)}).items()
-    ]
-    changed = ConfigResource("topic", jobs, incremental_configs=changes)
-    admin.incremental_alter_configs([changed])[changed].result()
-    wait_until(lambda: config()["retention.ms"] != "3600000", "the new retention")
-    report = mayfly("doctor", "--services", expect=1).stdout
-    assert re.search(rf"^FAILED +{jobs}: max.message.bytes .*mayfly init", report, re.MULTILINE)
-    assert re.search(r"^warning +offsets: .*offsets.retention.minutes", report, re.MULTILINE)
-
-
-def test_doctor_sends_a_job_and_counts_workers(new_fleet):
-    mayfly = new_fleet(workers=2, partitions=1).mayfly
-    report = mayfly("doctor", "--services").stdout
-    assert "more workers (2) than partitions (1)" in report
-    assert re.search(r"^ok +fleet: a job ran on", report, re.MULTILINE)
 
 
 def test_a_missing_service_is_named(fleet):

@@ -1,5 +1,6 @@
 /* The Redis clients, against a real redis-server on a Unix socket. */
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -100,6 +101,31 @@ static void login_database_and_scripts_outlast_a_restart(UNUSED void **state) {
     assert_int_equal(redis_command(redis, NULL, NULL, "EVALSHA %s 0", script), 0);
 }
 
+static long long connection_id(Redis *redis) {
+    AUTO(freeReplyObject) redisReply *reply = NULL;
+    assert_int_equal(redis_command(redis, &reply, NULL, "CLIENT ID"), 0);
+    return reply->integer;
+}
+
+/* tests/e2e/test_doctor.py runs this on Redis 6 too, which words the error differently. */
+static void a_script_that_meets_a_replica_leads_to_a_new_connection(UNUSED void **state) {
+    AUTO(close) int primary = socket(AF_INET, SOCK_STREAM, 0); /* It never listens. */
+    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    assert_int_equal(bind(primary, (struct sockaddr *)&address, sizeof address), 0);
+    getsockname(primary, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    AUTO(redis_free) Redis *redis = client(":sesame");
+    int port = ntohs(address.sin_port);
+    assert_int_equal(redis_command(redis, NULL, NULL, "REPLICAOF 127.0.0.1 %d", port), 0);
+
+    long long before = connection_id(redis);
+    Error error;
+    int r = redis_command(redis, NULL, &error, "EVAL %s 1 k", "redis.call('SET', KEYS[1], 1)");
+    assert_int_equal(redis_command(redis, NULL, NULL, "REPLICAOF NO ONE"), 0);
+    assert_int_equal(r, -EREMOTEIO);
+    assert_contains(error.text, "READONLY");
+    assert_true(connection_id(redis) > before);
+}
+
 static void the_socket_closes_on_exec(UNUSED void **state) {
     int next_fd = dup(STDERR_FILENO);
     close(next_fd);
@@ -162,6 +188,7 @@ int main(void) {
         cmocka_unit_test(large_binary_values_round_trip),
         cmocka_unit_test(a_refused_login_is_named),
         cmocka_unit_test(login_database_and_scripts_outlast_a_restart),
+        cmocka_unit_test(a_script_that_meets_a_replica_leads_to_a_new_connection),
         cmocka_unit_test(the_socket_closes_on_exec),
         cmocka_unit_test(requests_on_a_loop_keep_their_order_and_fail_alone),
     };

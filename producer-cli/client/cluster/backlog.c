@@ -5,7 +5,7 @@
 DEFINE_AUTO(rd_kafka_topic_partition_list_t, rd_kafka_topic_partition_list_destroy)
 
 static int add_partition(Cluster *cluster, const rd_kafka_topic_partition_t *committed,
-                         int64_t *total, Error *error) {
+                         int64_t *total, int *overrun_count, Error *error) {
     int64_t low = 0;
     int64_t high = 0;
     rd_kafka_resp_err_t code = committed->err;
@@ -17,13 +17,15 @@ static int add_partition(Cluster *cluster, const rd_kafka_topic_partition_t *com
     Ledger ledger = {0};
     int r = ledger_decode(&ledger, committed->offset,
                           (Bytes){committed->metadata, committed->metadata_size}, error);
-    if (r == 0)
-        *total += ledger_backlog(&ledger, low, high);
-    return r;
+    if (r < 0)
+        return r;
+    *total += ledger_backlog(&ledger, low, high);
+    *overrun_count += ledger.next > high;
+    return 0;
 }
 
 static int read_lane(Cluster *cluster, rd_kafka_t *consumer, const char *topic, int64_t *total,
-                     Error *error) {
+                     int *overrun_count, Error *error) {
     int count = topic_partition_count(cluster->client, topic, error);
     if (count < 0)
         return count;
@@ -33,7 +35,7 @@ static int read_lane(Cluster *cluster, rd_kafka_t *consumer, const char *topic, 
     rd_kafka_resp_err_t code = rd_kafka_committed(consumer, list, KAFKA_TIMEOUT_MS);
     int r = code ? kafka_error(consumer, code, "read the workers' offsets", error) : 0;
     for (int i = 0; r == 0 && i < list->cnt; i++)
-        r = add_partition(cluster, &list->elems[i], total, error);
+        r = add_partition(cluster, &list->elems[i], total, overrun_count, error);
     return r;
 }
 
@@ -48,7 +50,9 @@ int backlog_read(Cluster *cluster, Backlog *backlog, Error *error) {
     /* It reads only offsets, and read_committed would wait for a dead worker's transaction. */
     rd_kafka_conf_set(config, "isolation.level", "read_uncommitted", NULL, 0);
     if ((r = kafka_client_new(RD_KAFKA_CONSUMER, config, &consumer, error)) < 0 ||
-        (r = read_lane(cluster, consumer, cluster->topics->jobs, &backlog->batch, error)) < 0)
+        (r = read_lane(cluster, consumer, cluster->topics->jobs, &backlog->batch,
+                       &backlog->overrun_count, error)) < 0)
         return r;
-    return read_lane(cluster, consumer, cluster->topics->interactive, &backlog->interactive, error);
+    return read_lane(cluster, consumer, cluster->topics->interactive, &backlog->interactive,
+                     &backlog->overrun_count, error);
 }

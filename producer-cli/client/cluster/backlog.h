@@ -7,6 +7,7 @@
 typedef struct Backlog {
     int64_t batch;
     int64_t interactive;
+    int overrun_count; /* Partitions that end before their ledger, as a recreated one does. */
 } Backlog;
 
 /* Reads the workers' committed offsets without joining their group. Running jobs are counted. */

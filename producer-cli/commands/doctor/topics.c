@@ -68,6 +68,13 @@ static void check_ledgers(Checkup *checkup, Cluster *cluster) {
     Error error;
     if (backlog_read(cluster, &backlog, &error) < 0)
         checkup_report(checkup, FINDING_FAILURE, "offsets", "%s", error.text);
+    else if (backlog.overrun_count)
+        checkup_report(
+            checkup, FINDING_FAILURE, "offsets",
+            "the workers' ledger is past the end of %d of the job partitions, so a topic "
+            "was recreated or lost records. Fix: stop the workers, and reset those "
+            "partitions to the earliest offset with kafka-consumer-groups",
+            backlog.overrun_count);
     else
         checkup_report(checkup, FINDING_OK, "offsets", "the ledgers match the job topics");
 }
