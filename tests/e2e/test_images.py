@@ -1,5 +1,7 @@
 """Importing images from every source, and running jobs in them."""
 
+import base64
+import contextlib
 import gzip
 import json
 import lzma
@@ -34,6 +36,7 @@ UPPER = tar(
     entry("app/device", type=tarfile.CHRTYPE, devmajor=1, devminor=3),
 )
 ENV = ["PATH=/bin", "GREETING=a=b"]
+BCRYPT_OF_SECRET = "$2b$04$cQp1nWz6xN2zXAI2zEXs6eN.8xLQS7g0ULKBc3BP77qktnrRZB7Z."
 
 
 @pytest.fixture
@@ -107,11 +110,11 @@ def test_a_root_as_an_archive_or_a_folder(host, folder):
     assert [result["stdout"] for result in results] == ["old\n", "old1\n"]
 
 
-@pytest.fixture
-def registry(folder):
+@contextlib.contextmanager
+def start_registry(folder, **config):
     port = free_port()
     storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
-    config = {"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}}
+    config |= {"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}}
     (folder / "registry.yml").write_text(json.dumps(config))
 
     def is_listening():
@@ -124,6 +127,60 @@ def registry(folder):
             yield f"127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+@pytest.fixture
+def registry(folder):
+    with start_registry(folder) as address:
+        yield address
+
+
+def test_a_digest_overrides_the_tag_beside_it(registry, layout, host, folder):
+    flags = ["--dest-tls-verify=false", f"--digestfile={folder}/digest"]
+    skopeo_copy(*flags, f"oci:{layout[0]}:v1", f"docker://{registry}/app:v1")
+    pinned = f"{registry}/app:moved@{(folder / 'digest').read_text()}"
+    assert import_image(host, "app", pinned) == layout[1]
+
+
+@pytest.mark.heavy
+def test_a_login_is_found_wherever_skopeo_looks(host, folder):
+    (folder / "users").write_text(f"me:{BCRYPT_OF_SECRET}\n")
+    digest = add_to_oci_layout(folder / "layout", "v1", [UPPER])
+    with start_registry(folder, auth={"htpasswd": {"realm": "r", "path": f"{folder}/users"}}) as at:
+        flags = ["--dest-tls-verify=false", "--dest-creds=me:secret"]
+        skopeo_copy(*flags, f"oci:{folder}/layout:v1", f"docker://{at}/app:v1")
+        login = {at: {"auth": base64.b64encode(b"me:secret").decode()}}
+        helper = folder / "docker-credential-test"
+        answer = json.dumps({"Username": "me", "Secret": "secret"})
+        helper.write_text(f"#!/bin/sh\n[ $(cat) = {at} ] && echo '{answer}'\n")
+        helper.chmod(0o700)
+        cases = [
+            ("/run/containers/0/auth.json", {}, {"auths": login}),
+            ("/run/x/containers/auth.json", {"XDG_RUNTIME_DIR": "/run/x"}, {"auths": login}),
+            ("/run/x.json", {"REGISTRY_AUTH_FILE": "/run/x.json"}, {"auths": login}),
+            ("/run/.config/containers/auth.json", {}, {"auths": login}),
+            ("/run/x/containers/auth.json", {"XDG_CONFIG_HOME": "/run/x"}, {"auths": login}),
+            ("/run/.docker/config.json", {}, {"auths": login}),
+            ("/run/x/config.json", {"DOCKER_CONFIG": "/run/x"}, {"auths": login}),
+            ("/run/.dockercfg", {}, login),
+            ("/run/.docker/config.json", {}, {"credHelpers": {at: "test"}}),
+            ("/run/.docker/config.json", {}, {"auths": {at: {}}, "credsStore": "test"}),
+        ]
+        # The first file always exists, and must not hide the later ones.
+        script = """mount -t tmpfs none /run && umask 077 &&
+            echo '{"auths": {}}' | install -D /dev/stdin /run/containers/0/auth.json &&
+            install -D /dev/stdin "$0" && exec "$@" """
+        usual = dict.fromkeys((name for _, env, _ in cases for name in env), "")
+        usual |= {"HOME": "/run", "PATH": f"{folder}:{host.env['PATH']}"}
+
+        def pull(path, env, content):
+            options = {"prefix": ["unshare", "-m", "sh", "-c", script, path], "env": usual | env}
+            options |= {"input": json.dumps(content), "expect": None}
+            done = host("image", "import", "app", f"{at}/app:v1", **options)
+            return done.stdout.strip() or done.stderr
+
+        assert [pull(*case) for case in cases] == [digest] * len(cases)
+        assert "unauthorized" in pull("/run/elsewhere", {}, {"auths": login})
 
 
 def test_a_worker_fetches_its_images_from_a_registry(registry, layout, new_fleet, host):
@@ -178,6 +235,16 @@ def test_the_host_digest_is_that_of_its_package_list(host):
     assert listed(host) == {"host": digest_of(b"".join(installed))}
 
 
+def test_a_layer_may_have_no_bytes(host, folder):
+    digest = add_to_oci_layout(folder / "layout", "v1", [b"", LOWER, b"", bytes(1024)])
+    assert import_image(host, "gzip", folder / "layout") == digest
+    (folder / "layout/blobs/sha256" / digest_of(gzip.compress(b"", 1, mtime=0))[7:]).write_bytes(
+        b""
+    )
+    assert import_image(host, "plain", folder / "layout") == digest
+    assert host.job(image="plain", argv=["busybox", "cat", "/app/a"])["stdout"] == "old"
+
+
 def test_an_images_own_workspace_is_hidden_with_inputs_and_without(host):
     import_image(host, "x", "-", input=tar(*busybox(), entry("workspace/from-image")))
     job = {"image": "x", "argv": ["busybox", "ls", "/workspace"]}
@@ -224,7 +291,8 @@ def test_bad_sources_are_refused_and_change_nothing(host, layout, folder):
         (tar(entry("rootfs/bin/sh")), "tar -C rootfs"),
         (LOWER[:100_000], "not a whole tar archive"),
         (b"FROM debian\n", "not a whole tar archive"),
-        (b"", "not a whole tar archive"),
+        (b"", "it is empty"),
+        (gzip.compress(LOWER, 1)[:20], "not a whole tar archive"),
         (tar(), "it is empty"),
         (path, "several images (v1, v2)"),
         (f"{path}:v3", "no image v3"),

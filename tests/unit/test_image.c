@@ -1,4 +1,8 @@
 /* Image names, sources and the host's package list. */
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "common/base/io.h"
 #include "common/store/image/catalog.h"
 #include "common/store/image/helpers.h"
 #include "common/store/image/host.h"
@@ -15,8 +19,9 @@ static void names_cannot_leave_their_folder(UNUSED void **state) {
 static void a_mistyped_path_is_not_a_reference(UNUSED void **state) {
     AUTO(arena_clear) Arena arena = {0};
     ImageSource source;
-    const char *references[] = {"python:3.11", "registry.example/a/b", "localhost:5000/a",
-                                "a@sha256:00", "docker://alpine"};
+    const char *references[] = {"python:3.11",      "registry.example/a/b",
+                                "localhost:5000/a", "a@sha256:00",
+                                "docker://alpine",  "registry.target.example/a:1"};
     for (size_t i = 0; i < COUNT_OF(references); i++) {
         assert_int_equal(image_source_parse(references[i], &arena, &source, NULL), 0);
         assert_contains(references[i], source.reference);
@@ -29,6 +34,19 @@ static void a_mistyped_path_is_not_a_reference(UNUSED void **state) {
     assert_int_equal(image_source_parse("oci:" SOURCE_DIR ":app:v1", &arena, &source, NULL), 0);
     assert_string_equal(source.path, SOURCE_DIR);
     assert_string_equal(source.tag, "app:v1");
+}
+
+static void a_digest_overrides_a_tag(UNUSED void **state) {
+    AUTO(arena_clear) Arena arena = {0};
+    const Pair cases[] = {
+        {"a:1@sha256:00", "a@sha256:00"},
+        {"docker://h.example:5000/t/a:v1.tar@sha256:00", "h.example:5000/t/a@sha256:00"},
+        {"h.example:5000/a@sha256:00", "h.example:5000/a@sha256:00"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        ImageSource source;
+        assert_int_equal(image_source_parse(cases[i].name, &arena, &source, NULL), 0);
+        assert_string_equal(source.reference, cases[i].value);
+    }
 }
 
 static void only_loopback_does_without_tls(UNUSED void **state) {
@@ -53,6 +71,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_cannot_leave_their_folder),
         cmocka_unit_test(a_mistyped_path_is_not_a_reference),
+        cmocka_unit_test(a_digest_overrides_a_tag),
         cmocka_unit_test(only_loopback_does_without_tls),
         cmocka_unit_test(the_list_has_installed_packages_in_order),
     };

@@ -38,6 +38,7 @@ static la_ssize_t stream_read(struct archive *tar, void *context, const void **b
     return size;
 }
 
+/* Returns 0 for a layer of no bytes, which some builders write for a step that changes nothing. */
 static int stream_open(LayerStream *stream, Error *error) {
     struct archive *reader = stream->compressed = archive_read_new();
     struct archive_entry *entry = NULL;
@@ -46,17 +47,19 @@ static int stream_open(LayerStream *stream, Error *error) {
     archive_read_support_filter_xz(reader);
     archive_read_support_filter_bzip2(reader);
     archive_read_support_format_raw(reader);
-    if (archive_read_open_fd(reader, STDIN_FILENO, BLOCK_BYTES) != ARCHIVE_OK ||
-        archive_read_next_header(reader, &entry) != ARCHIVE_OK)
+    archive_read_support_format_empty(reader);
+    int outcome = archive_read_open_fd(reader, STDIN_FILENO, BLOCK_BYTES)
+                      ?: archive_read_next_header(reader, &entry);
+    if (outcome != ARCHIVE_OK && outcome != ARCHIVE_EOF)
         return error_set(error, -EBADMSG, "it is not a whole tar archive: %s",
-                         archive_error_string(reader) ?: "it is empty");
-    return 0;
+                         archive_error_string(reader) ?: "it ends early");
+    return outcome == ARCHIVE_OK;
 }
 
 static int unpack(LayerStream *stream, const TreeRules *rules, TreeSize *used, Error *error) {
     AUTO(close) int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     int code = stream_open(stream, error);
-    if (code < 0)
+    if (code <= 0)
         return code;
     struct archive *tar = archive_read_new();
     archive_read_support_format_tar(tar);

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -15,7 +16,7 @@
 #include "common/base/io.h"
 #include "common/base/text.h"
 
-enum { MAX_OUTPUT_BYTES = 64 * 1024, MAX_AUTH_BYTES = 1 << 20, EXIT_NOT_STARTED = 127 };
+enum { MAX_OUTPUT_BYTES = 64 * 1024, EXIT_NOT_STARTED = 127 };
 
 #define FATAL_PREFIX "level=fatal msg=\""
 
@@ -127,26 +128,15 @@ bool reference_is_on_loopback(const char *reference) {
                                              ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
-/* Hands skopeo what `docker login` or `skopeo login` saved for the caller. */
-static int copy_logins(int dir_fd, uid_t uid) {
-    static const Pair places[] = {{"REGISTRY_AUTH_FILE", ""},
-                                  {"XDG_RUNTIME_DIR", "/containers/auth.json"},
-                                  {"DOCKER_CONFIG", "/config.json"},
-                                  {"HOME", "/.docker/config.json"}};
-    AUTO(buffer_clear) Buffer logins = {0};
-    for (size_t i = 0; i < COUNT_OF(places) && logins.size == 0; i++) {
-        const char *base = getenv(places[i].name);
-        AUTO(free) char *path = base ? xasprintf("%s%s", base, places[i].value) : NULL;
-        if (path)
-            file_read(AT_FDCWD, path, MAX_AUTH_BYTES, &logins);
-    }
-    int code = file_replace(dir_fd, "auth.json", 0600,
-                            logins.size ? buffer_bytes(&logins) : bytes_of("{}"));
-    if (code == 0 && uid &&
-        (fchownat(dir_fd, "auth.json", uid, uid, AT_SYMLINK_NOFOLLOW) < 0 ||
-         fchown(dir_fd, uid, uid) < 0))
-        return -errno;
-    return code;
+int helper_ask_login(const char *name, const char *server, Buffer *output, Error *error) {
+    AUTO(free) char *program = xasprintf("docker-credential-%s", name);
+    AUTO(close) int dir_fd = open(".", O_PATH | O_CLOEXEC);
+    AUTO(close) int stdin_fd = memfd_create("server", MFD_CLOEXEC);
+    if (pwrite(stdin_fd, server, strlen(server), 0) < 0)
+        return error_errno(error, "cannot run %s", program);
+    Helper helper = {(const char *[]){program, "get", NULL}, (const char *const *)environ, stdin_fd,
+                     dir_fd};
+    return run_helper(&helper, output, error);
 }
 
 static Strings pull_environment(Arena *arena) {
@@ -168,22 +158,20 @@ int helper_pull(const Settings *settings, const char *reference, int dir_fd, uin
     AUTO(arena_clear) Arena arena = {0};
     AUTO(buffer_clear) Buffer output = {0};
     uid_t uid = geteuid() == 0 ? puller_uid(settings) : 0;
-    int code = copy_logins(dir_fd, uid);
-    if (code < 0)
-        return error_set(error, code, "cannot prepare to pull: %s", strerror(-code));
+    if (uid && fchown(dir_fd, uid, uid) < 0)
+        return error_errno(error, "cannot prepare to pull");
     const char *argv[] = {"skopeo",
                           "--command-timeout=1h",
                           "copy",
                           "--quiet",
                           "--retry-times=2",
-                          "--authfile=auth.json",
                           reference_is_on_loopback(reference) ? "--src-tls-verify=false"
                                                               : "--src-tls-verify=true",
                           arena_printf(&arena, "docker://%s", reference),
                           arena_printf(&arena, "dir:%s", PULLED_FOLDER),
                           NULL};
     Helper helper = {argv, pull_environment(&arena).items, -1, dir_fd, uid, max_bytes};
-    code = run_helper(&helper, &output, error);
+    int code = run_helper(&helper, &output, error);
     if (code == -ENOEXEC)
         return error_wrap(error, code, "a registry needs the package skopeo");
     /* Its last line is a log record: time="..." level=fatal msg="CAUSE". */

@@ -15,9 +15,13 @@
 int helper_unpack(const Settings *settings, int archive_fd, int dir_fd, TreeSize limit,
                   TreeSize *used, Sha256 *sha256, Error *error);
 
+/* Runs the credential helper `name` as the caller, and gathers all that it prints. */
+int helper_ask_login(const char *name, const char *server, Buffer *output, Error *error);
+
 #define PULLED_FOLDER "pulled"
 
-/* Pulls from a registry into PULLED_FOLDER under `dir_fd`, in skopeo's `dir` layout. */
+/* Pulls from a registry into PULLED_FOLDER under `dir_fd`, in skopeo's `dir` layout. `dir_fd` is
+ * also its home, where it looks for logins. */
 int helper_pull(const Settings *settings, const char *reference, int dir_fd, uint64_t max_bytes,
                 Error *error);
 

@@ -12,6 +12,7 @@
 #include "common/store/image/helpers.h"
 #include "common/store/image/image.h"
 #include "common/store/image/layout.h"
+#include "common/store/image/logins.h"
 #include "common/store/image/source.h"
 
 enum { MAX_FILES = 2000000 };
@@ -137,9 +138,10 @@ static int take_path(Import *import, const ImageSource *source) {
 
 static int take_reference(Import *import, const char *reference) {
     AUTO(close) int home_fd = make_folder(import->staging_fd, "download", 0700, import->error);
-    int code = home_fd < 0 ? home_fd
-                           : helper_pull(import->settings, reference, home_fd, import->limit.bytes,
-                                         import->error);
+    int code = home_fd < 0 ? home_fd : logins_copy(home_fd, reference, import->error);
+    if (code == 0)
+        code =
+            helper_pull(import->settings, reference, home_fd, import->limit.bytes, import->error);
     if (code < 0)
         return code;
     AUTO(close)

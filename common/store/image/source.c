@@ -1,6 +1,7 @@
 #include "common/store/image/source.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <string.h>
 
 #include "common/base/text.h"
@@ -31,7 +32,17 @@ static bool find_path(const char *text, Arena *arena, ImageSource *out) {
 }
 
 static bool looks_like_path(const char *text) {
-    return !isalnum((unsigned char)text[0]) || strstr(text, ".tar") || strstr(text, ".tgz");
+    return !isalnum((unsigned char)text[0]) ||
+           (!strstr(text, "@sha256:") && fnmatch("*.@(tar|tgz)?([.:]*)", text, FNM_EXTMATCH) == 0);
+}
+
+/* As in Docker, a digest overrides a tag. skopeo refuses to take both. */
+static const char *without_spare_tag(const char *reference, Arena *arena) {
+    const char *name = strrchr(reference, '/') ?: reference, *digest = strchr(name, '@');
+    if (!digest)
+        return reference;
+    name += strcspn(name, ":@");
+    return arena_printf(arena, "%.*s%s", (int)(name - reference), reference, digest);
 }
 
 /* It has a tag, a digest, or a host with a dot. */
@@ -45,7 +56,7 @@ int image_source_parse(const char *text, Arena *arena, ImageSource *out, Error *
     const char *reference = after(text, "docker://");
     /* "python:3.11" is a reference, even beside a folder called python. */
     if (reference != text || (path == text && !exists(text) && looks_like_reference(text))) {
-        *out = (ImageSource){.reference = reference};
+        *out = (ImageSource){.reference = without_spare_tag(reference, arena)};
         return 0;
     }
     if (find_path(path, arena, out))

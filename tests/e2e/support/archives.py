@@ -65,7 +65,7 @@ def add_to_oci_layout(folder, tag, layers, env=(), architecture=ARCHITECTURE):
     manifest = {
         "schemaVersion": 2,
         "config": blob("config.v1+json", config),
-        "layers": [blob("layer.v1.tar+gzip", gzip.compress(layer, 1)) for layer in layers],
+        "layers": [blob("layer.v1.tar+gzip", gzip.compress(layer, 1, mtime=0)) for layer in layers],
     }
     listed = blob("manifest.v1+json", manifest)
     listed["annotations"] = {"org.opencontainers.image.ref.name": tag}
