@@ -25,6 +25,7 @@ from support.archives import (
     tar,
 )
 from support.fleet import host_settings
+from support.indexes import wheel
 
 LOWER = tar(*busybox(), *(entry(f"app/{name}", b"old") for name in ("a", "gone", "d/x", "d/e/y")))
 UPPER = tar(
@@ -228,11 +229,24 @@ def test_a_running_job_keeps_its_image(host, enclosure):
     assert not trees(host)
 
 
-def test_the_host_digest_is_that_of_its_package_list(host):
-    layout = "${db:Status-Status} ${Package} ${Version} ${Architecture}\n"
-    lines = subprocess.check_output(["dpkg-query", "-W", "-f", layout]).splitlines(keepends=True)
-    installed = sorted(line.split(b" ", 1)[1] for line in lines if line.startswith(b"installed "))
-    assert listed(host) == {"host": digest_of(b"".join(installed))}
+def test_the_host_digest_follows_pip_and_npm(host, folder):
+    name, data = wheel("tool", {"tool/a.py": "a = 1"})
+    (folder / name).write_bytes(data)
+    manifest = entry("package/package.json", b'{"name": "@a/tool", "version": "1.0.0"}')
+    (folder / "tool.tgz").write_bytes(gzip.compress(tar(manifest)))
+    script = f"""
+        mount -t tmpfs -o mode=755 none /usr/local && "$@"
+        /usr/bin/python3 -m pip install -q --no-index --break-system-packages {name} && "$@"
+        npm install -g --silent --offline --cache cache --prefix /usr/local tool.tgz && "$@"
+        npm install -g --silent --offline --cache cache --prefix /usr/local tool.tgz && "$@"
+    """
+    prefix = ["unshare", "-m", "sh", "-c", script, "sh"]
+    lines = host.run("--json", "--", "true", prefix=prefix, cwd=folder).stdout.splitlines()
+    bare, with_pip, with_npm, again = (json.loads(line)["image_digest"] for line in lines)
+    assert len({bare, with_pip, with_npm}) == 3
+    assert again == with_npm
+    as_nobody = host.using(user="nobody").job(argv=["true"])
+    assert listed(host) == {"host": as_nobody["image_digest"]}
 
 
 def test_a_layer_may_have_no_bytes(host, folder):

@@ -67,11 +67,50 @@ static void the_list_has_installed_packages_in_order(UNUSED void **state) {
     assert_string_equal(list.data, "bc 1 all\nzsh 5 amd64\n");
 }
 
+static void write_under(const char *root, const char *name, const char *text) {
+    AUTO(free) char *path = xasprintf("%s/%s", root, name);
+    AUTO(free) char *folder = xasprintf("%.*s", (int)(strrchr(path, '/') - path), path);
+    assert_int_equal(folder_make(folder, 0755), 0);
+    assert_int_equal(file_replace(AT_FDCWD, path, 0644, bytes_of(text)), 0);
+}
+
+static void a_running_worker_sees_each_install(UNUSED void **state) {
+    static const char *const added[] = {
+        "var/lib/rpm/rpmdb.sqlite",
+        "usr/local/bin/tool",
+        "usr/local/lib/python3.11/dist-packages/a.py",
+        "usr/local/lib/python3.11/dist-packages/a-1.dist-info/RECORD",
+        "usr/lib64/python3.12/site-packages/b-1.dist-info/RECORD",
+        "usr/local/conda/lib/python3.12/site-packages/c-1.dist-info/RECORD",
+        "usr/lib/node_modules/a/package.json",
+        "usr/lib/node_modules/@s/a/package.json",
+        "usr/lib/node_modules/@s/b/node_modules/@t/c/package.json",
+    };
+    char root[] = "/tmp/mayfly-host-XXXXXX";
+    umask(022);
+    assert_non_null(mkdtemp(root));
+    write_under(root, added[0], "0");
+    for (size_t i = 0; i < COUNT_OF(added); i++) {
+        usleep(20000); /* So that the last survey is trusted, unless a folder changes. */
+        Sha256 before = host_sha256(root);
+        write_under(root, added[i], "1");
+        assert_string_not_equal(host_sha256(root).hex, before.hex);
+    }
+    Sha256 before = host_sha256(root);
+    write_under(root, "usr/local/lib/python3.11/dist-packages/__pycache__/a.pyc", "1");
+    write_under(root, "usr/local/bin/tool", "1");
+    assert_string_equal(host_sha256(root).hex, before.hex);
+    write_under(root, "usr/local/bin/tool", "2");
+    assert_string_not_equal(host_sha256(root).hex, before.hex);
+    tree_remove(AT_FDCWD, root);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_cannot_leave_their_folder),
         cmocka_unit_test(a_mistyped_path_is_not_a_reference),
         cmocka_unit_test(a_digest_overrides_a_tag),
+        cmocka_unit_test(a_running_worker_sees_each_install),
         cmocka_unit_test(only_loopback_does_without_tls),
         cmocka_unit_test(the_list_has_installed_packages_in_order),
     };

@@ -3,13 +3,23 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "common/base/clock.h"
 #include "common/base/io.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "common/store/image/additions.h"
 
 #define MAX_DATABASE_BYTES (256 * MIB)
+
+/* A file that is written in place changes no folder, and is noticed only after this long. */
+enum { MAX_LIFE_US = 60 * 1000 * 1000 };
+
+typedef struct HostSurvey {
+    Additions additions;
+    Sha256 sha256;
+    int64_t expires_us;
+} HostSurvey;
 
 /* The first that exists counts. All but dpkg's are hashed as they are. */
 static const char *const databases[] = {
@@ -51,33 +61,51 @@ void dpkg_list_installed(const char *status_file_text, Buffer *out) {
         buffer_append(out, *line, strlen(*line));
 }
 
-static Sha256 hash_database(size_t which) {
+static void list_packages(const char *database, bool is_dpkg, Buffer *out) {
     AUTO(buffer_clear) Buffer text = {0};
-    AUTO(buffer_clear) Buffer list = {0};
-    if (which < COUNT_OF(databases))
-        file_read(AT_FDCWD, databases[which], MAX_DATABASE_BYTES, &text);
-    if (which > 0)
-        return sha256_of(buffer_bytes(&text));
-    dpkg_list_installed(text.data ?: "", &list);
-    return sha256_of(buffer_bytes(&list));
+    file_read(AT_FDCWD, database, MAX_DATABASE_BYTES, is_dpkg ? &text : out);
+    if (is_dpkg)
+        dpkg_list_installed(text.data ?: "", out);
 }
 
-Sha256 host_packages_sha256(void) {
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    static struct timespec known_change;
-    static Sha256 known;
-
-    struct stat status = {0};
-    size_t which = 0;
-    while (which < COUNT_OF(databases) && stat(databases[which], &status) < 0)
-        which++;
-    pthread_mutex_lock(&mutex);
-    if (!known.hex[0] || status.st_ctim.tv_sec != known_change.tv_sec ||
-        status.st_ctim.tv_nsec != known_change.tv_nsec) {
-        known = hash_database(which);
-        known_change = status.st_ctim;
+static void survey_again(HostSurvey *survey, const char *root) {
+    Additions *additions = &survey->additions;
+    additions_clear(additions);
+    additions_read(additions, root);
+    for (size_t i = 0; i < COUNT_OF(databases); i++) {
+        FolderStamp stamp =
+            folder_stamp(arena_printf(&additions->arena, "%s%s", root, databases[i]));
+        if (stamp.changed_us) {
+            *LIST_ADD(&additions->arena, &additions->folders) = stamp;
+            list_packages(stamp.path, i == 0, &additions->list);
+            break;
+        }
     }
-    Sha256 sha256 = known;
+    survey->sha256 = sha256_of(buffer_bytes(&additions->list));
+    buffer_clear(&additions->list);
+
+    /* An install that has just changed a folder may still be writing further down. */
+    int64_t life_us = MAX_LIFE_US, now_us = clock_read_us(CLOCK_REALTIME);
+    FOR_EACH (stamp, additions->folders)
+        if (now_us >= stamp->changed_us && now_us - stamp->changed_us < life_us)
+            life_us = now_us - stamp->changed_us;
+    survey->expires_us = clock_steady_us() + life_us;
+}
+
+static bool is_current(const HostSurvey *survey) {
+    FOR_EACH (stamp, survey->additions.folders)
+        if (folder_stamp(stamp->path).changed_us != stamp->changed_us)
+            return false;
+    return clock_steady_us() < survey->expires_us;
+}
+
+Sha256 host_sha256(const char *root) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static HostSurvey survey;
+    pthread_mutex_lock(&mutex);
+    if (!is_current(&survey))
+        survey_again(&survey, root);
+    Sha256 sha256 = survey.sha256;
     pthread_mutex_unlock(&mutex);
     return sha256;
 }

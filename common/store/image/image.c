@@ -75,7 +75,7 @@ int image_resolve(const char *state_dir, const char *name, Image **out, Error *e
     image->hold_fd = -1;
     image->name = arena_text(&image->arena, name);
     if (text_equal(name, IMAGE_HOST) || digest_hex(name)) {
-        image->digest = arena_printf(&image->arena, DIGEST_PREFIX "%s", host_packages_sha256().hex);
+        image->digest = arena_printf(&image->arena, DIGEST_PREFIX "%s", host_sha256("").hex);
         image->is_host = text_equal(name, IMAGE_HOST) || text_equal(name, image->digest);
     }
     int code = image->is_host ? 0 : find_imported(image, state_dir, error);
