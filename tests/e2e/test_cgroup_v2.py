@@ -1,9 +1,11 @@
 """What only a cgroup v2 host, or a machine that tests may reconfigure, can show."""
 
 import json
+import re
 
 import pytest
 
+from support import ROOT
 from support.guest import Guest
 
 RUN = "mayfly run --local"
@@ -72,3 +74,17 @@ def test_a_crash_is_not_handed_to_the_hosts_core_dump_program(guest):
         mayfly-probe crash; rm /tmp/dumped && echo outside
         {RUN} -- mayfly-probe crash; echo $?; ls /tmp/dumped""")
     assert done.stdout.split() == ["outside", "139"]
+
+
+def test_the_systemd_units_capabilities_can_steer_connections_on_an_older_kernel(guest):
+    unit = (ROOT / "deploy/systemd/mayfly-worker.service").read_text()
+    listed = " ".join(re.findall("(?m)^CapabilityBoundingSet=(.*)", unit))
+    bounds = ",".join(["-all", *listed.lower().replace("cap_", "+").split()])
+    done = guest.shell(f"""mkdir site; echo hello >site/hello; echo 127.0.0.1 web.test >/etc/hosts
+        httpd -f -p 127.0.0.1:80 -h site &
+        until netstat -ltn | grep -q ':80 '; do kill -0 $! || exit 1; sleep 0.1; done
+        /usr/bin/setpriv --bounding-set={bounds} {RUN} --timeout 60s --allow-host web.test \\
+            --egress-hosts web.test --egress-addresses 127.0.0.1 \\
+            -- wget -Y off -qO- http://web.test/hello
+        kill $!""")
+    assert done.stdout == "hello\n", done.stderr

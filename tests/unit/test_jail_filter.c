@@ -52,7 +52,7 @@ static uint32_t judge_by(const FilterPart *part, struct seccomp_data call) {
 
 /* As the kernel does it: the gravest action counts, and among equals the newest filter's. */
 static uint32_t judge(struct seccomp_data call) {
-    uint32_t inner = judge_by(&filter.inner, call), outer = judge_by(&filter.outer, call);
+    uint32_t inner = judge_by(&filter.inner, call), outer = judge_by(&filter.keeper, call);
     bool outer_wins =
         (int32_t)(outer & SECCOMP_RET_ACTION_FULL) < (int32_t)(inner & SECCOMP_RET_ACTION_FULL);
     return outer_wins ? outer : inner;
@@ -112,6 +112,8 @@ static void the_outer_part_passes_only_what_builds_a_jail(UNUSED void **state) {
         extra += judge_by(&filter.outer, call) != judge(call) && number != SYS_sched_getaffinity;
     }
     assert_int_equal(extra, 13);
+    assert_int_equal(judge_by(&filter.outer, (struct seccomp_data){SYS_bpf, seccomp_arch_native()}),
+                     ERRNO(EPERM));
     assert_int_equal(
         judge_by(&filter.outer, (struct seccomp_data){SYS_mount, seccomp_arch_native()}),
         SECCOMP_RET_ALLOW);

@@ -261,12 +261,7 @@ static int proxy_expect(const Proxy *proxy, const char *expected, Error *error) 
     return error_set(error, -EIO, "the proxy failed: %s", text[0] ? text : "it was killed");
 }
 
-int proxy_start(Proxy **proxy, Egress *egress, int listener, Strings hosts, ProxyPurpose purpose,
-                Error *error) {
-    return proxy_serve(proxy, egress, listener, -1, hosts, purpose, error);
-}
-
-int proxy_serve(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
+int proxy_start(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
                 ProxyPurpose purpose, Error *error) {
     AUTO(free) ProxyPlan *plan = xcalloc(1, sizeof *plan);
     *plan = egress->plan;

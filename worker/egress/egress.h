@@ -54,11 +54,8 @@ JailNetwork egress_describe_network(Strings hosts);
  * Serves a jail's listener, and its socket for DNS unless that is -1. Returns when the proxy is
  * confined and ready. The caller still closes its own copies. A failure is a platform fault.
  */
-int proxy_serve(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
+int proxy_start(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
                 ProxyPurpose purpose, Error *error);
-/* The same without DNS. */
-int proxy_start(Proxy **proxy, Egress *egress, int listener, Strings hosts, ProxyPurpose purpose,
-                Error *error);
 
 /*
  * Call once, when the run's processes are dead. Stops the proxy and adds every attempt to

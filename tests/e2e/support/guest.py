@@ -99,7 +99,10 @@ def _build_initramfs(folder, kernel):
     (root / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
     (root / "serve").write_text(SERVE)
     shutil.copy(kernel / "overlay.ko", root)
-    programs = [*map(shutil.which, ["busybox", "unshare"]), *map(Programs.path, PROGRAMS)]
+    programs = [
+        *map(shutil.which, ["busybox", "unshare", "setpriv"]),
+        *map(Programs.path, PROGRAMS),
+    ]
     for program in programs:
         shutil.copy(program, root / "usr/bin")
     loaded = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout

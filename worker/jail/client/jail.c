@@ -15,7 +15,7 @@
 struct Jail {
     JailLauncher *launcher;
     JailChannel channel;
-    int listener, terminal, scratch;
+    int listener, resolver, terminal, scratch;
     uint64_t stack_bytes;
     bool has_proxy, has_command, has_outcome;
 };
@@ -44,6 +44,7 @@ static int describe(const JailSpec *spec, JailKind *kind, JailOpening *opening, 
     }
     opening->limits = spec->limits;
     opening->proxy_port = spec->proxy_port;
+    opening->network = spec->network;
     opening->scratch_exec = spec->scratch_exec;
     opening->keep_scratch = spec->keep_scratch;
     int result = copy_digest(kind->image, spec->image, error);
@@ -76,6 +77,7 @@ int jail_open(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *
     *opened = (Jail){launcher,
                      .channel.fd = -1,
                      .listener = -1,
+                     .resolver = -1,
                      .terminal = -1,
                      .scratch = -1,
                      .stack_bytes = spec->limits.stack_bytes,
@@ -127,6 +129,7 @@ int jail_exec(Jail *jail, const JailCommand *command, Error *error) {
     JailMessage started;
     result = jail_channel_expect(jail->channel.fd, JAIL_MESSAGE_STARTED, &started, error);
     jail->listener = started.fds[JAIL_SLOT_LISTENER];
+    jail->resolver = started.fds[JAIL_SLOT_RESOLVER];
     jail->terminal = started.fds[JAIL_SLOT_TERMINAL];
     return result;
 }
@@ -152,6 +155,10 @@ int jail_fd(const Jail *jail) {
 
 int jail_take_listener(Jail *jail) {
     return fd_take(&jail->listener);
+}
+
+int jail_take_resolver(Jail *jail) {
+    return fd_take(&jail->resolver);
 }
 
 int jail_take_terminal(Jail *jail) {
@@ -182,6 +189,7 @@ void jail_close(Jail *jail) {
     if (!jail)
         return;
     fd_close(&jail->listener);
+    fd_close(&jail->resolver);
     fd_close(&jail->terminal);
     fd_close(&jail->scratch);
     if (jail->channel.fd >= 0)

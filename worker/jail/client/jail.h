@@ -29,8 +29,9 @@ int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error 
 
 /* Readable once jail_wait would not block. Do not read it. */
 int jail_fd(const Jail *jail);
-/* The caller owns the result: a non-blocking listener, a terminal's master, or else -1. */
+/* The caller owns the result: a listener, a socket for DNS, a terminal's master, or else -1. */
 int jail_take_listener(Jail *jail);
+int jail_take_resolver(Jail *jail);
 int jail_take_terminal(Jail *jail);
 /* Ends the jail with JAIL_KILLED, unless it has ended. From any thread, until jail_close. */
 void jail_kill(Jail *jail);

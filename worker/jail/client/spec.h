@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/memory.h"
+#include "worker/jail/protocol/network.h"
 #include "worker/jail/protocol/terms.h"
 
 typedef struct Jail Jail;
@@ -44,6 +45,7 @@ typedef struct JailSpec {
     Jail *build;         /* It exited, with keep_scratch: its /scratch is JAIL_BUILD here. */
     const char *layer;   /* 64 hex digits: shown at JAIL_PACKAGES. May be NULL. */
     uint16_t proxy_port; /* Not 0: listen on the jail's 127.0.0.1, for jail_take_listener. */
+    JailNetwork network; /* What else leads to that listener. */
     /*
      * Not NULL: the command that jail_exec will be given, {python, script, arguments...}, is to
      * start warm. If it cannot it runs cold, and the outcome says which.

@@ -234,7 +234,7 @@ static void extend(Ranges *ranges, unsigned number, Fate fate) {
         ranges->items[ranges->count++] = (Range){number, fate};
 }
 
-static void find_ranges(Ranges *outer, Ranges *inner) {
+static void find_ranges(Ranges *keeper, Ranges *outer, Ranges *inner) {
     Fate inner_fate = FATE_ALLOW;
     for (unsigned number = 0; number <= CALLS_MAX; number++) {
         AUTO(free) char *name = NULL;
@@ -243,6 +243,9 @@ static void find_ranges(Ranges *outer, Ranges *inner) {
         bool builds = name && is_in(for_building, name);
         Fate fate = fate_in_a_job(name);
         extend(outer, number, builds ? FATE_ALLOW : fate);
+        builds |=
+            number == SYS_bpf; /* For steering.c. Not for a template, which runs an image's code. */
+        extend(keeper, number, builds ? FATE_ALLOW : fate);
         /* A refusal runs on through calls that the outer refuses alike, which saves ranges. */
         inner_fate = builds || fate == inner_fate ? fate : FATE_ALLOW;
         extend(inner, number, inner_fate);
@@ -275,8 +278,8 @@ static void compile_ranges(FilterPart *part, const Ranges *ranges) {
 }
 
 void filter_compile(Filter *filter) {
-    Ranges outer = {0}, inner = {0};
-    find_ranges(&outer, &inner);
+    Ranges keeper = {0}, outer = {0}, inner = {0};
+    find_ranges(&keeper, &outer, &inner);
     *filter = (Filter){0};
     compile_screen(&filter->outer);
     FilterPart *parts[] = {&filter->outer, &filter->inner, &filter->guest_inner,
@@ -285,6 +288,8 @@ void filter_compile(Filter *filter) {
         append_load(parts[i], offsetof(struct seccomp_data, nr));
 
     compile_choice(&filter->outer, &reading_traces, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | EPERM);
+    filter->keeper = filter->outer;
+    compile_ranges(&filter->keeper, &keeper);
     compile_ranges(&filter->outer, &outer);
     for (size_t i = 0; i < COUNT_OF(questions); i++)
         compile_choice(&filter->inner, &questions[i], SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ALLOW);

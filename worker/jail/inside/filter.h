@@ -21,6 +21,7 @@ typedef struct FilterPart {
 
 typedef struct Filter {
     FilterPart outer, inner;
+    FilterPart keeper;       /* The outer part as a keeper loads it, which also passes bpf. */
     FilterPart guest_inner;  /* In place of `inner` on a guest's kernel. It has no questions. */
     FilterPart cpu_question; /* For the program that runs a guest. It has that question alone. */
 } Filter;

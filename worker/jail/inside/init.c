@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <net/if.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -14,6 +13,7 @@
 
 #include "worker/jail/inside/cpus.h"
 #include "worker/jail/inside/inputs.h"
+#include "worker/jail/inside/network.h"
 #include "worker/jail/inside/questions.h"
 #include "worker/jail/inside/space.h"
 #include "worker/jail/kernel.h"
@@ -82,14 +82,6 @@ static void build(const RuntimeState *state) {
     mount_terminals();
 }
 
-static int listen_on_loopback(uint16_t port) {
-    struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-    int fd = must(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket");
-    must(bind(fd, (struct sockaddr *)&address, sizeof address), "bind the proxy's port");
-    must(listen(fd, SOMAXCONN), "listen for the proxy");
-    return fd;
-}
-
 /* Makes the terminal the job's standard streams, and returns its master. */
 static int open_terminal(JailMessage *request) {
     const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
@@ -134,7 +126,7 @@ static JailMessage open_jail(const RuntimeDriver *driver, RuntimeState *state, i
 
     JailMessage started = jail_message(JAIL_MESSAGE_STARTED);
     if (opening->proxy_port)
-        started.fds[JAIL_SLOT_LISTENER] = listen_on_loopback(opening->proxy_port);
+        network_open(opening, state->keeper, &started);
     if (opening->keep_scratch)
         started.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep scratch");
     if (driver->open)

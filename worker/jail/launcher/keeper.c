@@ -14,6 +14,7 @@
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/identity.h"
 #include "worker/jail/launcher/spawn.h"
+#include "worker/jail/launcher/steering.h"
 #include "worker/jail/launcher/store.h"
 #include "worker/jail/must.h"
 #include "worker/jail/runtime/runtimes.h"
@@ -193,6 +194,11 @@ static bool hear_init(Keeper *keeper, JailOutcome *outcome) {
         blob.fds[JAIL_SLOT_OBJECT] =
             store_mount(keeper->launcher->cache_dir, STORE_BLOB, news.digest);
         jail_message_send(news.fds[JAIL_SLOT_OBJECT], &blob, MSG_DONTWAIT);
+    } else if (news.type == JAIL_MESSAGE_STEER && !keeper->timer.started_us) {
+        AUTO(jail_message_close) JailMessage steered = jail_message(JAIL_MESSAGE_STEERED);
+        steered.fds[JAIL_SLOT_OBJECT] = steering_attach(
+            &keeper->opening.network, news.fds[JAIL_SLOT_NAMESPACES], news.fds[JAIL_SLOT_LISTENER]);
+        jail_message_send(news.fds[JAIL_SLOT_OBJECT], &steered, MSG_DONTWAIT);
     } else if (news.type == JAIL_MESSAGE_STARTED && !keeper->timer.started_us) {
         note_started(keeper, &news);
     } else if (news.type == JAIL_MESSAGE_WARM) {
@@ -328,7 +334,7 @@ void keeper_run(const Launcher *launcher, KeeperOrder order) {
     int claim = must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid");
     uid_t uid = identity_of(launcher->first_uid, claim);
     if (!driver->filters_itself)
-        confine_calls(&launcher->filter.outer);
+        confine_calls(&launcher->filter.keeper);
     do {
         Keeper keeper = {launcher,    order,        driver,           uid,
                          .space = -1, .mounts = -1, .check_us = NEVER};

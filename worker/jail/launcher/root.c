@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "worker/jail/inside/cpus.h"
+#include "worker/jail/inside/network.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/store.h"
 #include "worker/jail/must.h"
@@ -43,6 +44,8 @@ static const RootEntry own_files[] = {
     {"etc/hosts", "127.0.0.1 localhost " JAIL_HOSTNAME "\n::1 localhost ip6-localhost\n"},
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
     {"etc/resolv.conf", ""},
+    {NETWORK_NSSWITCH_CONF, "passwd: files\ngroup: files\nhosts: files dns\n"},
+    {NETWORK_RESOLV_CONF, "nameserver " JAIL_RESOLVER "\n"},
 };
 
 static const RootEntry own_links[] = {

@@ -11,6 +11,7 @@
 #include <limits.h>
 #include <stddef.h>
 
+#include "worker/jail/protocol/network.h"
 #include "worker/jail/protocol/terms.h"
 
 enum {
@@ -39,6 +40,8 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_OPEN,
     JAIL_MESSAGE_LISTEN, /* To init, from a process that has loaded a filter with questions. */
     JAIL_MESSAGE_WARN,   /* To init: a limit on time is about to end the job. */
+    JAIL_MESSAGE_STEER,  /* From init to its keeper, which answers STEERED on the socket in it. */
+    JAIL_MESSAGE_STEERED,
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 
@@ -50,6 +53,7 @@ typedef enum JailSlot {
     JAIL_SLOT_BUILD,
     JAIL_SLOT_LAYER,
     JAIL_SLOT_LISTENER,
+    JAIL_SLOT_RESOLVER,
     JAIL_SLOT_TERMINAL,
     JAIL_SLOT_OBJECT, /* What the message is about: a channel, a folder, a mount, a namespace. */
     JAIL_SLOT_DOORS,  /* Into the jail's cgroups. */
@@ -68,6 +72,7 @@ typedef struct JailKind {
 /* Fits a jail to its job. The plan that comes with it, if any, lists the files. */
 typedef struct JailOpening {
     JailLimits limits;
+    JailNetwork network;
     uint16_t proxy_port;
     uint8_t scratch_exec, keep_scratch;
     char layer[JAIL_DIGEST_SIZE]; /* Or empty. */
@@ -87,9 +92,9 @@ typedef struct JailFailure {
 } JailFailure;
 
 typedef struct JailMessage {
-    int fds[JAIL_SLOTS]; /* -1 where absent. The packet is all that follows. */
-    uint32_t type;
-    uint32_t slots; /* A bit for each descriptor. */
+    int fds[JAIL_SLOTS];              /* -1 where absent. The packet is all that follows. */
+    _Alignas(uint64_t) uint32_t type; /* So that no padding comes before the body. */
+    uint32_t slots;                   /* A bit for each descriptor. */
     union {
         JailHost host;
         JailKind kind;

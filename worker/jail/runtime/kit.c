@@ -16,7 +16,6 @@ EMBED(guest_init, KIT_BUILT "/mayfly-guest");
 EMBED(guest_statx, KIT_BUILT "/mayfly-statx");
 EMBED(warm_library, KIT_BUILT "/mayfly-warm");
 EMBED(warm_hook, KIT_SOURCE "/sitecustomize.py");
-EMBED(warm_exit, KIT_SOURCE "/quick_exit.py");
 EMBED(hook_python, KIT_SOURCE "/../hooks/sitecustomize.py");
 EMBED(hook_node, KIT_SOURCE "/../hooks/node.cjs");
 EMBED(hook_java, KIT_SOURCE "/../hooks/java-main.awk");
@@ -38,7 +37,6 @@ static const struct KitBytes {
     [KIT_GUEST_STATX] = {guest_statx_start, guest_statx_end},
     [KIT_WARM_LIBRARY] = {warm_library_start, warm_library_end},
     [KIT_WARM_HOOK] = {warm_hook_start, warm_hook_end},
-    [KIT_WARM_EXIT] = {warm_exit_start, warm_exit_end},
 };
 
 static void add_file(const char *path, const char *data, size_t size) {

@@ -42,7 +42,6 @@ static void confine(const Launcher *launcher, int root, int socket) {
     kit_mount(&launcher->filter);
     kit_add(KIT_WARM_LIBRARY, KIT "/warm.so");
     kit_add(KIT_WARM_HOOK, KIT "/sitecustomize.py");
-    kit_add(KIT_WARM_EXIT, KIT "/quick_exit.py");
     kit_add_text(launcher->warm_modules, KIT "/modules");
     make_streams(socket);
     must(chdir(JAIL_SCRATCH), "enter " JAIL_SCRATCH);

@@ -88,6 +88,7 @@ static void describe_jail(Running *running) {
         .build = task->build,
         .layer = step->layer,
         .proxy_port = step->hosts.count > 0 ? PROXY_PORT : 0,
+        .network = egress_describe_network(step->hosts),
     };
     if (task->terminal && step->kind == STEP_PROGRAM)
         terminal_describe(task->terminal, &running->spec);
@@ -132,7 +133,8 @@ static bool start(Running *running) {
     AUTO(close) int listener = jail_take_listener(running->jail);
     if (listener < 0) /* The jail ended before its command started, and its outcome says why. */
         return true;
-    code = proxy_start(&running->proxy, task->host->egress, listener, step->hosts,
+    AUTO(close) int resolver = jail_take_resolver(running->jail);
+    code = proxy_start(&running->proxy, task->host->egress, listener, resolver, step->hosts,
                        is_layer ? PROXY_FOR_INSTALL : PROXY_FOR_JOB, &error);
     return code == 0 || fail(running, STATUS_ERROR, "proxy_failed", &error);
 }
