@@ -8,7 +8,7 @@ import pytest
 
 from support import Mayfly, free_port
 from support.fleet import host_settings
-from support.indexes import package_index
+from support.indexes import npm_12, package_index
 
 # Python's stable interface, declared here so that no headers are needed.
 EXTENSION = """
@@ -124,6 +124,89 @@ def test_npm_packages_work_with_require_import_and_the_path(host, index):
     assert (bad["status"], bad["reason"]) == ("rejected", "install_failed")
     assert "EINTEGRITY" in bad["message"] + bad["build"]["stderr"]
     assert not [path for path in index.requests if "elsewhere" in path]
+
+
+def with_usr_local(folder):
+    """Options that run a command with `folder` as /usr/local, which comes first in a job's PATH."""
+    return {
+        "prefix": ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /usr/local && exec "$@"', folder]
+    }
+
+
+@pytest.fixture(params=["installed", pytest.param("12", marks=pytest.mark.heavy)])
+def npm(request, folder):
+    """Options that choose the host image's npm."""
+    if request.param == "installed":
+        return {}
+    (folder / "local/bin").mkdir(parents=True)
+    subprocess.run(["tar", "-xf", npm_12(), "-C", folder / "local"], check=True)
+    (folder / "local/bin/npm").symlink_to("../package/bin/npm-cli.js")
+    return with_usr_local(folder / "local")
+
+
+@pytest.mark.parametrize(
+    ("flag", "needs", "expected"),
+    [
+        ("--legacy-peer-deps", {"peerDependencies": {"base": "^2", "absent": "^1"}}, "base plugin"),
+        pytest.param(
+            "--no-legacy-peer-deps",
+            {"peerDependencies": {"extra": "^1"}},
+            "base extra plugin",
+            marks=pytest.mark.heavy,
+        ),
+        pytest.param(
+            "--save",
+            {"dependencies": {"extra": "^2"}},
+            "base extra plugin",
+            marks=pytest.mark.heavy,
+        ),
+    ],
+    ids=["legacy", "peers", "overrides"],
+)
+def test_npm_installs_just_what_its_own_lockfile_lists(
+    host, index, folder, npm, flag, needs, expected
+):
+    index.add_npm("base", {"index.js": ""})
+    index.add_npm("extra", {})
+    index.add_npm("plugin", {}, scripts={"install": "touch ran"}, **needs)
+    project = {
+        "dependencies": {"plugin": "^1", "base": "^1", "zalias": "npm:base@^1"},
+        "overrides": {"extra": "1"},
+    }
+    (folder / "package.json").write_text(json.dumps(project))
+    command = ["npm", "install", flag, "--package-lock-only", "--no-audit", "--no-update-notifier"]
+    command += [f"--registry={index.url}/npm", f"--cache={folder}/cache", "--noproxy=127.0.0.1"]
+    subprocess.run(command, cwd=folder, check=True)
+    lock = folder / "package-lock.json"
+    lock.write_text(lock.read_text().replace(f"{index.url}/files", "https://npm.example/download"))
+    script = "cd node_modules; echo * */ran zalias/*.js"
+    done = host.run("--lockfile", lock, "--", "sh", "-c", script, **npm)
+    assert done.stdout == f"{expected} zalias plugin/ran zalias/index.js\n"
+
+
+@pytest.mark.heavy
+def test_npm_takes_files_from_a_second_host_but_nothing_unlisted(host, index, npm):
+    with package_index() as files:
+        good = npm_job({"a": files.add_npm("a", {"index.js": "console.log(1)"})}, "require('a')")
+        index.files["/npm/a"] = files.files["/npm/a"]
+        index.add_npm("b", {})
+        partial = npm_job({"c": index.add_npm("c", {}, dependencies={"b": "^1"})})
+        good, partial = host.using(package_hosts=files.url[7:]).submit([good, partial], **npm)
+    assert good["stdout"] == "1\n", good
+    assert (partial["reason"], "Missing: b@" in partial["message"]) == ("install_failed", True)
+
+
+@pytest.mark.parametrize(
+    ("codes", "reason"),
+    [("ERR_SOCKET_TIMEOUT", "package_index_failed"), ("1 E503", "install_failed")],
+)
+def test_npms_own_code_says_whose_fault_it_is(host, folder, codes, reason):
+    (folder / "local/bin").mkdir(parents=True)
+    stand_in = folder / "local/bin/npm"  # A real one would wait for minutes.
+    stand_in.write_text(f"#!/bin/sh\nprintf 'npm error code %s\\n' {codes} >&2; exit 1")
+    stand_in.chmod(0o755)
+    (result,) = host.submit([npm_job({}, max_attempts=1)], **with_usr_local(folder / "local"))
+    assert result["reason"] == reason
 
 
 def test_a_bad_lockfile_is_rejected_with_the_cause(host, index):

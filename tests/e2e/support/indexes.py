@@ -7,10 +7,14 @@ import hashlib
 import http.server
 import io
 import json
+import subprocess
 import threading
 import zipfile
 
 from support.archives import entry, tar
+from support.basics import CACHE
+
+NPM_12 = "12.2.3"
 
 
 class Index:
@@ -88,6 +92,14 @@ def wheel(name, files, requires=(), scripts=""):
         for path, content in files.items():
             archive.writestr(path, content)
     return f"{name}-1.0-py3-none-any.whl", out.getvalue()
+
+
+def npm_12():
+    """The archive of an npm that is newer than Debian's. It is fetched once."""
+    archive = CACHE / f"npm-{NPM_12}.tgz"
+    if not archive.exists():
+        subprocess.run(["npm", "pack", "--silent", f"npm@{NPM_12}"], cwd=CACHE, check=True)
+    return archive
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

@@ -6,6 +6,7 @@
 
 #include "common/base/text.h"
 
+#define MODULES "node_modules/"
 #define BLANKS " \t"
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 
@@ -111,17 +112,58 @@ int lockfile_clean_pip(const char *text, Buffer *requirements, Error *error) {
     return 0;
 }
 
+static int not_from_registry(const char *name, Error *error) {
+    return error_set(error, -EINVAL,
+                     "%.200s comes from a folder, a repository or a URL: only packages of the "
+                     "registry can be installed",
+                     name);
+}
+
+/*
+ * `npm ci` holds each locked version to the ranges that ask for it. Overrides and
+ * --legacy-peer-deps break those ranges on purpose, and the lockfile records neither.
+ */
+static int drop_ranges(json_t *package, Error *error) {
+    static const char *const kinds[] = {"dependencies", "devDependencies", "optionalDependencies"};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        const char *name = NULL;
+        json_t *range = NULL;
+        json_object_foreach (json_object_get(package, kinds[i]), name, range) {
+            const char *text = json_string_value(range) ?: "";
+            if (text_starts_with(text, "http://") || text_starts_with(text, "https://"))
+                return not_from_registry(name, error);
+            json_string_set(range, "*");
+        }
+    }
+    json_object_del(package, "peerDependencies");
+    json_object_del(package, "peerDependenciesMeta");
+    return 0;
+}
+
+/* Makes a package that only peers ask for a dependency of its folder's owner, so that it stays. */
+static void adopt_peer(json_t *packages, const char *path, json_t *package) {
+    const char *folder = path;
+    for (const char *next = path; (next = strstr(next, "/" MODULES)); next++)
+        folder = next + 1;
+    json_t *owner = json_object_getn(packages, path, (size_t)(folder - path) - (folder > path));
+    const char *name = folder + strlen(MODULES);
+    const char *kind = json_is_true(json_object_get(package, "optional")) ? "optionalDependencies"
+                                                                          : "dependencies";
+    if (!json_object_get(owner, kind))
+        json_object_set_new(owner, kind, json_object());
+    json_object_set_new(json_object_get(owner, kind), name, json_string("*"));
+    json_object_del(package, "peer");
+}
+
 static int clean_npm_package(const char *path, json_t *package, Error *error) {
     const char *resolved = json_string_value(json_object_get(package, "resolved"));
     const char *version = json_string_value(json_object_get(package, "version"));
+    /* Private registries have paths of their own. A hash proves that ours has the same file. */
     bool is_from_registry =
-        !resolved || (text_starts_with(resolved, "http") && strstr(resolved, "/-/"));
-    if (!text_starts_with(path, "node_modules/") || json_object_get(package, "link") ||
-        !is_from_registry)
-        return error_set(error, -EINVAL,
-                         "%.200s comes from a folder, a repository or a URL: only packages of the "
-                         "registry can be installed",
-                         path);
+        !resolved || (text_starts_with(resolved, "http") &&
+                      (strstr(resolved, "/-/") || json_object_get(package, "integrity")));
+    if (!text_starts_with(path, MODULES) || json_object_get(package, "link") || !is_from_registry)
+        return not_from_registry(path, error);
     /* MAJOR.MINOR.PATCH, as opposed to a range. */
     size_t numbers = version ? strspn(version, "0123456789.") : 0;
     const char *dot = numbers ? memchr(version, '.', numbers) : NULL;
@@ -152,9 +194,13 @@ int lockfile_clean_npm(const char *text, Buffer *lock, Buffer *manifest, Error *
                          "it is not a package-lock.json of version 2 or 3: make one with `npm "
                          "install --package-lock-only --lockfile-version 3`");
     const char *path = NULL;
-    json_object_foreach (packages, path, package)
-        if (*path && clean_npm_package(path, package, error) < 0)
+    json_object_foreach (packages, path, package) {
+        if ((*path && clean_npm_package(path, package, error) < 0) ||
+            drop_ranges(package, error) < 0)
             return -EINVAL;
+        if (*path && json_is_true(json_object_get(package, "peer")))
+            adopt_peer(packages, path, package);
+    }
     json_object_del(json, "dependencies"); /* Version 2's second copy, for npm 6. */
     json_object_del(project, "bin");       /* The project's own files are not there. */
     append_json(lock, json);

@@ -4,12 +4,16 @@
 
 command -v npm >/dev/null || exit 69
 cd layer || exit 1
+# From version 12, npm runs no install script unless told to. Here the jail makes them safe.
+export npm_config_dangerously_allow_all_scripts=true
 npm ci --registry="$1" --no-audit --no-fund --no-update-notifier --loglevel=error \
     --fetch-retries=1 --fetch-retry-mintimeout=200 --fetch-retry-maxtimeout=200 \
     --fetch-timeout=60000 2>../npm.log && exit 0
 
 # The cause comes first. What follows it is the command's usage and the path of a log.
 sed -E '/^npm (error|ERR!) (Clean install a project|A complete log)/,$d' ../npm.log >&2
-down='E5[0-9][0-9]|E401|E429|ECONN[A-Z]*|E[A-Z]*TIME(D)?OUT|FETCH_ERROR|[A-Z_]*CERT[A-Z_]*'
-grep -E -q "^npm (error|ERR!) code ($down)\$" ../npm.log && exit 75
+down='E5[0-9][0-9]|E401|E408|E429|ECONN[A-Z]*|EPIPE|E[A-Z_]*TIME(D)?OUT|ERR_(SOCKET|SSL|TLS)_[A-Z_]*'
+down="$down|FETCH_ERROR|[A-Z_]*CERT[A-Z_]*|UNABLE_TO_VERIFY_LEAF_SIGNATURE"
+# Only the first code is npm's own: later lines quote what a package's script printed.
+grep -E -m 1 '^npm (error|ERR!) code ' ../npm.log | grep -E -q " ($down)\$" && exit 75
 exit 1
