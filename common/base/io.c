@@ -21,6 +21,10 @@ int fd_write_all(int fd, Bytes bytes) {
 }
 
 int fd_read_all(int fd, size_t max_bytes, Buffer *out) {
+    struct stat status;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && (size_t)status.st_size > max_bytes &&
+        (size_t)status.st_size > max_bytes + (size_t)lseek(fd, 0, SEEK_CUR))
+        return -EFBIG;
     char chunk[CHUNK_BYTES];
     for (size_t total = 0;;) {
         ssize_t got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk));

@@ -133,3 +133,11 @@ def test_an_outside_producers_record_is_refused(fleet):
             source = client.send(name, plain.single_object({"id": name, "argv": ["true"]} | make()))
             result = client.result_at(source)
             assert result["status"] == "rejected" and cause in result["message"], name
+
+
+def test_a_file_too_large_for_stdin_is_refused_unread(local, tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate((1 << 30) + 1)
+    redirected = ["sh", "-c", 'exec "$@" <"$0"', tmp_path / "sparse", *CAPS]
+    done = local.run("-i", "--", "true", expect=125, prefix=redirected)
+    assert "over the limit of 1g" in done.stderr
