@@ -1,5 +1,6 @@
 #include "common/languages/language.h"
 
+#include <regex.h>
 #include <string.h>
 
 #include "common/base/text.h"
@@ -24,6 +25,9 @@ static const struct Key {
     {"build", TEXT, offsetof(Language, build)},
     {"run", WORDS, offsetof(Language, run)},
     {"env", VARIABLES, offsetof(Language, env)},
+    {"runtime-env", VARIABLES, offsetof(Language, runtime_env)},
+    {"search-paths", VARIABLES, offsetof(Language, search_paths)},
+    {"out-of-memory", TEXT, offsetof(Language, out_of_memory)},
     {"build-timeout", DURATION, offsetof(Language, build_limits.timeout_ms)},
     {"build-cpus", NUMBER, offsetof(Language, build_limits.cpus)},
     {"build-memory", SIZE, offsetof(Language, build_limits.memory_bytes)},
@@ -90,7 +94,23 @@ static int parse_limit(KeyKind kind, const char *text, void *field, Error *error
     return 0;
 }
 
-static int set_key(Language *language, Arena *arena, const Entry *entry, Error *error) {
+/* Takes all that another language has by now, but for its names. */
+static int take_after(Language *language, const Language *model, const char *name, Error *error) {
+    if (!model)
+        return error_set(error, -EINVAL, "no language \"%s\" comes before this one", name);
+    Language own = *language;
+    *language = *model;
+    language->name = own.name;
+    language->aliases = own.aliases;
+    language->endings = own.endings;
+    language->runtime_env = own.runtime_env; /* The model's reaches every job already. */
+    return 0;
+}
+
+static int set_key(Languages *languages, Language *language, const IniEntry *entry, Error *error) {
+    Arena *arena = &languages->arena;
+    if (strcasecmp(entry->key, "like") == 0)
+        return take_after(language, language_find(languages, entry->value), entry->value, error);
     Nearest nearest = {.typed = entry->key};
     for (const struct Key *key = keys; key < keys + COUNT_OF(keys); key++) {
         nearest_offer(&nearest, key->name);
@@ -129,16 +149,20 @@ static int check_language(const Language *language, Error *error) {
         return error_set(error, -EINVAL, "\"file\" must be a plain name, such as main.py");
     if (language->prepare && !language->build)
         return error_set(error, -EINVAL, "\"prepare\" is of no use without \"build\"");
+    regex_t pattern;
+    if (regcomp(&pattern, language->out_of_memory ?: "", REG_EXTENDED | REG_NOSUB) != 0)
+        return error_set(error, -EINVAL, "\"out-of-memory\" is not a regular expression");
+    regfree(&pattern);
     return 0;
 }
 
 int languages_parse(Languages *languages, const char *origin, Bytes text, Error *error) {
-    Entries entries;
+    IniEntries entries;
     int code = sections_parse(text, &languages->arena, &entries, error);
     if (code < 0)
         return error_wrap(error, code, "%s", origin);
     FOR_EACH (entry, entries) {
-        code = set_key(find_or_add(languages, entry->section), &languages->arena, entry, error);
+        code = set_key(languages, find_or_add(languages, entry->section), entry, error);
         if (code < 0)
             return error_wrap(error, code, "%s: line %d: %s", origin, entry->line, entry->key);
     }
@@ -206,23 +230,25 @@ const Language *language_of_script(const Languages *languages, const char *path,
     return found;
 }
 
-Strings language_command(const Language *language, const Placeholders *values, Arena *arena) {
-    const Pair table[] = {{"{file}", values->file},
-                          {"{build}", values->build},
-                          {"{cpus}", values->cpus},
-                          {"{memory_mb}", values->memory_mb}};
-    Strings command = {0};
-    FOR_EACH (word, language->run) {
-        AUTO(buffer_clear) Buffer out = {0};
-        for (const char *at = *word; *at;) {
-            size_t i = 0;
-            while (i < COUNT_OF(table) && !text_starts_with(at, table[i].name))
-                i++;
-            bool found = i < COUNT_OF(table);
-            buffer_append(&out, found ? table[i].value : at, found ? strlen(table[i].value) : 1);
-            at += found ? strlen(table[i].name) : 1;
-        }
-        *LIST_ADD(arena, &command) = arena_bytes(arena, buffer_bytes(&out)).data;
+const char *language_fill(const char *text, Pairs values, Arena *arena) {
+    AUTO(buffer_clear) Buffer out = {0};
+    for (const char *open; (open = strchr(text, '{'));) {
+        size_t size = strcspn(open + 1, "{}");
+        const char *name = arena_bytes(arena, (Bytes){open + 1, size}).data;
+        const char *value = open[size + 1] == '}' ? pairs_find(values, name) : NULL;
+        buffer_printf(&out, "%.*s%s", (int)(open - text), text, value ? value : "{");
+        text = value ? open + size + 2 : open + 1;
     }
-    return command;
+    return out.data ? arena_printf(arena, "%s%s", out.data, text) : text;
+}
+
+bool language_ran_out_of_memory(const Language *language, Bytes errors) {
+    regex_t pattern;
+    if (!language->out_of_memory || errors.size == 0 ||
+        regcomp(&pattern, language->out_of_memory, REG_EXTENDED | REG_NOSUB) != 0)
+        return false;
+    regmatch_t range = {0, (regoff_t)errors.size};
+    bool found = regexec(&pattern, errors.data, 1, &range, REG_STARTEND) == 0;
+    regfree(&pattern);
+    return found;
 }

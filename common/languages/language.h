@@ -13,7 +13,10 @@ typedef struct Language {
     const char *build;   /* A shell script, or NULL. */
     Strings run;         /* A command, with placeholders. */
     Pairs env;
-    Limits build_limits; /* Only those that the language sets. */
+    Pairs runtime_env;         /* For every job, since any may start this language's runtime. */
+    Pairs search_paths;        /* Each goes at the front of its variable's list of folders. */
+    const char *out_of_memory; /* A regular expression, or NULL. */
+    Limits build_limits;       /* Only those that the language sets. */
 } Language;
 
 typedef struct Languages {
@@ -36,12 +39,8 @@ const Language *language_find(const Languages *languages, const char *name);
 /* By the script's #! line, or else by its ending. NULL if neither is known. */
 const Language *language_of_script(const Languages *languages, const char *path, Bytes text);
 
-/* What a run command's placeholders stand for. */
-typedef struct Placeholders {
-    const char *file;
-    const char *build;
-    const char *cpus;
-    const char *memory_mb;
-} Placeholders;
+/* Replaces each {name} that `values` has. */
+const char *language_fill(const char *text, Pairs values, Arena *arena);
 
-Strings language_command(const Language *language, const Placeholders *values, Arena *arena);
+/* Whether a failed program's stderr says that its runtime could get no more memory. */
+bool language_ran_out_of_memory(const Language *language, Bytes errors);

@@ -3,23 +3,21 @@
 #include <ini.h>
 #include <string.h>
 
-#include "common/base/text.h"
-
 enum { MAX_LINE_BYTES = 4096, MAX_VALUE_LINES = 200 };
 
-typedef struct Parser {
+typedef struct IniParser {
     Bytes rest;
     Arena *arena;
-    Entries entries;
+    IniEntries entries;
     int line;
     size_t indent;
     size_t key_indent; /* Of the entry that may go on, or SIZE_MAX. */
     bool too_long;
-} Parser;
+} IniParser;
 
 /* inih continues a value on any indented line, so an indented key has to lose its indent here. */
 static char *next_line(char *out, int room, void *context) {
-    Parser *parser = context;
+    IniParser *parser = context;
     if (parser->rest.size == 0)
         return NULL;
     const char *line = parser->rest.data;
@@ -51,10 +49,10 @@ static const char *trimmed(Arena *arena, const char *text) {
 }
 
 static int on_value(void *context, const char *section, const char *key, const char *value) {
-    Parser *parser = context;
+    IniParser *parser = context;
     Arena *arena = parser->arena;
     if (parser->indent > parser->key_indent) {
-        Entry *last = &parser->entries.items[parser->entries.count - 1];
+        IniEntry *last = &parser->entries.items[parser->entries.count - 1];
         parser->too_long |= parser->line - last->line > MAX_VALUE_LINES;
         if (!parser->too_long)
             last->value =
@@ -62,15 +60,13 @@ static int on_value(void *context, const char *section, const char *key, const c
         return 1;
     }
     parser->key_indent = parser->indent;
-    *LIST_ADD(arena, &parser->entries) = (Entry){trimmed(arena, section), arena_text(arena, key),
-                                                 arena_text(arena, value), parser->line};
+    *LIST_ADD(arena, &parser->entries) = (IniEntry){trimmed(arena, section), arena_text(arena, key),
+                                                    arena_text(arena, value), parser->line};
     return *section != 0;
 }
 
 /* Characters that look like a line's end or a space, and would silently be neither. */
 static int check_characters(Bytes text, Error *error) {
-    if (!utf8_is_valid(text) || memchr(text.data, 0, text.size))
-        return error_set(error, -EINVAL, "it is not UTF-8 text; save it as UTF-8");
     int line = 1;
     for (size_t i = 0; i + 1 < text.size; i++) {
         line += text.data[i] == '\n';
@@ -89,10 +85,10 @@ static const char *unquoted(Arena *arena, const char *value) {
     return arena_bytes(arena, (Bytes){value + 1, size - 2}).data;
 }
 
-int sections_parse(Bytes text, Arena *arena, Entries *entries, Error *error) {
+int sections_parse(Bytes text, Arena *arena, IniEntries *entries, Error *error) {
     if (check_characters(text, error) < 0)
         return -EINVAL;
-    Parser parser = {.rest = text, .arena = arena, .key_indent = SIZE_MAX};
+    IniParser parser = {.rest = text, .arena = arena, .key_indent = SIZE_MAX};
     ini_allow_multiline = true;
     ini_allow_inline_comments = false;
     ini_allow_no_value = false;

@@ -7,14 +7,14 @@
 #include "common/base/error.h"
 #include "common/base/memory.h"
 
-typedef struct Entry {
+typedef struct IniEntry {
     const char *section;
     const char *key;
     const char *value;
     int line;
-} Entry;
+} IniEntry;
 
-typedef LIST(Entry) Entries;
+typedef LIST(IniEntry) IniEntries;
 
 /* The error reads "line N: cause". Not for two threads at once: inih's options are global. */
-int sections_parse(Bytes text, Arena *arena, Entries *entries, Error *error);
+int sections_parse(Bytes text, Arena *arena, IniEntries *entries, Error *error);

@@ -33,6 +33,8 @@ typedef struct JobFile {
     bool writable;
 } JobFile;
 
+typedef LIST(JobFile) JobFiles;
+
 typedef struct JobCase {
     Content input; /* `stdin` on the wire. */
     Strings args;
@@ -60,7 +62,7 @@ typedef struct Job {
     Bytes code;
     Strings args;
     Strings argv;
-    LIST(JobFile) files;
+    JobFiles files;
     Content input; /* `stdin` on the wire. */
     Pairs env;
     Strings secrets;

@@ -118,6 +118,8 @@ DEFINE_AUTO(Result, result_free)
 void run_result_set(Arena *arena, RunResult *run, Status status, const char *reason,
                     const char *format, ...) PRINTF(5);
 #define result_set(result, ...) run_result_set(&(result)->arena, &(result)->run, __VA_ARGS__)
+/* Rejects the job, and is false. */
+#define result_refuse(result, ...) (result_set(result, STATUS_REJECTED, __VA_ARGS__), false)
 
 /* The bytes kept of every stream: the run's, the build's and the cases'. */
 size_t result_output_bytes(Result *result);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "common/base/error.h"
 #include "common/base/memory.h"
@@ -18,8 +18,9 @@ typedef struct TreeSize {
     uint64_t entries;
 } TreeSize;
 
-/* Gets each text in pieces, and appends what is to be stored in its place. */
-typedef void TreeFilter(void *context, Bytes piece, bool is_last, Buffer *out);
+/* Whether to pass over an entry, with all that is beneath it. */
+typedef bool TreeFilter(void *context, int dir_fd, const char *name, const char *path,
+                        const struct stat *status);
 
 /* A hard link to add after the tree's own entries. */
 typedef struct TreeReference {
@@ -31,11 +32,11 @@ typedef struct TreeReference {
 typedef struct TreeRules {
     TreeSize limit;
     /* Packing. */
-    Strings left_out; /* Paths to pass over, with all that is beneath them. */
     LIST(TreeReference) references;
-    bool copy_hard_links; /* Write each name of a file with its content. */
-    TreeFilter *filter;   /* Optional. Rewrites each name, link target and content. */
-    void *filter_context;
+    bool copy_hard_links;   /* Write each name of a file with its content. */
+    bool exact_times;       /* To the nanosecond, at the cost of a second header for each file. */
+    TreeFilter *leaves_out; /* Optional. */
+    void *context;
     /* Unpacking. */
     bool is_rootfs; /* Links resolve as if the tree were "/", and OCI whiteouts apply. */
 } TreeRules;

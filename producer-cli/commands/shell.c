@@ -9,7 +9,7 @@
 #include "producer-cli/client/session/session.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/commands/output/as_program.h"
-#include "worker/run/runner.h"
+#include "worker/run/executor.h"
 
 enum { DEFAULT_TIMEOUT_MS = 15 * 60 * 1000 };
 
@@ -154,13 +154,13 @@ DEFINE_AUTO(struct event_base, event_base_free)
 
 static int open_shell(const Settings *settings, const Job *job, LocalAudit *file, Error *error) {
     AUTO(event_base_free) struct event_base *base = NULL;
-    AUTO(runner_free) Runner *runner = NULL;
-    int r = runner_new(&runner, settings, error);
+    AUTO(executor_free) Executor *executor = NULL;
+    int r = executor_new(&executor, settings, error);
     if (r < 0)
         return r;
     base = event_base_new();
-    runner_attach(runner, base, NULL, NULL);
-    AUTO(run_free) Run *run = run_new(runner, job);
+    executor_attach(executor, base, NULL, NULL);
+    AUTO(run_free) Run *run = run_new(executor, job);
     if (!run_is_done(run) && (r = converse(run, base, error)) < 0)
         return r;
     return conclude(run_audit(run), file, error);

@@ -161,6 +161,15 @@ file = a
 build = no-such-compiler
 run = a
 
+[runs-while-built]
+like = sh
+build = sh "$SOURCE"
+
+[hollow]
+file = a
+build = cp "$SOURCE" "$OUT/main"; chmod +x "$OUT/main"
+run = {build}/main
+
 [stamped]
 file = build.sh
 prepare = head -c 2000000 /dev/zero >/tmp/more-than-the-job-allows
@@ -190,6 +199,14 @@ def test_an_operator_adds_languages(local, folder):
     assert len({result["stdout"] for result in stamped}) == 1
     assert stamped[0]["stdout"].split()[1:] == ["clean"]
     assert "Read-only" in stamped[0]["build"]["stderr"]
+
+
+def test_a_build_cannot_take_its_program_out_of_the_score(local, folder):
+    (folder / "languages.ini").write_text(OPERATORS)
+    jobs = [code("runs-while-built", "exit 127"), code("hollow", "#!/absent", cases=[{}, {}])]
+    exits, hollow = local.using(languages=folder / "languages.ini").submit(jobs)
+    check(exits, gives({}, "build_failed", fault="program"))
+    check(hollow, gives({}, "build_failed", fault="program", reason="nothing_to_run"))
 
 
 def test_a_bad_languages_file_stops_the_start(local, folder):

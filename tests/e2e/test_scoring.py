@@ -1,6 +1,7 @@
 """Cases, comparison and the end marker, and that load changes no verdict."""
 
 import contextlib
+import json
 import os
 import subprocess
 
@@ -28,7 +29,7 @@ TABLE = {
         "wrong_answer",
         cases__status=["ok", "wrong_answer", "ok"],
         stdout="b",
-        message=Has("Case 2 of 3", '"x"'),
+        message=Has("Case 2 of 3", 'line 1, column 1, where the program printed "b"'),
     ),
     "stops": gives(
         sh("cat", cases=MIXED, stop_on_failure=True),
@@ -97,6 +98,27 @@ TABLE = {
         "wrong_answer",
         reason="end_marker_missing",
     ),
+    "marker-with-cases": gives(
+        sh("cat; echo END", end_marker="END", compare="exact", cases=echoes(("a\n", "a\n"))),
+    ),
+    "marker-then-more": gives(
+        sh("echo END; echo bye", end_marker="END"), "wrong_answer", message=Has("more output")
+    ),
+    "integers-are-exact": gives(
+        sh("cat", compare={"float": 1e-6}, cases=echoes(("998244000", "998244352"))),
+        "wrong_answer",
+    ),
+    "unless-they-are-loosened": gives(
+        sh("cat", compare={"float": 1e-6, "exact_integers": False})
+        | {"cases": echoes(("998244000", "998244352"))}
+    ),
+    "answer-saved-on-windows": gives(
+        sh("cat", compare="exact", cases=echoes(("a\nb\n", "\ufeffa\r\nb\r\n")))
+    ),
+    "nothing-compared": gives(sh("cat", cases=[{}]), message=Has("nothing was compared")),
+    "some-compared": gives(
+        sh("cat", cases=[{}, *echoes(("a", "a"))]), message=Has("1 have no expected output")
+    ),
     "marker-past-the-output-limit": gives(
         sh("seq 9999; echo THE-VERY-END", end_marker="THE-VERY-END", limits={"output": 4})
     ),
@@ -111,6 +133,14 @@ def results(local):
 @pytest.mark.parametrize("name", TABLE)
 def test_score(results, name):
     check(results[name], TABLE[name])
+
+
+def test_no_result_tells_the_answer(local):
+    cases = echoes(("", "periwinkle"), ("peri", "periwinkle"), ("a\nb", "a\nperiwinkle"))
+    modes = ["tokens", "exact", {"float": 1}]
+    for result in local.submit([sh("cat", compare=mode, cases=cases) for mode in modes]):
+        assert result["status"] == "wrong_answer"
+        assert "winkle" not in json.dumps(result)
 
 
 def test_many_loud_cases_still_fit_in_a_result(local):

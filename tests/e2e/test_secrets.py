@@ -25,6 +25,11 @@ for character in os.environ["KEY"]:
     os.write(1, character.encode()); os.write(2, character.encode()); time.sleep(0.001)
 """
 
+IN_FILES = """
+echo "<clean>" >clean; touch "$KEY.txt"
+python3 -c 'import os, zipfile; zipfile.ZipFile("a.zip", "w").writestr("a", os.environ["KEY"])'
+"""
+
 LANGUAGES = "[spy]\nfile = a\nbuild = env | cut -d= -f1\nrun = true\n"
 
 TABLE = {
@@ -41,14 +46,17 @@ TABLE = {
         stdout="***1\n2\n3\n4" + "98\n999\n***",
     ),
     "in-files": gives(
-        sh('echo "<$KEY>" >"$KEY.txt"', collect=["*"], snapshot={"save": True}, **KEY),
-        files__path=["***.txt"],
-        files__base64=[base64.b64encode(b"<***>\n").decode()],
+        sh(IN_FILES, collect=["*"], snapshot={"save": True}, **KEY),
+        files__path=["clean"],
+        files__base64=[base64.b64encode(b"<clean>\n").decode()],
+        skipped_files=[{"path": path, "reason": "secret"} for path in ("a.zip", "***.txt")],
+        message=Has("withheld"),
         snapshot=Has("sha256:"),
     ),
     "in-a-large-file": gives(
         sh('yes "$KEY" | head -n 200000 >f', collect=["f"], **KEY),
-        files__sha256=[hashlib.sha256(b"***\n" * 200000).hexdigest()],
+        files=[],
+        skipped_files=[{"path": "f", "reason": "secret"}],
     ),
     "in-a-wrong-answer": gives(
         sh('echo "$KEY"', cases=[{"expected_stdout": "a"}], **KEY), "wrong_answer"
@@ -75,6 +83,16 @@ def results(fleet):
 @pytest.mark.parametrize("name", TABLE)
 def test_result(results, name):
     check(results[name], TABLE[name])
+
+
+def test_a_common_word_as_a_secret_leaves_a_repository_whole(local):
+    files = {"postgres_util.py": "import postgres\n"}
+    job = sh("tar cf all.tar *_util.py; sha256sum all.tar", files=files, collect=["*"], **KEY)
+    job["snapshot"] = {"save": True}
+    (first,) = local.submit([job], env={"MAYFLY_SECRET_KEY": "postgres"})
+    assert (first["skipped_files"], first["files"][0]["sha256"]) == ([], first["stdout"][:64])
+    second = local.job(argv=["cat", *files], snapshot={"from": first["snapshot"]})
+    assert second["stdout"] == "import postgres\n"
 
 
 def test_a_build_gets_no_secret(results):
@@ -138,10 +156,10 @@ def test_the_value_is_stored_nowhere(fleet):
     files = (path.read_bytes() for path in fleet.folder.rglob("*") if path.is_file())
     # Each place comes with something that must be there, to show that it was really read.
     for place, contents, present in [
-        ("Kafka", kafka_records(fleet), b"<***>"),
+        ("Kafka", kafka_records(fleet), b"***.txt"),
         ("Redis", redis_contents(fleet), b"split-across-writes"),
         ("the log", [fleet.workers[0].log.encode()], b"split-across-writes"),
-        ("the folders", files, b"<***>"),
+        ("the folders", files, b"<clean>"),
         ("command lines", command_lines(), b"mayfly-jail"),
     ]:
         everything = b"\n".join(contents)

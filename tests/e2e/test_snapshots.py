@@ -64,13 +64,35 @@ def test_a_mounted_input_is_saved_as_a_reference(local):
 
 def test_a_secret_is_not_saved(local):
     # The secret in f lies across two of the pieces in which a file is read.
-    script = 'head -c 131067 /dev/zero >f; echo "a $KEY b" >>f; touch "$KEY"; ln -s "$KEY" link'
+    script = 'head -c 131067 /dev/zero >f; echo "a $KEY b" >>f; touch "$KEY" ok; ln -s "$KEY" l'
     job = step(script, secrets=["KEY"])
     (result,) = local.submit([job], env={"MAYFLY_SECRET_KEY": "hunter2-hunter2"})
     archive = stored(local, result["snapshot"]).read_bytes()
     assert b"hunter2" not in archive
     with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
-        assert opened.extractfile("f").read() == bytes(131067) + b"a *** b\n"
+        assert opened.getnames() == ["ok"]
+    assert result["skipped_files"] == [{"path": p, "reason": "secret"} for p in ("f", "***", "l")]
+
+
+def test_an_input_that_was_replaced_is_kept(local):
+    files = {"a": "1", "b": "2", "same": "3", "d/big": {"blob": store(local, b"4")}}
+    script = "sed -i s/1/x/ a; mv b c; printf y >b; mv d e; mkdir d; printf z >d/big"
+    first = local.job(**step(script, files=files, collect=["a", "b", "same", "d"]))
+    assert [file["path"] for file in first["files"]] == ["a", "b", "d/big"]
+    assert local.job(**step("cat a b c same d/big", first["snapshot"]))["stdout"] == "xy23z"
+
+
+def test_an_edit_in_the_same_second_takes_effect(local):
+    edit = "echo 'print({})' >m.py; touch -d @$(cat second).{} m.py;"
+    run = "python3 -c 'import m'; touch -c -d @$(cat second).5 __pycache__/*; stat -c %.1Y m.py;"
+    first = local.job(**step("echo 1700000000 >second;" + edit.format(1, 1) + run))
+    second = local.job(**step("stat -c %.1Y m.py;" + edit.format(2, 9) + run, first["snapshot"]))
+    assert second["stdout"].split() == ["1700000000.1", "2", "1700000000.9"]
+
+
+def test_older_bytecode_is_kept(local):
+    first = local.job(**step("echo >m.py; touch -d @1000 m.py; python3 -c 'import m'"))
+    assert ".pyc" in local.job(**step("ls __pycache__", first["snapshot"]))["stdout"]
 
 
 def test_a_directory_that_cannot_be_saved_keeps_its_verdict(local):

@@ -9,7 +9,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (languages_parse(&languages, "fuzz", text, &(Error){0}) < 0)
         return 0;
     FOR_EACH (language, languages.all)
-        language_command(language, &(Placeholders){"f", "b", "1", "2"}, &languages.arena);
+        FOR_EACH (word, language->run)
+            language_fill(*word, language->env, &languages.arena);
     language_of_script(&languages, "script.a", text);
     return 0;
 }

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "worker/run/judge/compare.h"
+#include "worker/run/judge/check.h"
 #include "worker/run/step/capture.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -10,20 +10,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static Bytes digest(Bytes expected, Bytes output, size_t piece, uint8_t choice, Arena *arena) {
     Pair secrets[] = {{"A", "abab"}, {"B", "bac"}};
     Capture capture = {.limit = 1 + 2 * (size_t)choice, .mask.secrets = {secrets, 2}};
-    Comparison comparison = {(Compare)(choice % 3), 1e-3, expected};
+    AUTO(check_clear) Check check = {choice & 0x80 ? "END" : NULL, .quotes = true};
+    check_expect(&check, (CompareRules){(Compare)(choice % 3), 1e-3}, expected);
     for (size_t at = 0; at < output.size; at += piece) {
         Bytes part = {output.data + at, output.size - at < piece ? output.size - at : piece};
         capture_feed(&capture, part);
-        comparison_feed(&comparison, part);
+        check_feed(&check, part);
     }
     bool truncated;
     Bytes kept = capture_finish(&capture, arena, &truncated);
     assert(kept.size <= capture.limit);
     assert(truncated || !memmem(kept.data, kept.size, "abab", 4));
-    Error difference;
-    bool matched = comparison_finish(&comparison, &difference);
-    assert(matched || !bytes_equal(expected, output));
-    return bytes_of(arena_printf(arena, "%d %s %s", matched, difference.text, sha256_of(kept).hex));
+    Mismatch mismatch = {0};
+    check_finish(&check, &mismatch);
+    assert(!mismatch.reason || check.marker || !bytes_equal(expected, output));
+    return bytes_of(arena_printf(arena, "%s %s", mismatch.sentence.text, sha256_of(kept).hex));
 }
 
 /* Two bytes of choices, the expected output, '|', and the output. */

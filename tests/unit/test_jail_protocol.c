@@ -200,7 +200,8 @@ static void a_plan_that_is_cut_padded_or_unsealed_is_refused(UNUSED void **state
 
 static JailKind kind_of(Strings argv, Strings env) {
     JailKind kind = {0};
-    jail_warm_describe(&(JailSpec){.argv = argv, .env = env, .warm_env = STRINGS("A=1")}, &kind);
+    jail_warm_describe(
+        &(JailSpec){.warm_command = &(JailCommand){argv, env}, .warm_env = STRINGS("A=1")}, &kind);
     return kind;
 }
 

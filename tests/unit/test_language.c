@@ -10,7 +10,7 @@ static int load(Languages *languages, const char *text, Error *error) {
 static void names_are_forgiving(UNUSED void **state) {
     AUTO(languages_clear) Languages languages = {0};
     assert_int_equal(load(&languages, "", NULL), 0);
-    assert_int_equal(languages.all.count, 9);
+    assert_int_equal(languages.all.count, 11);
     assert_string_equal(language_find(&languages, "Python3")->name, "python");
     assert_string_equal(language_find(&languages, "C++")->name, "cpp");
     assert_null(language_find(&languages, "cobol"));
@@ -23,6 +23,7 @@ static void a_script_is_known_by_its_first_line_or_its_ending(UNUSED void **stat
         {"a.PY", "", "python"},
         {"a.sh", "#!/bin/bash -e\r\n", "bash"},
         {"tool", "#! /usr/bin/env -S A=1 python3.11 -u\n", "python"},
+        {"a.mjs", "", "mjs"},
         {"a.rs", "#![allow(unused)]\n", "rust"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -46,11 +47,12 @@ static void an_operator_adds_and_changes(UNUSED void **state) {
     const Language *zig = language_find(&languages, "zig");
     assert_string_equal(zig->build, "one ; two\nthree=3");
     assert_string_equal(pairs_find(zig->env, "B"), "x y");
-    Strings command = language_command(zig, &(Placeholders){"f", "/b", "2", "9"}, &languages.arena);
+    Pair values[] = {{"build", "/b"}, {"cpus", "2"}};
     const char *expected[] = {"/b/main", "-j 2", "{other}", ""};
-    assert_int_equal(command.count, COUNT_OF(expected));
-    for (size_t i = 0; i < command.count; i++)
-        assert_string_equal(command.items[i], expected[i]);
+    assert_int_equal(zig->run.count, COUNT_OF(expected));
+    for (size_t i = 0; i < zig->run.count; i++)
+        assert_string_equal(language_fill(zig->run.items[i], (Pairs){values, 2}, &languages.arena),
+                            expected[i]);
 }
 
 static void mistakes_are_located(UNUSED void **state) {
@@ -65,7 +67,8 @@ static void mistakes_are_located(UNUSED void **state) {
         {"[c]\nenv = A\n", "NAME=value"},
         {"# Old.\r[c]\r", "line 1: it ends with CR"},
         {"[c]\nrun = x\xc2\xa0y", "line 2: it has a no-break space"},
-        {"\xff\xfe[", "UTF-8"},
+        {"[a]\nlike = b\n", "no language \"b\""},
+        {"[c]\nout-of-memory = (\n", "not a regular expression"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO(languages_clear) Languages languages = {0};

@@ -5,12 +5,12 @@
 
 static void assert_verdict(JailOutcome outcome, Status status, const char *reason) {
     AUTO(arena_clear) Arena arena = {0};
-    Plan plan = {.limits.timeout_ms = some_long(1000)};
-    Evidence evidence = {.job = &(Job){.id = "a"},
-                         .plan = &plan,
+    Evidence evidence = {.plan = &(Plan){0},
+                         .subject = "It",
+                         .limits_field = "limits",
                          .command = "a",
-                         .limits = &plan.limits,
-                         .timeout_ms = 1000,
+                         .limits = &(Limits){.timeout_ms = some_long(1000)},
+                         .spec = &(JailSpec){.limits.timeout_ms = 1000},
                          .outcome = outcome};
     RunResult run = {0};
     verdict_reach(&evidence, &arena, &run);

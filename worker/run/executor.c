@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <event2/event.h>
-#include <math.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
@@ -14,7 +13,8 @@
 #include "worker/run/task.h"
 
 struct Executor {
-    Host host;
+    Policy policy;
+    RunServices services;
     Admission admission;
     Pool *pool;
     struct event *launcher_died;
@@ -57,7 +57,8 @@ static void restock(void *launcher) {
     jail_launcher_restock(launcher);
 }
 
-static int start_launcher(Host *host, const Settings *settings, JailUser user, Error *error) {
+static int start_launcher(RunServices *services, const Settings *settings, JailUser user,
+                          Error *error) {
     AUTO(free) char *cache_dir = state_cache_dir(settings->state_dir, user.uid);
     AUTO(buffer_clear) Buffer modules = {0};
     FOR_EACH (module, settings->warm_modules)
@@ -70,10 +71,10 @@ static int start_launcher(Host *host, const Settings *settings, JailUser user, E
         .runsc = settings->runsc,
         .warm_modules = modules.data,
     };
-    int code = jail_launcher_start(&options, &host->launcher, error);
-    if (code < 0 || (code = jail_prove(host->launcher, error)) < 0)
+    int code = jail_launcher_start(&options, &services->launcher, error);
+    if (code < 0 || (code = jail_prove(services->launcher, error)) < 0)
         return code;
-    jail_launcher_restock(host->launcher);
+    jail_launcher_restock(services->launcher);
     return 0;
 }
 
@@ -89,19 +90,20 @@ static int drop_privilege(const Settings *settings, const BlobStore *store, Jail
 
 int executor_new(Executor **out, const Settings *settings, Error *error) {
     AUTO(executor_free) Executor *executor = xcalloc(1, sizeof *executor);
-    Host *host = &executor->host;
+    RunServices *services = &executor->services;
+    services->policy = &executor->policy;
     allow_all_descriptors();
     JailUser user = jail_user_of_caller();
     int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
-    if (code < 0 || (code = policy_load(&host->policy, settings, error)) < 0 ||
+    if (code < 0 || (code = policy_load(&executor->policy, settings, error)) < 0 ||
         (code = packages_check_settings(settings, error)) < 0 ||
-        (code = blob_store_open(settings, &host->blob_store, error)) < 0 ||
-        (code = egress_new(&host->egress, settings, error)) < 0 ||
-        (code = start_launcher(host, settings, user, error)) < 0 ||
-        (code = drop_privilege(settings, host->blob_store, user, error)) < 0)
+        (code = blob_store_open(settings, &services->blob_store, error)) < 0 ||
+        (code = egress_new(&services->egress, settings, error)) < 0 ||
+        (code = start_launcher(services, settings, user, error)) < 0 ||
+        (code = drop_privilege(settings, services->blob_store, user, error)) < 0)
         return code;
-    policy_fit_host(&host->policy, jail_launcher_host(host->launcher), host->egress);
-    admission_init(&executor->admission, host->policy.capacity);
+    policy_fit_host(&executor->policy, jail_launcher_host(services->launcher), services->egress);
+    admission_init(&executor->admission, executor->policy.capacity);
     *out = TAKE(executor);
     return 0;
 }
@@ -116,19 +118,19 @@ void executor_attach(Executor *executor, struct event_base *base, ExecutorBroken
                      void *context) {
     executor->on_broken = on_broken;
     executor->context = context;
-    executor->launcher_died = event_new(base, jail_launcher_fd(executor->host.launcher), EV_READ,
-                                        on_launcher_died, executor);
+    executor->launcher_died = event_new(base, jail_launcher_fd(executor->services.launcher),
+                                        EV_READ, on_launcher_died, executor);
     event_add(executor->launcher_died, NULL);
     executor->pool =
-        pool_new(base, (PoolOptions){"job", SIZE_MAX, restock, executor->host.launcher});
+        pool_new(base, (PoolOptions){"job", SIZE_MAX, restock, executor->services.launcher});
 }
 
 void executor_protect_service(Executor *executor, const char *host, int port) {
-    egress_protect(executor->host.egress, host, port);
+    egress_protect(executor->services.egress, host, port);
 }
 
 unsigned executor_slots(const Executor *executor) {
-    return (unsigned)executor->host.policy.capacity.slots;
+    return (unsigned)executor->policy.capacity.slots;
 }
 
 unsigned executor_busy_slots(const Executor *executor) {
@@ -136,35 +138,19 @@ unsigned executor_busy_slots(const Executor *executor) {
 }
 
 void executor_free(Executor *executor) {
-    Host *host = &executor->host;
+    RunServices *services = &executor->services;
     if (executor->pool)
         pool_free(executor->pool);
     if (executor->launcher_died)
         event_free(executor->launcher_died);
-    if (host->launcher)
-        jail_launcher_free(host->launcher);
-    if (host->egress)
-        egress_free(host->egress);
-    if (host->blob_store)
-        blob_store_free(host->blob_store);
-    policy_clear(&host->policy);
+    if (services->launcher)
+        jail_launcher_free(services->launcher);
+    if (services->egress)
+        egress_free(services->egress);
+    if (services->blob_store)
+        blob_store_free(services->blob_store);
+    policy_clear(&executor->policy);
     free(executor);
-}
-
-/* The most that the job holds at once. A build's scratch lasts while the program runs. */
-static Resources needs_of(const Plan *plan, Resources capacity) {
-    const Limits *build = &plan->build_limits;
-    int64_t memory = plan->limits.memory_bytes.value + build->scratch_bytes.value;
-    if (memory < build->memory_bytes.value)
-        memory = build->memory_bytes.value;
-    if (memory < plan->prepare_limits.memory_bytes.value)
-        memory = plan->prepare_limits.memory_bytes.value;
-    double cpus = fmax(build->cpus.value, plan->prepare_limits.cpus.value);
-    return (Resources){
-        .slots = 1,
-        .millicpus = llround(1000 * fmax(plan->limits.cpus.value, cpus)),
-        .memory_bytes = memory < capacity.memory_bytes ? memory : capacity.memory_bytes,
-    };
 }
 
 static void write_audit(Run *run) {
@@ -173,8 +159,8 @@ static void write_audit(Run *run) {
     Audit *audit = audit_new((Job *)job, task->result); /* run_free takes the job back. */
     audit->started_ms = run->started_ms;
     audit->shell = task->terminal != NULL;
-    audit->limits = task->plan.limits;
-    audit->build_limits = task->plan.build_limits;
+    audit->limits = task->plan.program.limits;
+    audit->build_limits = task->plan.program.build_limits;
     audit->policy = (AuditPolicy){
         .image = task->plan.image,
         .runtime = task->plan.runtime,
@@ -189,13 +175,15 @@ static void write_audit(Run *run) {
 }
 
 Run *run_new(Executor *executor, const Job *job) {
-    const Policy *policy = &executor->host.policy;
+    const Policy *policy = &executor->policy;
     Run *run = xcalloc(1, sizeof *run);
     run->executor = executor;
+    Result *result = result_new(job);
     run->task =
-        (Task){.host = &executor->host, .job = job, .cancel_fd = -1, .result = result_new(job)};
-    if (policy_plan(policy, job, &run->task.plan, run->task.result)) {
-        run->claim.needs = needs_of(&run->task.plan, policy->capacity);
+        (Task){.services = &executor->services, .job = job, .cancel_fd = -1, .result = result};
+    if (plan_make(policy, job, &run->task.plan, result) &&
+        (!job->lockfile.text || packages_check(policy->settings, &job->lockfile, result))) {
+        run->claim.needs = plan_needs(&run->task.plan, policy->capacity);
         run->claim.worst_case_ms = task_worst_case_ms(&run->task);
     } else {
         write_audit(run);
@@ -273,7 +261,8 @@ void run_cancel(Run *run, const char *reason, const char *message) {
 }
 
 RunReport run_report(const Run *run) {
-    return run->task.report;
+    const Task *task = &run->task;
+    return (RunReport){task->program_started, task->setup_us, task->run_us};
 }
 
 Audit *run_audit(Run *run) {

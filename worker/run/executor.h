@@ -12,6 +12,7 @@
 #include "common/base/error.h"
 #include "common/model/audit.h"
 #include "common/settings/settings.h"
+#include "worker/run/step/terminal.h"
 
 struct event_base;
 
@@ -53,13 +54,6 @@ DEFINE_AUTO(Executor, executor_free)
  * a job that this worker refuses is done at once, as `rejected`.
  */
 Run *run_new(Executor *executor, const Job *job);
-
-typedef struct RunTerminal {
-    int input_fd; /* A terminal. It is in raw mode while the shell runs. */
-    int output_fd;
-    int resize_fd;   /* A signalfd for SIGWINCH. */
-    Strings command; /* Runs in place of the job's own. */
-} RunTerminal;
 
 /* Before run_start: makes the run an interactive shell. The job must have no cases. */
 void run_use_terminal(Run *run, const RunTerminal *terminal);

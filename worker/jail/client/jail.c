@@ -35,13 +35,7 @@ static int describe(const JailSpec *spec, JailKind *kind, JailOpening *opening, 
     if (!jail_limits_are_valid(&spec->limits))
         return error_set(error, -EINVAL, "a limit is zero, or beyond what a jail can enforce");
     kind->runtime = spec->runtime;
-    if (spec->warm_command) {
-        JailSpec whole = *spec;
-        whole.argv = spec->warm_command->argv;
-        whole.env = spec->warm_command->env;
-        whole.terminal = spec->warm_command->terminal;
-        jail_warm_describe(&whole, kind);
-    }
+    jail_warm_describe(spec, kind);
     opening->limits = spec->limits;
     opening->proxy_port = spec->proxy_port;
     opening->network = spec->network;
@@ -134,21 +128,6 @@ int jail_exec(Jail *jail, const JailCommand *command, Error *error) {
     return result;
 }
 
-int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *error) {
-    JailCommand command = {
-        spec->argv,     spec->env,           {spec->stdio[0], spec->stdio[1], spec->stdio[2]},
-        spec->terminal, spec->terminal_rows, spec->terminal_columns};
-    JailSpec with_command = *spec;
-    with_command.warm_command = &command;
-    AUTO(jail_close) Jail *opened = NULL;
-    int result = jail_open(launcher, &with_command, &opened, error);
-    if (result == 0)
-        result = jail_exec(opened, &command, error);
-    if (result == 0)
-        *jail = TAKE(opened);
-    return result;
-}
-
 int jail_fd(const Jail *jail) {
     return jail->channel.fd;
 }
@@ -213,7 +192,7 @@ int jail_prove(JailLauncher *launcher, Error *error) {
     AUTO(jail_close) Jail *jail = NULL;
     JailOutcome outcome = {0};
     int result = jail_open(launcher, &spec, &jail, error);
-    if (result == 0)
+    if (jail)
         result = jail_exec(jail, &command, error);
     if (result == 0)
         result = jail_wait(jail, &outcome, error);

@@ -22,11 +22,6 @@ int jail_open(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *
 /* Starts a command, and with it the clock. A jail takes one; a second gets -EBUSY. */
 int jail_exec(Jail *jail, const JailCommand *command, Error *error);
 
-/* jail_open and jail_exec in one. */
-int jail_start(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *error);
-#define jail_free jail_close
-#define jail_free_at_exit jail_close_at_exit
-
 /* Readable once jail_wait would not block. Do not read it. */
 int jail_fd(const Jail *jail);
 /* The caller owns the result: a listener, a socket for DNS, a terminal's master, or else -1. */

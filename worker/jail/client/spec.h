@@ -53,10 +53,4 @@ typedef struct JailSpec {
     const JailCommand *warm_command;
     /* The part of its `env` that the job did not choose: all that the shared interpreter sees. */
     Strings warm_env;
-
-    /* For jail_start. */
-    Strings argv, env;
-    int stdio[3];
-    bool terminal;
-    uint16_t terminal_rows, terminal_columns;
 } JailSpec;

@@ -18,13 +18,14 @@ static bool is_read_at_start(const char *variable) {
 }
 
 static bool can_run_warm(const JailSpec *spec) {
-    if (!spec->warm_env.count || spec->runtime != JAIL_NATIVE || spec->terminal || spec->layer ||
-        spec->argv.count < 2 || !spec->argv.items[1][0] || spec->argv.items[1][0] == '-')
+    const JailCommand *command = spec->warm_command;
+    if (!command || spec->runtime != JAIL_NATIVE || command->terminal || spec->layer ||
+        command->argv.count < 2 || !command->argv.items[1][0] || command->argv.items[1][0] == '-')
         return false;
     FOR_EACH (variable, spec->warm_env)
-        if (!strings_contain(spec->env, *variable))
+        if (!strings_contain(command->env, *variable))
             return false;
-    FOR_EACH (variable, spec->env)
+    FOR_EACH (variable, command->env)
         if (!strings_contain(spec->warm_env, *variable) && is_read_at_start(*variable))
             return false;
     return true;
@@ -33,9 +34,10 @@ static bool can_run_warm(const JailSpec *spec) {
 void jail_warm_describe(const JailSpec *spec, JailKind *kind) {
     if (!can_run_warm(spec))
         return;
+    const JailCommand *command = spec->warm_command;
     AUTO(buffer_clear) Buffer strings = {0};
     for (size_t i = 0; i < 2; i++)
-        buffer_append(&strings, spec->argv.items[i], strlen(spec->argv.items[i]) + 1);
+        buffer_append(&strings, command->argv.items[i], strlen(command->argv.items[i]) + 1);
     FOR_EACH (variable, spec->warm_env)
         buffer_append(&strings, *variable, strlen(*variable) + 1);
     if (strings.size < sizeof kind->warm)

@@ -110,7 +110,6 @@ int main(int argc, char **argv) {
     launcher.state_dir = take_argument(argv[2]);
     find_runtimes(&launcher, (const char *[JAIL_RUNTIMES]){[JAIL_GVISOR] = argv[3]});
     memset(argv[3], 0, strlen(argv[3]));
-    launcher.host.has_gvisor = launcher.host.has_runtime[JAIL_GVISOR];
     launcher.warm_modules = take_argument(argv[4]);
     launcher.cache_dir = take_argument(argv[5]);
     launcher.first_uid = parse_first_uid(take_argument(argv[6]));

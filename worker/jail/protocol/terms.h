@@ -33,7 +33,6 @@ typedef struct JailHost {
     double cpus;           /* The least of the CPU affinity and its cgroups' quotas. */
     bool has_runtime[JAIL_RUNTIMES];
     bool has_terminal[JAIL_RUNTIMES];
-    bool has_gvisor;
 } JailHost;
 
 /* All are above zero, but for cpu_time_ms, grace_ms and stack_bytes. */

@@ -4,10 +4,8 @@
  */
 #pragma once
 
-#include "worker/run/task.h"
+#include "common/store/blob/store.h"
+#include "worker/run/files/scratch.h"
 
-/* Fills in the result's `files` and `skipped_files`. An error is the platform's. */
-int collect_files(Task *task, int scratch, Error *error);
-
-/* Whether the code's file is still as it was put there, and so is none of the job's output. */
-bool collect_code_is_untouched(const Task *task, int scratch);
+/* Adds to the result's `files` and `skipped_files`. An error is the platform's. */
+int collect_files(Scratch *scratch, Strings patterns, BlobStore *store, Error *error);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <poll.h>
 #include <sys/stat.h>
 
 #include "common/store/shelf.h"
@@ -45,7 +46,7 @@ static int copy_tree(int from_fd, int dir_fd, const char *name, const TreeRules 
 static int make_layer(void *context, int dir_fd, const char *name, uint64_t *bytes, Error *error) {
     Making *making = context;
     const LayerRecipe *recipe = making->recipe;
-    AUTO(jail_free) Jail *jail = NULL;
+    AUTO(jail_close) Jail *jail = NULL;
     making->build_code = recipe->build(recipe->context, &jail, error);
     if (making->build_code < 0)
         return making->build_code;
@@ -64,7 +65,7 @@ static int make_layer(void *context, int dir_fd, const char *name, uint64_t *byt
 
 static bool is_cancelled(void *context) {
     const LayerRecipe *recipe = ((Making *)context)->recipe;
-    return recipe->is_cancelled && recipe->is_cancelled(recipe->context);
+    return poll(&(struct pollfd){recipe->cancel_fd, POLLIN}, 1, 0) > 0;
 }
 
 int layer_obtain(const Settings *settings, const LayerRecipe *recipe, Layer **out, Error *error) {

@@ -14,9 +14,9 @@ typedef struct LayerRecipe {
     Sha256 key; /* Covers everything that the content depends on. */
     /* Runs a jail with keep_scratch to its end, and on success hands it over. */
     int (*build)(void *context, Jail **jail, Error *error);
-    const char *folder;                  /* The folder in its scratch that becomes the layer. */
-    bool (*is_cancelled)(void *context); /* Optional. Asked while someone else builds it. */
     void *context;
+    const char *folder; /* The folder in its scratch that becomes the layer. */
+    int cancel_fd;      /* Once it is readable, the wait for someone else's build ends. */
     bool is_single_use; /* Build it anew under a key of its own, and delete it afterwards. */
 } LayerRecipe;
 
@@ -25,7 +25,7 @@ typedef struct LayerRecipe {
  * -EFBIG for a tree that is too large or too deep, or else -EIO.
  */
 int layer_obtain(const Settings *settings, const LayerRecipe *recipe, Layer **out, Error *error);
-/* For JailSpec.layer. */
+/* Its key. For JailSpec.layer. */
 const char *layer_hex(const Layer *layer);
 void layer_free(Layer *layer);
 DEFINE_AUTO(Layer, layer_free)

@@ -2,14 +2,14 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <endian.h>
 #include <jansson.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "common/base/digest.h"
+#include "common/base/text.h"
 #include "common/store/tree.h"
-#include "worker/run/step/mask.h"
 
 /* Leaves room in a jail's list for the job's own files. */
 enum { MAX_FILES = JAIL_FILES_MAX / 2, MAX_NAME_BYTES = 16 << 20 };
@@ -17,12 +17,7 @@ enum { MAX_FILES = JAIL_FILES_MAX / 2, MAX_NAME_BYTES = 16 << 20 };
 /* What stands at a path, unless it is the index of one of the snapshot's files. */
 enum { PLACE_FREE = -1, PLACE_FOLDER = -2, PLACE_JOB_FOLDER = -3, PLACE_JOB_FILE = -4 };
 
-struct Restored {
-    void *mapping;
-    size_t size;
-};
-
-typedef struct Parser {
+typedef struct TarParser {
     Bytes archive;
     struct archive *tar;
     TreeRules rules;
@@ -32,14 +27,14 @@ typedef struct Parser {
     Arena *arena;
     JailFiles files;
     Error *error;
-} Parser;
+} TarParser;
 
-static json_int_t place_at(const Parser *parser, const char *path, size_t length) {
+static json_int_t place_at(const TarParser *parser, const char *path, size_t length) {
     const json_t *place = json_object_getn(parser->places, path, length);
     return place ? json_integer_value(place) : PLACE_FREE;
 }
 
-static void take_place(Parser *parser, const char *path, json_int_t place, json_int_t parents) {
+static void take_place(TarParser *parser, const char *path, json_int_t place, json_int_t parents) {
     for (size_t length = strlen(path); length > 0; length--) {
         if ((path[length] && path[length] != '/') || place_at(parser, path, length) != PLACE_FREE)
             continue;
@@ -50,7 +45,7 @@ static void take_place(Parser *parser, const char *path, json_int_t place, json_
 }
 
 /* What an entry at `path` would run into: a file above it, or whatever is there already. */
-static json_int_t obstacle(const Parser *parser, const char *path) {
+static json_int_t obstacle(const TarParser *parser, const char *path) {
     for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
         json_int_t place = place_at(parser, path, (size_t)(slash - path));
         if (place >= 0 || place == PLACE_JOB_FILE)
@@ -59,12 +54,12 @@ static json_int_t obstacle(const Parser *parser, const char *path) {
     return place_at(parser, path, strlen(path));
 }
 
-static int damaged(const Parser *parser) {
+static int damaged(const TarParser *parser) {
     return error_set(parser->error, -EBADMSG, "it is not a whole, uncompressed tar archive");
 }
 
 /* The content stays where it is in the archive, unless it is sparse. */
-static int read_content(Parser *parser, size_t size, Bytes *content) {
+static int read_content(TarParser *parser, size_t size, Bytes *content) {
     char *copy = NULL;
     for (;;) {
         const void *block = NULL;
@@ -89,7 +84,7 @@ static int read_content(Parser *parser, size_t size, Bytes *content) {
 }
 
 /* Makes a second name into a copy of the first. */
-static int read_hard_link(Parser *parser, const char *target, JailFile *file) {
+static int read_hard_link(TarParser *parser, const char *target, JailFile *file) {
     char path[PATH_MAX];
     int code = tree_clean_path(&parser->rules, target, path, parser->error);
     if (code < 0)
@@ -102,7 +97,7 @@ static int read_hard_link(Parser *parser, const char *target, JailFile *file) {
     return tree_count(&parser->rules, &parser->used, file->content.size, parser->error);
 }
 
-static int describe(Parser *parser, struct archive_entry *entry, JailFile *file) {
+static int describe(TarParser *parser, struct archive_entry *entry, JailFile *file) {
     const char *hard_link = archive_entry_hardlink(entry);
     const char *target = archive_entry_symlink(entry);
     if (hard_link && digest_hex(hard_link)) {
@@ -133,7 +128,13 @@ static int describe(Parser *parser, struct archive_entry *entry, JailFile *file)
     }
 }
 
-static int parse_entry(Parser *parser, struct archive_entry *entry) {
+static int64_t mtime_ns_of(struct archive_entry *entry) {
+    const int64_t billion = 1000000000;
+    return archive_entry_mtime(entry) % (INT64_MAX / billion) * billion +
+           archive_entry_mtime_nsec(entry);
+}
+
+static int parse_entry(TarParser *parser, struct archive_entry *entry) {
     char path[PATH_MAX];
     uint64_t size = (uint64_t)archive_entry_size(entry);
     int code = tree_clean_path(&parser->rules, archive_entry_pathname(entry), path, parser->error);
@@ -156,8 +157,7 @@ static int parse_entry(Parser *parser, struct archive_entry *entry) {
     JailFile file = {.path = arena_text(parser->arena, path),
                      .writable = true,
                      .mode = archive_entry_perm(entry) & 0777,
-                     .mtime_ns =
-                         archive_entry_mtime(entry) % (INT64_MAX / 1000000000) * 1000000000};
+                     .mtime_ns = mtime_ns_of(entry)};
     code = describe(parser, entry, &file);
     if (code < 0)
         return code;
@@ -170,7 +170,7 @@ static int parse_entry(Parser *parser, struct archive_entry *entry) {
     return 0;
 }
 
-static int parse_entries(Parser *parser) {
+static int parse_entries(TarParser *parser) {
     archive_read_support_format_tar(parser->tar);
     if (archive_read_open_memory(parser->tar, parser->archive.data, parser->archive.size) < 0)
         return damaged(parser);
@@ -189,12 +189,12 @@ static int parse_entries(Parser *parser) {
 int snapshot_parse(Bytes archive, uint64_t max_bytes, Arena *arena, JailFiles *files,
                    Error *error) {
     json_auto_t *places = json_object();
-    Parser parser = {.archive = archive,
-                     .tar = archive_read_new(),
-                     .rules.limit = {max_bytes, MAX_FILES},
-                     .places = places,
-                     .arena = arena,
-                     .error = error};
+    TarParser parser = {.archive = archive,
+                        .tar = archive_read_new(),
+                        .rules.limit = {max_bytes, MAX_FILES},
+                        .places = places,
+                        .arena = arena,
+                        .error = error};
     if (!parser.tar)
         abort();
     FOR_EACH (file, *files)
@@ -224,19 +224,15 @@ static int fetch_blobs(BlobHold *hold, JailFiles files, Error *error) {
 }
 
 int snapshot_restore(BlobHold *hold, const char *digest, uint64_t max_bytes, Arena *arena,
-                     JailFiles *files, Restored **out, Error *error) {
+                     JailFiles *files, Mapping *restored, Error *error) {
     AUTO(close) int fd = blob_hold_open(hold, digest, error);
     if (fd < 0)
         return error_wrap(error, fd, "snapshot");
-    size_t size = (size_t)lseek(fd, 0, SEEK_END);
-    void *mapping = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
-    if (mapping == MAP_FAILED)
+    if (mapping_open(restored, fd) < 0)
         return error_set(error, -EIO, "cannot map the snapshot: %s", strerror(errno));
-    AUTO(restored_free) Restored *restored = xcalloc(1, sizeof *restored);
-    *restored = (Restored){mapping, size};
 
     JailFiles all = *files;
-    int code = snapshot_parse((Bytes){mapping ?: "", size}, max_bytes, arena, &all, error);
+    int code = snapshot_parse(restored->bytes, max_bytes, arena, &all, error);
     if (code == -EFBIG)
         return error_wrap(error, -EDQUOT, "the snapshot does not fit in limits.scratch");
     if (code < 0)
@@ -245,53 +241,54 @@ int snapshot_restore(BlobHold *hold, const char *digest, uint64_t max_bytes, Are
     if (code < 0)
         return error_wrap(error, code, "snapshot");
     *files = all;
-    *out = TAKE(restored);
     return 0;
 }
 
-void restored_free(Restored *restored) {
-    if (restored && restored->mapping)
-        munmap(restored->mapping, restored->size);
-    free(restored);
+/*
+ * Python takes bytecode to be fresh if its source has the recorded size and whole second. So an
+ * edit can go unnoticed only by bytecode that was written in the second of its source, or the next.
+ */
+static bool may_go_stale(ScratchEntry entry) {
+    if (!S_ISREG(entry.status->st_mode) || !text_ends_with(entry.name, ".pyc") ||
+        !strstr(entry.path, "__pycache__/"))
+        return false;
+    struct {
+        uint32_t magic, is_by_hash, source_time;
+    } header;
+    AUTO(close) int fd = scratch_open_entry(entry.folder, entry.name, 0);
+    return read(fd, &header, sizeof header) == sizeof header && !header.is_by_hash &&
+           entry.status->st_mtime < (int64_t)le32toh(header.source_time) + 2;
 }
 
-static void mask_piece(void *context, Bytes piece, bool is_last, Buffer *out) {
-    Mask *mask = context;
-    mask_feed(mask, piece, out);
-    if (!is_last)
-        return;
-    mask_finish(mask, out);
-    *mask = (Mask){.secrets = mask->secrets};
+static bool leaves_out(void *context, int folder, const char *name, const char *path,
+                       const struct stat *status) {
+    Scratch *scratch = context;
+    ScratchEntry entry = {folder, name, path, status};
+    return (text_equal(path, scratch->code_file) && scratch_is_untouched_input(scratch, entry)) ||
+           may_go_stale(entry) || scratch_withholds(scratch, entry);
 }
 
 static int pack_scratch(void *context, int fd, Error *error) {
-    SnapshotSource *source = context;
-    AUTO(arena_clear) Arena arena = {0};
-    Mask mask = {.secrets = source->secrets};
+    Scratch *scratch = context;
     /* A hard link would lose its content if the next job's files replaced the first name. */
-    TreeRules rules = {.limit = {source->max_bytes, MAX_FILES},
+    TreeRules rules = {.limit = {(uint64_t)scratch->max_bytes, MAX_FILES},
                        .copy_hard_links = true,
-                       .filter = source->secrets.count > 0 ? mask_piece : NULL,
-                       .filter_context = &mask};
-    if (source->left_out)
-        *LIST_ADD(&arena, &rules.left_out) = source->left_out;
-    FOR_EACH (file, source->files) {
-        if (file->kind != JAIL_FILE_BLOB || file->writable)
-            continue;
-        *LIST_ADD(&arena, &rules.left_out) = file->path;
-        *LIST_ADD(&arena, &rules.references) = (TreeReference){
-            file->path, arena_printf(&arena, DIGEST_PREFIX "%.64s", file->content.data),
-            file->executable ? 0555 : 0444};
-    }
-    int code = tree_pack(source->scratch_fd, fd, &rules, error);
-    buffer_clear(&mask.held);
+                       .exact_times = true,
+                       .leaves_out = leaves_out,
+                       .context = scratch};
+    FOR_EACH (file, scratch->given)
+        if (file->kind == JAIL_FILE_BLOB && !file->writable)
+            *LIST_ADD(&scratch->arena, &rules.references) = (TreeReference){
+                file->path,
+                arena_printf(&scratch->arena, DIGEST_PREFIX "%.64s", file->content.data),
+                file->executable ? 0555 : 0444};
+    int code = tree_pack(scratch->fd, fd, &rules, error);
     /* Only below JAIL_DEPTH_MAX can a job keep a file from the worker. */
     return code == -EACCES ? -EFBIG : code;
 }
 
-int snapshot_save(BlobHold *hold, const SnapshotSource *source, Blob *out, Error *error) {
-    SnapshotSource copy = *source;
-    int code = blob_hold_put(hold, pack_scratch, &copy, out, error);
+int snapshot_save(BlobHold *hold, Scratch *scratch, Blob *out, Error *error) {
+    int code = blob_hold_put(hold, pack_scratch, scratch, out, error);
     return code < 0 ? error_wrap(error, code, "the working directory was not saved") : 0;
 }
 

@@ -7,34 +7,22 @@
 #pragma once
 
 #include "common/store/blob/cache.h"
-#include "worker/jail/client/jail.h"
-
-/* The memory behind the files that a snapshot added. */
-typedef struct Restored Restored;
+#include "worker/run/files/mapping.h"
+#include "worker/run/files/scratch.h"
 
 /*
  * Puts the snapshot's files before those in `files`, which win where both have a path. The new
- * list is as LIST_ADD made it in `arena`, and is valid until restored_free. `max_bytes` is the
- * job's scratch limit. Returns a code for snapshot_refusal.
+ * list is as LIST_ADD made it in `arena`, and is valid until `restored` is cleared. `max_bytes` is
+ * the job's scratch limit. Returns a code for snapshot_refusal.
  */
 int snapshot_restore(BlobHold *hold, const char *digest, uint64_t max_bytes, Arena *arena,
-                     JailFiles *files, Restored **out, Error *error);
-void restored_free(Restored *restored);
-DEFINE_AUTO(Restored, restored_free)
+                     JailFiles *files, Mapping *restored, Error *error);
 
 /* Reads an archive that outlives the list. Blobs are not fetched. */
 int snapshot_parse(Bytes archive, uint64_t max_bytes, Arena *arena, JailFiles *files, Error *error);
 
-typedef struct SnapshotSource {
-    int scratch_fd;
-    JailFiles files;      /* What the jail was given. */
-    const char *left_out; /* One path not to save, or NULL. */
-    uint64_t max_bytes;
-    Pairs secrets; /* To mask in names and contents. */
-} SnapshotSource;
-
 /* Returns -EFBIG if the job made its directory too large or too deep to save. */
-int snapshot_save(BlobHold *hold, const SnapshotSource *source, Blob *out, Error *error);
+int snapshot_save(BlobHold *hold, Scratch *scratch, Blob *out, Error *error);
 
 /* The `reason` for rejecting a job whose snapshot cannot be restored, or NULL for a fault. */
 const char *snapshot_refusal(int code);

@@ -1,34 +1,42 @@
-/* Judges a program's whole output as it streams past, in constant memory. */
+/* Compares a program's whole output with the expected one as it streams past, in constant memory.
+ */
 #pragma once
 
 #include "common/model/job.h"
 
 enum { COMPARE_MAX_NUMBER_BYTES = 400 }; /* "%f" of the largest double fits. */
 
-/* Set the first three members in a zeroed Comparison. */
-typedef struct Comparison {
+typedef struct CompareRules {
     Compare mode;
     double tolerance; /* Absolute, or relative to the expected number if that is larger. */
-    Bytes expected;
+    bool loose_integers;
+} CompareRules;
 
+/* Set the first members in a zeroed Comparison. */
+typedef struct Comparison {
+    CompareRules rules;
+    Bytes expected;
+    bool crlf_is_lf; /* In `expected`. */
+
+    bool parted; /* The output is no longer a plain copy of the start of `expected`. */
     bool differs;
-    uint64_t newlines; /* In the output, before the first difference. */
-    size_t position;   /* In `expected`: what comes before it has been matched. */
-    size_t token_size; /* Of the output's unfinished token. */
-    bool token_differs;
-    char token[COMPARE_MAX_NUMBER_BYTES];
+    size_t position;           /* In `expected`: what comes before it has been matched. */
+    uint64_t newlines, column; /* Where the output's latest word starts, from 0. */
+    /* That word. After a difference it is read to its end, to be quoted. */
+    char word[COMPARE_MAX_NUMBER_BYTES];
+    size_t word_size;
+    bool word_differs;
+    bool word_is_whole;
 } Comparison;
 
 void comparison_feed(Comparison *comparison, Bytes output);
-/* Whether the output matched. If not, `difference` says where, quoting nothing of the output. */
-bool comparison_finish(Comparison *comparison, Error *difference);
 
-/* Whether a stream ends with a marker, white space aside. Set `marker` in a zeroed Ending. */
-typedef struct Ending {
-    const char *marker;
-    Buffer tail;
-} Ending;
+/*
+ * Whether the output matched. If not, `difference` says where, and with `quotes` what the program
+ * printed there. It never tells anything of the expected output, which may be a hidden answer.
+ */
+bool comparison_finish(Comparison *comparison, bool quotes, Error *difference);
 
-void ending_feed(Ending *ending, Bytes output);
-/* Frees what the Ending holds. */
-bool ending_finish(Ending *ending);
+static inline bool byte_is_space(char byte) {
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}

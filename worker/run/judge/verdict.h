@@ -1,22 +1,10 @@
 /*
- * From how a jail ended to a status, a reason and a message. The status rests on the kernel's
- * evidence alone; what the program printed can only add advice to the message.
+ * From how a jail ended to a status, a reason and a message. What the program printed never makes
+ * a pass: at most it tells one failure from another.
  */
 #pragma once
 
-#include "worker/run/step/output.h"
-
-typedef struct Evidence {
-    const Job *job;
-    const Plan *plan;
-    bool is_build;
-    const char *command;
-    const Limits *limits;
-    int64_t timeout_ms; /* Below the limit when total_timeout was running out. */
-    JailOutcome outcome;
-    Mismatch mismatch;
-    const Connection *refused; /* The first that the proxy refused, or NULL. */
-} Evidence;
+#include "worker/run/judge/evidence.h"
 
 /* Fills in all of `run` but its streams, which must be set. */
 void verdict_reach(const Evidence *evidence, Arena *arena, RunResult *run);

@@ -5,8 +5,6 @@
 
 #include "common/base/text.h"
 #include "worker/run/packages/lockfile.h"
-#include "worker/run/step/inputs.h"
-#include "worker/run/step/step.h"
 
 #define LAYER_FOLDER "layer"
 
@@ -35,7 +33,9 @@ static const Installer installers[] = {
 };
 
 typedef struct Install {
-    Task *task;
+    StepContext *context;
+    const Lockfile *lockfile;
+    const Limits *limits;
     const Installer *installer;
     RunResult run;
     Connections connections;
@@ -123,31 +123,28 @@ static bool met_limit(const RunResult *run) {
     return run->limits_hit.count > (strings_contain(run->limits_hit, "output") ? 1 : 0);
 }
 
-static int run_installer(void *context, Jail **out, Error *error) {
-    Install *install = context;
-    Task *task = install->task;
-    const Settings *settings = task->host->policy.settings;
-    const char *index = index_of(settings, task->job->lockfile.kind);
+static int run_installer(void *argument, Jail **out, Error *error) {
+    Install *install = argument;
+    StepContext *context = install->context;
+    const Settings *settings = context->services->policy->settings;
+    const char *index = index_of(settings, install->lockfile->kind);
     const char *argv[] = {"/bin/sh", "-c", install->installer->script, "install", index};
     Step step = {.kind = STEP_LAYER,
-                 .limits = &task->plan.build_limits,
+                 .limits = install->limits,
                  .argv = {argv, COUNT_OF(argv)},
+                 .scratch_exec = true,
                  .keep_scratch = true,
                  .connections = &install->connections};
-    installer_files(&task->job->lockfile, &task->arena, &step.files, NULL);
-    *LIST_ADD(&task->arena, &step.hosts) = host_of(index, &task->arena);
+    installer_files(install->lockfile, &context->arena, &step.files, NULL);
+    *LIST_ADD(&context->arena, &step.hosts) = host_of(index, &context->arena);
     FOR_EACH (host, settings->package_hosts)
-        *LIST_ADD(&task->arena, &step.hosts) = *host;
+        *LIST_ADD(&context->arena, &step.hosts) = *host;
 
-    AUTO(jail_free) Jail *jail = step_run(task, &step, &install->run);
+    AUTO(jail_close) Jail *jail = step_run(context, &step, &install->run);
     if (install->run.status != STATUS_OK || met_limit(&install->run))
         return error_set(error, -ENOEXEC, "the install failed");
     *out = TAKE(jail);
     return 0;
-}
-
-static bool install_is_cancelled(void *context) {
-    return task_is_cancelled(((Install *)context)->task);
 }
 
 /* The end of what the installer said, on one line. */
@@ -173,25 +170,24 @@ static const char *refusal_advice(const Install *install) {
     FOR_EACH (connection, install->connections)
         if (!connection->allowed)
             return arena_printf(
-                &install->task->arena,
+                &install->context->arena,
                 " The install could not reach %s:%d; see the worker's package-hosts.",
                 connection->host, (int)connection->port);
     return "";
 }
 
-static void explain_failure(const Install *install) {
-    Task *task = install->task;
-    Result *result = task->result;
+static void explain_failure(const Install *install, Result *result) {
+    StepContext *context = install->context;
     const RunResult *run = &install->run;
     const char *name = install->installer->name;
-    const char *words = last_words(run->err.kept, &task->arena);
+    const char *words = last_words(run->err.kept, &context->arena);
     int64_t exit_code = long_or(run->exit_code, 0);
     result->build = arena_alloc(&result->arena, 1, sizeof *result->build);
     *result->build = *run;
     if (exit_code == EXIT_NO_INSTALLER || text_equal(run->reason, "command_not_found"))
         result_set(result, STATUS_REJECTED, "no_installer",
                    "Image %s has no %s or no /bin/sh, so it cannot install this lockfile.",
-                   task->plan.image, name);
+                   context->plan->image, name);
     else if (!status_is_verdict(run->status))
         result_set(result, run->status, run->reason, "%s", run->message);
     else if (exit_code == EXIT_INDEX_DOWN)
@@ -206,52 +202,42 @@ static void explain_failure(const Install *install) {
                    "%s could not install the lockfile: %s%s", name, words, refusal_advice(install));
 }
 
-static Sha256 layer_key(const Task *task, const Installer *installer) {
-    const Lockfile *lockfile = &task->job->lockfile;
+static Sha256 layer_key(const Install *install) {
+    const StepContext *context = install->context;
+    const Lockfile *lockfile = install->lockfile;
     AUTO(free)
-    char *text = xasprintf(
-        "packages 1\n%s\n%s\n%s\n%s", task->image->digest, sha256_of(bytes_of(lockfile->text)).hex,
-        index_of(task->host->policy.settings, lockfile->kind), installer->script);
+    char *text = xasprintf("packages 1\n%s\n%s\n%s\n%s", context->image->digest,
+                           sha256_of(bytes_of(lockfile->text)).hex,
+                           index_of(context->services->policy->settings, lockfile->kind),
+                           install->installer->script);
     return sha256_of(bytes_of(text));
 }
 
-static void add_search_paths(Task *task, const Installer *installer) {
-    Arena *arena = &task->arena;
-    Pairs env = inputs_base_environment(task, &task->plan.limits, arena);
-    environment_merge(&env, task->job->env, arena);
-    for (size_t i = 0; i < COUNT_OF(installer->search_paths); i++) {
-        Pair path = installer->search_paths[i];
-        const char *rest = pairs_find(env, path.name);
-        if (rest && *rest)
-            path.value = arena_printf(arena, "%s:%s", path.value, rest);
-        *LIST_ADD(arena, &task->packages_env) = path;
-    }
-}
-
 /* `import` ignores NODE_PATH, and looks only for a node_modules beside or above the code. */
-static void link_node_modules(Task *task) {
-    FOR_EACH (file, task->files)
+static void link_node_modules(Program *program, Arena *arena) {
+    FOR_EACH (file, program->files)
         if (text_equal(file->path, "node_modules") || text_starts_with(file->path, "node_modules/"))
             return;
-    *LIST_ADD(&task->arena, &task->files) =
+    *LIST_ADD(arena, &program->files) =
         (JailFile){"node_modules", JAIL_FILE_SYMLINK, bytes_of(JAIL_PACKAGES "/node_modules"),
                    .writable = true};
 }
 
-bool packages_provide(Task *task) {
-    const Settings *settings = task->host->policy.settings;
-    Result *result = task->result;
-    Install install = {task, &installers[task->job->lockfile.kind]};
-    LayerRecipe recipe = {.key = layer_key(task, install.installer),
+bool packages_provide(const Lockfile *lockfile, Program *program, StepContext *context,
+                      Result *result, const char **digest) {
+    const Settings *settings = context->services->policy->settings;
+    const Installer *installer = &installers[lockfile->kind];
+    Install install = {context, lockfile, &program->plan->build_limits, installer};
+    LayerRecipe recipe = {.key = layer_key(&install),
                           .build = run_installer,
                           .folder = LAYER_FOLDER,
-                          .is_cancelled = install_is_cancelled,
+                          .cancel_fd = context->cancel_fd,
                           .context = &install,
                           .is_single_use = settings->rebuild_packages};
     Error error;
-    int code = layer_obtain(settings, &recipe, &task->packages, &error);
+    int code = layer_obtain(settings, &recipe, &program->packages, &error);
     if (code == -ENOEXEC)
-        explain_failure(&install);
+        explain_failure(&install, result);
     else if (code == -ECANCELED)
         result_set(result, STATUS_CANCELLED, "cancelled", "The job was cancelled.");
     else if (code == -EFBIG)
@@ -261,9 +247,10 @@ bool packages_provide(Task *task) {
         result_set(result, STATUS_ERROR, "host_failed", "%s.", error.text);
     if (code < 0)
         return false;
-    task->packages_digest = arena_printf(&result->arena, DIGEST_PREFIX "%s", recipe.key.hex);
-    add_search_paths(task, install.installer);
-    if (task->job->lockfile.kind == LOCKFILE_NPM)
-        link_node_modules(task);
+    *digest = arena_printf(&result->arena, DIGEST_PREFIX "%s", recipe.key.hex);
+    for (size_t i = 0; i < COUNT_OF(installer->search_paths); i++)
+        *LIST_ADD(&context->arena, &program->variables.search_paths) = installer->search_paths[i];
+    if (lockfile->kind == LOCKFILE_NPM)
+        link_node_modules(program, &context->arena);
     return true;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "worker/run/task.h"
+#include "worker/run/program.h"
 
 /* Checks the settings that name the indexes. */
 int packages_check_settings(const Settings *settings, Error *error);
@@ -13,7 +13,8 @@ int packages_check_settings(const Settings *settings, Error *error);
 bool packages_check(const Settings *settings, const Lockfile *lockfile, Result *result);
 
 /*
- * Installs the lockfile unless its layer exists, and lets the task's later steps find the packages.
+ * Installs the lockfile unless its layer exists, and lets the program find the packages.
  * Returns false once it has set the result.
  */
-bool packages_provide(Task *task);
+bool packages_provide(const Lockfile *lockfile, Program *program, StepContext *context,
+                      Result *result, const char **digest);

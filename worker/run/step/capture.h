@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "worker/run/step/mask.h"
+#include "worker/run/secrets/mask.h"
 
 /* Set `limit` and `mask.secrets` in a zeroed Capture. It holds under twice `limit` bytes. */
 typedef struct Capture {

@@ -1,36 +1,26 @@
-/* A step's stdout and stderr: read from their pipes, judged whole, and kept in part. */
+/* A step's stdout and stderr: read from their pipes, checked whole, and kept in part. */
 #pragma once
 
-#include "worker/run/judge/compare.h"
+#include "common/model/result.h"
+#include "worker/run/judge/check.h"
 #include "worker/run/step/capture.h"
-#include "worker/run/step/step.h"
-
-/* What was wrong with stdout, if anything. */
-typedef struct Mismatch {
-    bool marker_missing;
-    bool differs;
-    Error difference;
-} Mismatch;
 
 /* Arrays are indexed by stream: 0 is stdout and 1 is stderr. */
 typedef struct Output {
     int pipes[2];
     int writing_ends[2]; /* Held, so that a stream's end does not wake us before the outcome. */
     Capture captures[2];
-    bool compares;
-    bool expected_is_mapped;
-    Comparison comparison;
-    Ending ending;
+    Check *check; /* Is given all of stdout. May be NULL. */
 } Output;
 
-/* On failure it sets `run`. Call output_close either way. */
-bool output_open(Output *output, Task *task, const Step *step, RunResult *run);
+/* Keeps up to `limit` bytes of each stream. */
+Output output_make(size_t limit, Pairs secrets, Check *check);
 int output_make_pipes(Output *output, Error *error);
 
-/* Reads once, without blocking. Returns whether there was anything. */
-bool output_read(Output *output, int stream);
+/* Reads once, without blocking. Returns how much there was. */
+size_t output_read(Output *output, int stream);
 void output_feed(Output *output, int stream, Bytes bytes);
 
 /* Once the writers are dead: takes what is left in the pipes, and sets the streams of `run`. */
-void output_finish(Output *output, Arena *arena, RunResult *run, Mismatch *mismatch);
+void output_finish(Output *output, Arena *arena, RunResult *run);
 void output_close(Output *output);

@@ -1,34 +1,42 @@
 /* One command in one fresh jail: a job's program, one of its cases, its build, or a layer's. */
 #pragma once
 
-#include "worker/run/task.h"
+#include "worker/run/step/environment.h"
+#include "worker/run/step/terminal.h"
 
 /* A step that is kept waiting for a CPU may overrun its timeout by this many times as much. */
 enum { STEP_GRACE_FACTOR = 9 };
 
 typedef enum StepKind {
     STEP_PROGRAM,
-    STEP_BUILD, /* It has the job's variables, but neither its secrets nor its network. */
-    STEP_LAYER, /* Other jobs will share what it makes, so it has nothing of the job's. */
+    STEP_BUILD,
+    STEP_LAYER, /* Other jobs will share what it makes, so it is off the job's clock. */
 } StepKind;
 
 typedef struct Step {
     StepKind kind;
-    const Limits *limits; /* All but cpu_time are set. */
+    const Language *language; /* Or NULL. */
+    const Limits *limits;     /* All but cpu_time are set. */
     Strings argv;
-    Pairs env; /* Added to the usual variables. */
+    Variables variables;
     JailFiles files;
-    const char *layer;
-    Content input;
-    Content expected_stdout;
+    Jail *build;       /* Shown at JAIL_BUILD. May be NULL. */
+    const char *layer; /* Shown at JAIL_PACKAGES. May be NULL. */
+    bool scratch_exec;
     bool keep_scratch;
-    Strings hosts; /* To reach through the proxy. A layer's are the operator's own. */
+    bool warm; /* Try to start from a warm interpreter. */
+    Content input;
+    Check *check;                /* May be NULL. */
+    const RunTerminal *terminal; /* In place of `input` and the pipes. May be NULL. */
+    Strings hosts;               /* To reach through the proxy. A layer's are the operator's own. */
     /* With `hosts`: every attempt is added here, in the result's arena. */
     Connections *connections;
+
+    bool ran_warm; /* Set by step_run. */
 } Step;
 
 /*
  * Runs the step, and says in `run` how it ended, be that a verdict, a refusal or a fault. Text is
  * in the result's arena. Returns the ended jail, which the caller frees, or NULL if there was none.
  */
-Jail *step_run(Task *task, const Step *step, RunResult *run);
+Jail *step_run(StepContext *context, Step *step, RunResult *run);

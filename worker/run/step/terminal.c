@@ -26,11 +26,11 @@ static struct winsize window_size(const RunTerminal *terminal) {
     return size;
 }
 
-void terminal_describe(const RunTerminal *terminal, JailSpec *spec) {
+void terminal_describe(const RunTerminal *terminal, JailCommand *command) {
     struct winsize size = window_size(terminal);
-    spec->terminal = true;
-    spec->terminal_rows = size.ws_row;
-    spec->terminal_columns = size.ws_col;
+    command->terminal = true;
+    command->terminal_rows = size.ws_row;
+    command->terminal_columns = size.ws_col;
 }
 
 static ssize_t copy_out(Relay *relay) {

@@ -5,9 +5,8 @@ So the first pieces are written at once, and after them the buffer is used, and 
 signal that the jail sends before a time limit ends the job.
 """
 
-import sys
-
 import _signal  # type: ignore[import-not-found]  # `signal` takes milliseconds to import.
+import sys
 
 
 def write_at_once(pieces: int) -> None:
@@ -41,7 +40,7 @@ def write_at_once(pieces: int) -> None:
             pass
 
     text.reconfigure(write_through=True)  # type: ignore[union-attr]
-    binary.write = write_and_flush  # type: ignore[assignment, method-assign]
+    binary.write = write_and_flush  # type: ignore[method-assign]
 
 
 if getattr(sys.stdout, "write_through", True) is False and not sys.stdout.isatty():

@@ -27,7 +27,8 @@ static void last_words(int number, siginfo_t *from, void *context) {
 __attribute__((constructor(101))) static void keep_output(void) {
     struct sigaction action = {.sa_sigaction = last_words, .sa_flags = SA_SIGINFO | SA_RESTART};
     sigaction(SIGURG, &action, NULL);
-    /* The memory limit gives no warning. A write for each line is too slow for a contest, though. */
+    /* The memory limit gives no warning. A write for each line is too slow for a contest, though.
+     */
     const char *contest = getenv("ONLINE_JUDGE");
     if (!contest || !*contest)
         setvbuf(stdout, NULL, _IOLBF, BUFSIZ);

@@ -10,6 +10,9 @@ typedef struct Mask {
     size_t covered; /* How many of them belong to a secret that is already masked. */
 } Mask;
 
+/* What to look for. A value that was kept in a file ends in a line break, which programs strip. */
+Bytes mask_core(const char *value);
+
 /* Appends to `out` as much of the stream as is certain. */
 void mask_feed(Mask *mask, Bytes bytes, Buffer *out);
 

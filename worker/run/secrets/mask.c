@@ -1,24 +1,28 @@
-#include "worker/run/step/mask.h"
+#include "worker/run/secrets/mask.h"
 
 #include <ctype.h>
 #include <string.h>
 
 #define UNDECIDED SIZE_MAX
 
+Bytes mask_core(const char *value) {
+    while (isspace((unsigned char)*value))
+        value++;
+    size_t size = strlen(value);
+    while (size > 0 && isspace((unsigned char)value[size - 1]))
+        size--;
+    return (Bytes){value, size};
+}
+
 /* The length of the longest secret that `text` starts with, or UNDECIDED if it is too short. */
 static size_t secret_at(Pairs secrets, Bytes text, bool at_end) {
     size_t longest = 0;
     FOR_EACH (secret, secrets) {
-        /* A value that was kept in a file ends in a line break, which programs strip. */
-        const char *value = secret->value;
-        while (isspace((unsigned char)*value))
-            value++;
-        if (!*value || *value != text.data[0])
+        if (secret->value[0] != text.data[0] && !isspace((unsigned char)secret->value[0]))
             continue;
-        size_t size = strlen(value);
-        while (isspace((unsigned char)value[size - 1]))
-            size--;
-        if (memcmp(value, text.data, size < text.size ? size : text.size) != 0)
+        Bytes core = mask_core(secret->value);
+        size_t size = core.size;
+        if (memcmp(core.data, text.data, size < text.size ? size : text.size) != 0)
             continue;
         if (size > text.size && !at_end)
             return UNDECIDED;

@@ -1,0 +1,29 @@
+/* One job's terms: what it asked for, held to the policy, with every default filled in. No I/O. */
+#pragma once
+
+#include "common/model/result.h"
+#include "worker/run/plan/policy.h"
+
+/* Every limit but cpu_time is set. Those of a step that the program does not have are all unset. */
+typedef struct ProgramPlan {
+    const Language *language; /* NULL for a job that gives argv. */
+    Limits limits;
+    Limits build_limits;
+    Limits prepare_limits; /* Other jobs wait for this step, so the job has no say in them. */
+} ProgramPlan;
+
+typedef struct Plan {
+    ProgramPlan program;
+    const char *image;
+    Runtime runtime;
+    /* The most that scratch can really hold. Sparse files claim more, at no cost to the job. */
+    int64_t files_bytes;
+    int64_t total_timeout_ms;
+    Pairs secrets;
+} Plan;
+
+/* Returns false if the job is refused, and says why in `result`, whose arena the plan uses. */
+bool plan_make(const Policy *policy, const Job *job, Plan *plan, Result *result);
+
+/* The most that the job holds at once. */
+Resources plan_needs(const Plan *plan, Resources capacity);

@@ -1,0 +1,58 @@
+#include "worker/run/step/context.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+
+#include "common/base/io.h"
+
+bool context_open(StepContext *context, RunResult *run) {
+    const Settings *settings = context->services->policy->settings;
+    context->blobs = blob_hold_new(context->services->blob_store, settings->state_dir,
+                                   (uint64_t)settings->blob_cache_bytes);
+    Error error;
+    int code = image_resolve(settings->state_dir, context->plan->image, &context->image, &error);
+    if (code == -ENOENT || code == -EINVAL)
+        run_result_set(context->texts, run, STATUS_REJECTED, "unknown_image", "%s.", error.text);
+    else if (code < 0)
+        run_result_set(context->texts, run, STATUS_ERROR, "image_failed", "%s.", error.text);
+    return code >= 0;
+}
+
+void context_close(StepContext *context) {
+    blob_hold_free(context->blobs);
+    if (context->image)
+        image_free(context->image);
+    arena_clear(&context->arena);
+}
+
+bool context_is_cancelled(const StepContext *context) {
+    return poll(&(struct pollfd){context->cancel_fd, POLLIN}, 1, 0) > 0;
+}
+
+void context_fail_to_fetch(StepContext *context, const char *refusal, const Error *error,
+                           RunResult *run) {
+    run_result_set(context->texts, run, refusal ? STATUS_REJECTED : STATUS_ERROR,
+                   refusal ? refusal : "blob_store_failed", "%s.", error->text);
+}
+
+int context_open_blob(StepContext *context, const char *digest, RunResult *run) {
+    Error error;
+    int fd = blob_hold_open(context->blobs, digest, &error);
+    if (fd < 0)
+        context_fail_to_fetch(context, blob_refusal(fd), &error, run);
+    return fd < 0 ? -1 : fd;
+}
+
+int context_open_content(StepContext *context, Content content, RunResult *run) {
+    if (content.blob)
+        return context_open_blob(context, content.blob, run);
+    /* Sealed, or the job could fill it with more than its scratch allows. */
+    AUTO(close) int fd = memfd_create("stdin", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd >= 0 && fd_write_all(fd, content.bytes) == 0 && lseek(fd, 0, SEEK_SET) == 0 &&
+        fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0)
+        return fd_take(&fd);
+    run_result_set(context->texts, run, STATUS_ERROR, "host_failed",
+                   "The worker could not hold the job's input: %m.");
+    return -1;
+}

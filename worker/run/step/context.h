@@ -1,0 +1,44 @@
+/* What all the steps of one job share: the worker's services, the image, and the job's budgets. */
+#pragma once
+
+#include "common/store/blob/cache.h"
+#include "common/store/image/image.h"
+#include "worker/jail/client/jail.h"
+#include "worker/run/plan/plan.h"
+
+/* Each member is safe to share between threads. */
+typedef struct RunServices {
+    const Policy *policy;
+    JailLauncher *launcher;
+    Egress *egress;
+    BlobStore *blob_store;
+} RunServices;
+
+typedef struct StepContext {
+    const RunServices *services;
+    const Plan *plan;
+    int cancel_fd; /* Readable once the job is cancelled. */
+    Arena *texts;  /* The result's arena, for all that goes into the result. */
+
+    Arena arena; /* Lasts until the job's last step is over. */
+    Image *image;
+    BlobHold *blobs;
+    int64_t first_start_us; /* When the job's own code first got a jail, or 0. */
+    int64_t spent_ms;       /* Of total_timeout. */
+    int64_t output_kept;    /* By all steps so far. */
+} StepContext;
+
+/* Set the first four members first. On failure it sets `run`. Call context_close either way. */
+bool context_open(StepContext *context, RunResult *run);
+void context_close(StepContext *context);
+
+bool context_is_cancelled(const StepContext *context);
+
+/* Returns a read-only descriptor for a blob. On failure it sets `run` and returns -1. */
+int context_open_blob(StepContext *context, const char *digest, RunResult *run);
+/* The same for any content. It is a regular file, since programs seek in stdin and ask its size. */
+int context_open_content(StepContext *context, Content content, RunResult *run);
+
+/* Says that a blob could not be had. `refusal` is the reason, or NULL for the platform's fault. */
+void context_fail_to_fetch(StepContext *context, const char *refusal, const Error *error,
+                           RunResult *run);
