@@ -20,6 +20,9 @@ PROGRAMS = {
     "main": "print(__name__, __file__, __spec__, __package__, sorted(globals()))",
     "frames": "import sys, traceback; traceback.print_stack(); print(sys._getframe().f_back)",
     "recursion": "def f(n):\n try: return f(n + 1)\n except RecursionError: return n\nprint(f(0))",
+    "recursion-in-c": "import json\n"
+    "try: json.loads('[' * 10**7)\nexcept RecursionError: raise SystemExit(3)",
+    "deep-in-c": "import json; json.loads('[' * 40000 + ']' * 40000)",
     "sys": "import sys; print(sys.path, sys.flags, sys.executable, len(sys.meta_path))",
     "hooks": "import sys; print(len(sys.path_hooks), sys.path_importer_cache[__file__])",
     "empty": "",
@@ -173,7 +176,7 @@ def test_the_result_is_the_same_cold_and_warm(both_ways, name):
 
 @pytest.mark.conda
 def test_a_newer_python_is_the_same_cold_and_warm(local):
-    jobs = JOBS | COLD | {"newer": {"code": "import sys; print(sys.version_info >= (3, 13))"}}
+    jobs = JOBS | COLD | {"newer": {"code": "import sys; print(sys.version_info >= (3, 14))"}}
     results = run_both_ways(local, jobs, prefix=as_usr_local(CONDA_TOOLS))
     assert results[0]["newer"]["stdout"] == "True\n"
     for name in jobs:

@@ -98,6 +98,11 @@ def serve() -> None:
     await_job.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_char_p))  # A plan's argv and env.
     before_fork = ctypes.pythonapi.PyOS_BeforeFork
     after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
+    # From 3.14, Python limits recursion in C by the size that the stack had when it started.
+    measure_stack = getattr(ctypes.pythonapi, "_Py_InitializeRecursionLimits", None)
+    get_thread_state = ctypes.pythonapi["PyThreadState_Get"]
+    get_thread_state.restype = ctypes.c_void_p
+    thread_state = ctypes.c_void_p(get_thread_state())
     import atexit
 
     atexit.register(gc.unfreeze)
@@ -115,6 +120,8 @@ def serve() -> None:
         numpy_random.seed()
 
     plan = await_job()
+    if measure_stack:
+        measure_stack(thread_state)
     if may_shadow(".", loaded):
         library.warm_decline()
     if plan:
