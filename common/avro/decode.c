@@ -293,8 +293,11 @@ static int decode(const Schema *writer, Bytes bytes, const Shape *shape, void *r
 
 static Job *job_names(const Job *job) {
     AUTO(result_free) Result *echo = result_new(job);
-    return job_copy(&(Job){
-        .id = echo->id, .batch = echo->batch, .session = echo->session, .labels = echo->labels});
+    return job_copy(&(Job){.id = echo->id,
+                           .batch = echo->batch,
+                           .session = echo->session,
+                           .labels = echo->labels,
+                           .tenant = echo->tenant});
 }
 
 int job_decode(const Schema *writer, Bytes bytes, Job **job, Error *error) {

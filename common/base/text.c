@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "common/base/json_exact.h"
+
 #include <openssl/evp.h>
 
 enum { LONGEST_NAME = 64 };
@@ -104,7 +106,9 @@ static int append_dumped(const char *data, size_t size, void *out) {
 
 /* jansson hands over whole characters, and itself escapes only the codes below a space. */
 void text_append_json(Buffer *out, const json_t *value, size_t flags) {
+    size_t start = out->size;
     json_dump_callback(value, append_dumped, out, flags);
+    json_exact_restore(out, start);
 }
 
 bool text_has_few_json_parts(Bytes text) {

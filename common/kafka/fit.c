@@ -84,8 +84,9 @@ static void shorten(Result *result, size_t room, const char *digest) {
     shorten_output(result, room, OUTPUT_FLOOR_BYTES);
     shorten_files(result, room);
     /* Each list goes whole, since a part of one would pass for all of it. */
-    size_t *counts[] = {&result->skipped_files.count, &result->files.count, &result->cases.count,
-                        &result->connections.count, &result->labels.count};
+    size_t *counts[] = {&result->skipped_files.count, &result->files.count,
+                        &result->cases.count,         &result->tests.count,
+                        &result->connections.count,   &result->labels.count};
     for (size_t i = 0; i < COUNT_OF(counts) && excess(result, room); i++)
         *counts[i] = 0;
     shorten_output(result, room, 0);

@@ -19,6 +19,11 @@ void job_free(Job *job) {
     free(job);
 }
 
+bool job_judges_case(const Job *job, const JobCase *test) {
+    return job->checker.language || content_is_set(test->expected_stdout) ||
+           content_is_set(test->expected);
+}
+
 int job_max_attempts(const Job *job) {
     /* A job that can reach the network may have had an effect, so it is not repeated unasked. */
     return (int)long_or(job->max_attempts, job->allow_hosts.count ? 1 : 3);
@@ -39,14 +44,22 @@ static int larger_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
+static void add_files(Job *job, JobInputs *inputs, JobFiles files) {
+    FOR_EACH (file, files)
+        *LIST_ADD(&job->arena, inputs) = &file->content;
+}
+
 JobInputs job_inputs_largest_first(Job *job) {
     JobInputs inputs = {0};
     *LIST_ADD(&job->arena, &inputs) = &job->input;
-    FOR_EACH (file, job->files)
-        *LIST_ADD(&job->arena, &inputs) = &file->content;
+    add_files(job, &inputs, job->files);
+    add_files(job, &inputs, job->checker.files);
     FOR_EACH (item, job->cases) {
         *LIST_ADD(&job->arena, &inputs) = &item->input;
         *LIST_ADD(&job->arena, &inputs) = &item->expected_stdout;
+        *LIST_ADD(&job->arena, &inputs) = &item->call;
+        *LIST_ADD(&job->arena, &inputs) = &item->expected;
+        add_files(job, &inputs, item->files);
     }
     qsort(inputs.items, inputs.count, sizeof(Content *), larger_first);
     return inputs;

@@ -13,7 +13,7 @@ enum {
     JOB_MAX_NAME_BYTES = 256, /* id, batch, session, language, image. */
     JOB_MAX_LABELS = 64,
     JOB_MAX_LABEL_BYTES = 4096,
-    JOB_MAX_FILES = 10000,
+    JOB_MAX_FILES = 10000, /* In the job, in its checker, and in each case. */
     JOB_MAX_PATH_BYTES = 1024,
     JOB_MAX_CASES = 10000,
     JOB_MAX_CASE_ARGUMENTS = 100000,     /* In all cases together. */
@@ -23,8 +23,9 @@ enum {
 };
 
 typedef enum Lane { LANE_BATCH, LANE_INTERACTIVE } Lane;
-typedef enum Compare { COMPARE_TOKENS, COMPARE_EXACT, COMPARE_FLOAT } Compare;
-typedef enum LockfileKind { LOCKFILE_PIP, LOCKFILE_NPM } LockfileKind;
+typedef enum Compare { COMPARE_TOKENS, COMPARE_EXACT, COMPARE_FLOAT, COMPARE_LINES } Compare;
+typedef enum LockfileKind { LOCKFILE_PIP, LOCKFILE_NPM, LOCKFILE_UV, LOCKFILE_PYLOCK } LockfileKind;
+typedef enum CheckerProtocol { PROTOCOL_TESTLIB, PROTOCOL_KATTIS } CheckerProtocol;
 
 typedef struct JobFile {
     const char *path;
@@ -39,7 +40,22 @@ typedef struct JobCase {
     Content input; /* `stdin` on the wire. */
     Strings args;
     Content expected_stdout; /* Unset: the output is not compared. */
+    const char *name;
+    JobFiles files;
+    Limits limits;
+    Content call;     /* JSON: the list of arguments for the job's entry point. */
+    Content expected; /* JSON: what that must return. */
 } JobCase;
+
+typedef struct JobChecker {
+    const char *language; /* NULL: no checker. */
+    Bytes code;
+    JobFiles files;
+    Strings args;
+    Limits limits;
+    CheckerProtocol protocol;
+    bool interactive;
+} JobChecker;
 
 typedef struct Lockfile {
     LockfileKind kind;
@@ -57,11 +73,13 @@ typedef struct Job {
     const char *batch;
     const char *session;
     Pairs labels;
+    const char *tenant;
 
     const char *language;
     Bytes code;
     Strings args;
     Strings argv;
+    Strings build_args;
     JobFiles files;
     Content input; /* `stdin` on the wire. */
     Pairs env;
@@ -82,6 +100,11 @@ typedef struct Job {
     Compare compare;
     MaybeDouble tolerance; /* For COMPARE_FLOAT. */
     bool loose_integers;   /* The tolerance applies between two integers too. */
+    bool ignore_case;
+    JobChecker checker;
+    const char *entry_point;
+    const char *junit;
+    MaybeLong max_timeouts;
     bool stop_on_failure;
     const char *end_marker;
     Snapshot snapshot;
@@ -110,6 +133,9 @@ typedef LIST(Content *) JobInputs;
 /* Everything in the job that a blob can stand for. */
 JobInputs job_inputs_largest_first(Job *job);
 
+/* Whether the case has an expected output, an expected value or a checker. */
+bool job_judges_case(const Job *job, const JobCase *test);
+
 /* `max_attempts`, or its default. */
 int job_max_attempts(const Job *job);
 
@@ -118,10 +144,10 @@ Sha256 job_sha256(const Job *job);
 
 /*
  * Reads the JSON form, forgiving numeric ids, null for an absent field and the like. It does not
- * validate. The error reads "FIELD: cause". Load `json` with JSON_ALLOW_NUL.
+ * validate. The error reads "FIELD: cause". Load `json` with json_exact_load.
  */
 int job_from_json(const json_t *json, Job **job, Error *error);
-/* The JSON form, without the fields that have their default. */
+/* The JSON form, without the fields that have their default. Write it with text_append_json. */
 json_t *job_to_json(const Job *job);
 json_t *limits_to_json(const Limits *limits);
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/base/json_exact.h"
 #include "common/base/text.h"
 #include "common/model/job.h"
 #include "common/model/shape.h"
@@ -68,7 +69,9 @@ static int check_names(const Job *job, Error *error) {
                           {"batch", job->batch},
                           {"session", job->session},
                           {"language", job->language},
-                          {"image", job->image}};
+                          {"image", job->image},
+                          {"tenant", job->tenant},
+                          {"entry_point", job->entry_point}};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (check_name(names[i].name, names[i].value, JOB_MAX_NAME_BYTES, error) < 0)
             return -EINVAL;
@@ -89,7 +92,8 @@ static int check_program(const Job *job, Error *error) {
     if (!utf8_is_valid(job->code))
         return invalid("code: is not UTF-8");
     if (check_arguments("argv", job->argv, error) < 0 ||
-        check_arguments("args", job->args, error) < 0)
+        check_arguments("args", job->args, error) < 0 ||
+        check_arguments("build_args", job->build_args, error) < 0)
         return -EINVAL;
     return check_digest("stdin", job->input.blob, error);
 }
@@ -144,12 +148,12 @@ static int path_compare(const void *left, const void *right) {
     return (*a == '/' ? 1 : *a ? *a + 1 : 0) - (*b == '/' ? 1 : *b ? *b + 1 : 0);
 }
 
-static int check_files(const Job *job, Error *error) {
-    if (check_count("files", job->files.count, JOB_MAX_FILES, error) < 0)
+static int check_file_set(JobFiles files, Error *error) {
+    if (check_count("files", files.count, JOB_MAX_FILES, error) < 0)
         return -EINVAL;
-    AUTO(free) const char **paths = xcalloc(job->files.count, sizeof *paths);
-    for (size_t i = 0; i < job->files.count; i++) {
-        const JobFile *file = &job->files.items[i];
+    AUTO(free) const char **paths = xcalloc(files.count, sizeof *paths);
+    for (size_t i = 0; i < files.count; i++) {
+        const JobFile *file = &files.items[i];
         if (check_text("files", file->path, JOB_MAX_PATH_BYTES, error) < 0 ||
             check_digest("files", file->content.blob, error) < 0)
             return -EINVAL;
@@ -157,13 +161,17 @@ static int check_files(const Job *job, Error *error) {
             return invalid("files: \"%.200s\" %s", file->path, path_fault(file->path));
         paths[i] = file->path;
     }
-    qsort(paths, job->files.count, sizeof *paths, path_compare);
-    for (size_t i = 1; i < job->files.count; i++) {
+    qsort(paths, files.count, sizeof *paths, path_compare);
+    for (size_t i = 1; i < files.count; i++) {
         size_t size = strlen(paths[i - 1]);
         if (text_starts_with(paths[i], paths[i - 1]) && (!paths[i][size] || paths[i][size] == '/'))
             return invalid("files: \"%.200s\" and \"%.200s\" collide", paths[i - 1], paths[i]);
     }
     return 0;
+}
+
+static int check_files(const Job *job, Error *error) {
+    return check_file_set(job->files, error);
 }
 
 static int check_limit_set(const char *name, const Limits *limits, Error *error) {
@@ -190,6 +198,97 @@ static int check_limits(const Job *job, Error *error) {
     return code < 0 ? code : check_limit_set("build_limits", &job->build_limits, error);
 }
 
+static int check_json(const char *field, Content content, bool is_list, Error *error) {
+    if (!content.bytes.data)
+        return check_digest(field, content.blob, error);
+    if (!text_has_few_json_parts(content.bytes))
+        return invalid("%s: has over %d parts", field, JSON_MAX_PARTS);
+    json_error_t problem;
+    json_auto_t *value = json_exact_load(content.bytes, 0, &problem);
+    if (!value)
+        return invalid("%s: is not JSON: %s", field, problem.text);
+    if (is_list && !json_is_array(value))
+        return invalid("%s: must be the list of arguments, as in [1, \"a\"]", field);
+    return 0;
+}
+
+/* A job's cases are all calls, or none is. */
+static int check_case_form(const Job *job, const JobCase *item, Error *error) {
+    if (!job->entry_point && (content_is_set(item->call) || content_is_set(item->expected)))
+        return invalid("%s: needs the job's entry_point; a program's output is expected_stdout",
+                       content_is_set(item->call) ? "call" : "expected");
+    if (!job->entry_point)
+        return 0;
+    const char *other = content_is_set(item->input)             ? "stdin"
+                        : content_is_set(item->expected_stdout) ? "expected_stdout"
+                        : item->args.count > 0                  ? "args"
+                                                                : NULL;
+    if (other)
+        return invalid("%s: cannot go with entry_point, whose cases have call and expected", other);
+    return content_is_set(item->call) ? 0 : invalid("call: is missing; give [] for no arguments");
+}
+
+static int check_case(const Job *job, const JobCase *item, Error *error) {
+    if (check_arguments("args", item->args, error) < 0 ||
+        check_digest("stdin", item->input.blob, error) < 0 ||
+        check_digest("expected_stdout", item->expected_stdout.blob, error) < 0 ||
+        check_text("name", item->name, JOB_MAX_NAME_BYTES, error) < 0 ||
+        check_file_set(item->files, error) < 0 ||
+        check_limit_set("limits", &item->limits, error) < 0 ||
+        check_case_form(job, item, error) < 0 || check_json("call", item->call, true, error) < 0)
+        return -EINVAL;
+    return check_json("expected", item->expected, false, error);
+}
+
+static int check_entry_point(const Job *job, Error *error) {
+    if (!job->entry_point)
+        return 0;
+    const char *other = job->argv.count > 0          ? "argv"
+                        : job->args.count > 0        ? "args"
+                        : content_is_set(job->input) ? "stdin"
+                        : job->end_marker            ? "end_marker"
+                        : job->checker.interactive   ? "checker.interactive"
+                        : job->compare == COMPARE_EXACT || job->compare == COMPARE_LINES ? "compare"
+                                                                                         : NULL;
+    if (other)
+        return invalid(
+            "%s: cannot go with entry_point, which calls a function and compares its value", other);
+    if (job->cases.count == 0)
+        return invalid("entry_point: needs cases, such as {\"call\": [1], \"expected\": 2}");
+    const char *name = job->entry_point;
+    for (const char *c = name; c == name || c[-1]; c++) {
+        bool starts = c == name || c[-1] == '.';
+        bool is_letter = isalpha((unsigned char)*c) || *c == '_' || *c == '$' || (*c & 0x80);
+        if (!is_letter && (starts || (*c && *c != '.' && !isdigit(*c))))
+            return invalid("entry_point: \"%s\" is not a name, such as f or Solution.f", name);
+    }
+    return 0;
+}
+
+static int check_checker(const Job *job, Error *error) {
+    const JobChecker *checker = &job->checker;
+    if (!checker->language && !checker->code.data && !checker->interactive &&
+        checker->files.count + checker->args.count == 0 && checker->protocol == PROTOCOL_TESTLIB &&
+        shape_is_default(&limits_shape, &checker->limits))
+        return 0;
+    if (!checker->language || !checker->code.data)
+        return invalid("checker.%s: is missing", checker->language ? "code" : "language");
+    if (job->cases.count == 0)
+        return invalid("checker: needs cases to check");
+    if (job->compare != COMPARE_TOKENS || job->ignore_case)
+        return invalid("compare: cannot go with a checker, which does the comparing");
+    if (checker->interactive && job->end_marker)
+        return invalid("end_marker: cannot go with an interactor, which takes all the output");
+    if (!utf8_is_valid(checker->code))
+        return invalid("checker.code: is not UTF-8");
+    if (check_name("language", checker->language, JOB_MAX_NAME_BYTES, error) < 0 ||
+        check_arguments("args", checker->args, error) < 0 ||
+        check_file_set(checker->files, error) < 0 ||
+        check_limit_set("limits", &checker->limits, error) < 0)
+        return error_wrap(error, -EINVAL, "checker");
+    return 0;
+}
+
 static int check_cases(const Job *job, Error *error) {
     if (job->tolerance.set != (job->compare == COMPARE_FLOAT))
         return invalid("compare: float, and only float, has a tolerance: {\"float\": 1e-6}");
@@ -198,13 +297,13 @@ static int check_cases(const Job *job, Error *error) {
     if (check_name("end_marker", job->end_marker, MARKER_MAX_BYTES, error) < 0 ||
         check_count("cases", job->cases.count, JOB_MAX_CASES, error) < 0)
         return -EINVAL;
+    if (long_or(job->max_timeouts, 1) < 1)
+        return invalid("max_timeouts: must be 1 or more");
     size_t arguments = 0;
     for (size_t i = 0; i < job->cases.count; i++) {
         const JobCase *item = &job->cases.items[i];
         arguments += item->args.count;
-        if (check_arguments("args", item->args, error) < 0 ||
-            check_digest("stdin", item->input.blob, error) < 0 ||
-            check_digest("expected_stdout", item->expected_stdout.blob, error) < 0)
+        if (check_case(job, item, error) < 0)
             return error_wrap(error, -EINVAL, "cases[%zu]", i);
     }
     return check_count("cases.args", arguments, JOB_MAX_CASE_ARGUMENTS, error);
@@ -215,6 +314,10 @@ static int check_features(const Job *job, Error *error) {
         check_name_list("collect", job->collect, error) < 0 ||
         check_digest("snapshot.from", job->snapshot.from, error) < 0)
         return -EINVAL;
+    if (check_text("junit", job->junit, JOB_MAX_PATH_BYTES, error) < 0)
+        return -EINVAL;
+    if (job->junit && path_fault(job->junit))
+        return invalid("junit: \"%.200s\" %s", job->junit, path_fault(job->junit));
     if (job->lockfile.kind != LOCKFILE_PIP && !job->lockfile.text)
         return invalid("lockfile.text: is missing");
     return check_text("lockfile.text", job->lockfile.text, JOB_MAX_BYTES, error);
@@ -222,8 +325,8 @@ static int check_features(const Job *job, Error *error) {
 
 int job_validate(const Job *job, Error *error) {
     static int (*const checks[])(const Job *, Error *) = {
-        check_names,  check_program, check_environment, check_files,
-        check_limits, check_cases,   check_features,
+        check_names,       check_program, check_environment, check_files,    check_limits,
+        check_entry_point, check_checker, check_cases,       check_features,
     };
     for (size_t i = 0; i < COUNT_OF(checks); i++)
         if (checks[i](job, error) < 0)

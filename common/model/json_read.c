@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/base/json_exact.h"
 #include "common/base/text.h"
 #include "common/model/job.h"
 #include "common/model/shape.h"
@@ -27,7 +28,8 @@ static int wrong_type(JobReader *reader, const json_t *json, const char *expecte
 }
 
 static Bytes string_bytes(const json_t *json) {
-    return (Bytes){json_string_value(json), json_string_length(json)};
+    const char *digits = json_exact_number(json);
+    return digits ? bytes_of(digits) : (Bytes){json_string_value(json), json_string_length(json)};
 }
 
 /* A string, or a number in the fewest digits that read back the same. NULL for any other. */
@@ -36,7 +38,7 @@ static const char *scalar_text(const json_t *json, UnitText *scratch) {
         snprintf(scratch->text, sizeof scratch->text, "%" JSON_INTEGER_FORMAT,
                  json_integer_value(json));
     else if (!json_is_real(json))
-        return json_string_value(json);
+        return string_bytes(json).data;
     for (int digits = 15; json_is_real(json) && digits <= 17; digits++) {
         snprintf(scratch->text, sizeof scratch->text, "%.*g", digits, json_real_value(json));
         if (strtod(scratch->text, NULL) == json_real_value(json))
@@ -47,13 +49,13 @@ static const char *scalar_text(const json_t *json, UnitText *scratch) {
 
 static int read_scalar(JobReader *reader, Kind kind, const json_t *json, void *value) {
     UnitText scratch;
-    const char *text = kind == KIND_TIME ? json_string_value(json) : scalar_text(json, &scratch);
+    const char *text = kind == KIND_TIME ? string_bytes(json).data : scalar_text(json, &scratch);
     if (!text)
         return wrong_type(reader, json,
                           kind == KIND_TEXT   ? "text"
                           : kind == KIND_TIME ? "an RFC 3339 time"
                                               : "a number");
-    if (json_is_string(json) && strlen(text) != json_string_length(json))
+    if (json_is_string(json) && strlen(text) != string_bytes(json).size)
         return error_set(reader->error, -EINVAL, "cannot hold a NUL character");
     if (kind == KIND_TEXT) {
         *(const char **)value = arena_text(&reader->job->arena, text);
@@ -81,7 +83,7 @@ static int read_symbol(JobReader *reader, const Shape *shape, const json_t *json
         }
         buffer_printf(&known, "%s%s", i ? ", " : "", shape->symbols[i]);
     }
-    return error_set(reader->error, -EINVAL, "\"%.60s\" is not one of %s", json_string_value(json),
+    return error_set(reader->error, -EINVAL, "\"%.60s\" is not one of %s", string_bytes(json).data,
                      known.data);
 }
 
@@ -177,21 +179,43 @@ static int read_compare_key(JobReader *reader, UNUSED const Shape *shape, const 
         job->compare = COMPARE_FLOAT;
         return read_scalar(reader, KIND_MAYBE_DOUBLE, json, &job->tolerance);
     }
-    if (text_equal(key, "exact_integers")) {
+    if (text_equal(key, "exact_integers"))
         job->loose_integers = json_is_false(json);
-        return json_is_boolean(json) ? 0 : wrong_type(reader, json, "true or false");
-    }
-    return error_set(reader->error, -EINVAL,
-                     "expected \"exact\", \"tokens\" or {\"float\": TOLERANCE}");
+    else if (text_equal(key, "ignore_case"))
+        job->ignore_case = json_is_true(json);
+    else
+        return error_set(reader->error, -EINVAL,
+                         "expected \"exact\", \"tokens\", \"lines\" or {\"float\": TOLERANCE}, "
+                         "where the object may also have ignore_case and exact_integers");
+    return json_is_boolean(json) ? 0 : wrong_type(reader, json, "true or false");
+}
+
+static int read_json_content(JobReader *reader, bool is_blob, const json_t *json,
+                             Content *content) {
+    if (content_is_set(*content))
+        return error_set(reader->error, -EINVAL, "give a value or its blob, not both");
+    if (is_blob)
+        return json_is_null(json) ? 0 : read_scalar(reader, KIND_TEXT, json, &content->blob);
+    AUTO(buffer_clear) Buffer text = {0};
+    text_append_json(&text, json, JSON_ENCODE_ANY | JSON_COMPACT);
+    content->bytes = arena_bytes(&reader->job->arena, buffer_bytes(&text));
+    return 0;
 }
 
 static int read_field(JobReader *reader, const Shape *shape, const char *key, const json_t *json,
                       void *record) {
     Job *job = reader->job;
     for (const Field *field = shape->fields; field->name; field++) {
-        if (strcmp(field_json_name(field), key) != 0)
-            continue;
+        const char *name = field_json_name(field);
         void *value = (char *)record + field->offset;
+        bool is_blob = text_starts_with(key, name) && text_equal(key + strlen(name), "_blob");
+        /* `expected` may well be null, but a null `call` is no call. */
+        if (field->shape == &json_content_shape && (is_blob || text_equal(key, name)))
+            return json_is_null(json) && text_equal(key, "call")
+                       ? 0
+                       : read_json_content(reader, is_blob, json, value);
+        if (!text_equal(key, name))
+            continue;
         if (value == &job->compare && json_is_object(json))
             return read_members(reader, NULL, json, job, read_compare_key);
         /* A data row that has lost its tests would pass for a program that passed them. */
@@ -244,6 +268,9 @@ static int read_map_entry(JobReader *reader, const Shape *shape, const char *key
 }
 
 static int read_value(JobReader *reader, const Shape *shape, const json_t *json, void *value) {
+    const char *number = json_exact_number(json);
+    if (number && (strpbrk(number, "NI") || shape->kind == KIND_SOURCE))
+        return error_set(reader->error, -EINVAL, "cannot be %.20s", number);
     switch (shape->kind) {
     case KIND_BOOL:
         *(bool *)value = json_is_true(json);

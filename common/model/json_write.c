@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/base/json_exact.h"
 #include "common/base/text.h"
 #include "common/model/audit.h"
 #include "common/model/shape.h"
@@ -55,6 +56,16 @@ static json_t *list_to_json(const Shape *shape, const AnyList *list, bool sparse
     return json;
 }
 
+/* What is not JSON has been refused, and is shown as the text that it is. */
+static void set_json_content(json_t *record, const char *name, const Content *content) {
+    AUTO(free) char *key = xasprintf("%s%s", name, content->blob ? "_blob" : "");
+    json_t *value = content->blob ? json_string(content->blob)
+                    : text_has_few_json_parts(content->bytes)
+                        ? json_exact_load(content->bytes, 0, NULL)
+                        : NULL;
+    json_object_set_new(record, key, value ? value : text_to_json(content->bytes));
+}
+
 static json_t *record_to_json(const Shape *shape, const char *record, bool sparse) {
     json_t *json = json_object();
     for (const Field *field = shape->fields; field->name; field++) {
@@ -63,6 +74,10 @@ static json_t *record_to_json(const Shape *shape, const char *record, bool spars
         bool empty = shape_is_default(field->shape, value);
         if (empty && sparse)
             continue;
+        if (field->shape == &json_content_shape) {
+            set_json_content(json, field->name, value);
+            continue;
+        }
         json_object_set_new_nocheck(json, field_json_name(field),
                                     empty && kind == KIND_RECORD
                                         ? json_null()
@@ -129,6 +144,8 @@ json_t *job_to_json(const Job *job) {
         json_object_del(json, "tolerance");
         if (json_object_del(json, "loose_integers") == 0)
             json_object_set_new(json_object_get(json, "compare"), "exact_integers", json_false());
+        if (json_object_del(json, "ignore_case") == 0)
+            json_object_set_new(json_object_get(json, "compare"), "ignore_case", json_true());
     }
     if (job->lockfile.text && job->lockfile.kind == LOCKFILE_PIP)
         json_object_set_new(json_object_get(json, "lockfile"), "kind", json_string("pip"));

@@ -20,6 +20,7 @@ Result *result_new(const Job *job) {
     result->id = echo(arena, job->id, JOB_MAX_NAME_BYTES);
     result->batch = echo(arena, job->batch, JOB_MAX_NAME_BYTES);
     result->session = echo(arena, job->session, JOB_MAX_NAME_BYTES);
+    result->tenant = echo(arena, job->tenant, JOB_MAX_NAME_BYTES);
     result->replay_of = echo(arena, job->replay_of, JOB_MAX_PATH_BYTES);
     for (size_t i = 0; i < job->labels.count && i < JOB_MAX_LABELS; i++) {
         Pair label = {echo(arena, job->labels.items[i].name, JOB_MAX_NAME_BYTES),

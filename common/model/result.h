@@ -43,7 +43,23 @@ typedef struct RunResult {
     int64_t wall_ms;
     int64_t cpu_ms;
     int64_t peak_memory_bytes;
+    MaybeDouble score; /* From 0 to 1. Unset if nothing was judged, or there is no verdict. */
+    /* Only a case has these. */
+    const char *name;
+    const char *checker_message;
+    const char *returned; /* JSON. */
 } RunResult;
+
+typedef enum TestStatus { TEST_ERROR, TEST_PASSED, TEST_FAILED, TEST_SKIPPED } TestStatus;
+
+/* One test of a JUnit report. */
+typedef struct TestResult {
+    const char *name;
+    TestStatus status;
+    const char *message;
+} TestResult;
+
+typedef LIST(TestResult) TestResults;
 
 typedef struct ResultFile {
     const char *path;
@@ -81,6 +97,7 @@ typedef struct Result {
     const char *batch;
     const char *session;
     Pairs labels;
+    const char *tenant;
 
     RunResult run; /* On the wire, its fields are the result's own. */
     int64_t queue_ms;
@@ -89,6 +106,8 @@ typedef struct Result {
     Connections connections;
     RunResult *build;
     LIST(RunResult) cases;
+    int64_t cases_passed, cases_judged;
+    TestResults tests;
     const char *snapshot;
     bool cut_to_fit;
 
@@ -106,7 +125,7 @@ typedef struct Result {
 } Result;
 
 /*
- * Echoes the job's id, batch, session, labels, runtime and replay_of, and sets job_sha256.
+ * Echoes the job's id, batch, session, labels, tenant, runtime and replay_of, and sets job_sha256.
  * `job` may be NULL or invalid: what is too large to echo is left out.
  */
 Result *result_new(const Job *job);

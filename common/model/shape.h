@@ -55,6 +55,8 @@ typedef struct __attribute__((may_alias)) AnyList {
 } AnyList;
 
 extern const Shape job_shape, result_shape, audit_shape, limits_shape, job_file_shape;
+/* A CONTENT that is JSON text. In the JSON form it stands as a value, or else as NAME_blob. */
+extern const Shape json_content_shape;
 
 static inline const char *field_json_name(const Field *field) {
     return field->json_name ? field->json_name : field->name;

@@ -30,14 +30,18 @@ static const Shape boolean = {KIND_BOOL}, whole = {KIND_LONG}, maybe_whole = {KI
                    maybe_number = {KIND_MAYBE_DOUBLE}, text = {KIND_TEXT}, source = {KIND_SOURCE},
                    output = {KIND_OUTPUT}, binary = {KIND_BINARY}, content = {KIND_CONTENT};
 
+const Shape json_content_shape = {KIND_CONTENT};
+
 static const Shape strings = {KIND_ARRAY, sizeof(char *), .inner = &text};
 static const Shape pairs = {KIND_MAP, sizeof(Pair), .inner = &text,
                             .inner_offset = offsetof(Pair, value)};
 
 static const Shape runtimes = ENUM("native", "gvisor");
 static const Shape lanes = ENUM("batch", "interactive");
-static const Shape comparisons = ENUM("tokens", "exact", "float");
-static const Shape lockfile_kinds = ENUM("pip", "npm");
+static const Shape comparisons = ENUM("tokens", "exact", "float", "lines");
+static const Shape lockfile_kinds = ENUM("pip", "npm", "uv", "pylock");
+static const Shape protocols = ENUM("testlib", "kattis");
+static const Shape test_statuses = ENUM("error", "passed", "failed", "skipped");
 static const Shape faults = ENUM("platform", "none", "program", "request");
 static const Shape statuses = ENUM("error", "ok", "failed", "signaled", "timeout", "cpu_limit",
                                    "memory_limit", "build_failed", "wrong_answer", "rejected",
@@ -63,7 +67,21 @@ static const Shape job_files = {KIND_MAP, sizeof(JobFile), .inner = &job_file_sh
 static const Shape job_case = RECORD(JobCase,
     {"stdin", offsetof(JobCase, input), &content},
     FIELD(JobCase, args, &strings),
-    FIELD(JobCase, expected_stdout, &content));
+    FIELD(JobCase, expected_stdout, &content),
+    FIELD(JobCase, name, &text),
+    FIELD(JobCase, files, &job_files),
+    FIELD(JobCase, limits, &limits_shape),
+    FIELD(JobCase, call, &json_content_shape),
+    FIELD(JobCase, expected, &json_content_shape));
+
+static const Shape checker = RECORD(JobChecker,
+    FIELD(JobChecker, language, &text),
+    FIELD(JobChecker, code, &source),
+    FIELD(JobChecker, files, &job_files),
+    FIELD(JobChecker, args, &strings),
+    FIELD(JobChecker, limits, &limits_shape),
+    FIELD(JobChecker, protocol, &protocols),
+    FIELD(JobChecker, interactive, &boolean));
 
 static const Shape lockfile = RECORD(Lockfile,
     FIELD(Lockfile, kind, &lockfile_kinds),
@@ -107,7 +125,14 @@ const Shape job_shape = TOP_RECORD(Job,
     FIELD(Job, deadline_ms, &moment, "deadline"),
     FIELD(Job, warm, &boolean),
     FIELD(Job, replay_of, &text),
-    FIELD(Job, loose_integers, &boolean));
+    FIELD(Job, loose_integers, &boolean),
+    FIELD(Job, ignore_case, &boolean),
+    FIELD(Job, build_args, &strings),
+    FIELD(Job, checker, &checker),
+    FIELD(Job, entry_point, &text),
+    FIELD(Job, max_timeouts, &maybe_whole),
+    FIELD(Job, junit, &text),
+    FIELD(Job, tenant, &text));
 
 #define RUN_FIELDS(at)                                                                             \
     {"status", (at) + offsetof(RunResult, status), &statuses},                                     \
@@ -127,7 +152,16 @@ const Shape job_shape = TOP_RECORD(Job,
     {"cpu_ms", (at) + offsetof(RunResult, cpu_ms), &whole},                                        \
     {"peak_memory_bytes", (at) + offsetof(RunResult, peak_memory_bytes), &whole}
 
-static const Shape run_result = RECORD(RunResult, RUN_FIELDS(0));
+static const Shape run_result = RECORD(RunResult, RUN_FIELDS(0),
+    FIELD(RunResult, name, &text),
+    FIELD(RunResult, score, &maybe_number),
+    FIELD(RunResult, checker_message, &text),
+    FIELD(RunResult, returned, &text));
+
+static const Shape test_result = RECORD(TestResult,
+    FIELD(TestResult, name, &text),
+    FIELD(TestResult, status, &test_statuses),
+    FIELD(TestResult, message, &text));
 
 static const Shape result_file = RECORD(ResultFile,
     FIELD(ResultFile, path, &text),
@@ -177,7 +211,12 @@ const Shape result_shape = TOP_RECORD(Result,
     FIELD(Result, source, &record_source),
     FIELD(Result, duplicate, &boolean),
     FIELD(Result, replay_of, &text),
-    FIELD(Result, overflow, &text));
+    FIELD(Result, overflow, &text),
+    {"score", offsetof(Result, run.score), &maybe_number},
+    FIELD(Result, cases_passed, &whole),
+    FIELD(Result, cases_judged, &whole),
+    FIELD(Result, tests, ARRAY_OF(TestResult, test_result)),
+    FIELD(Result, tenant, &text));
 
 static const Shape policy = RECORD(AuditPolicy,
     FIELD(AuditPolicy, image, &text),

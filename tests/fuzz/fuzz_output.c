@@ -11,7 +11,8 @@ static Bytes digest(Bytes expected, Bytes output, size_t piece, uint8_t choice, 
     Pair secrets[] = {{"A", "abab"}, {"B", "bac"}};
     Capture capture = {.limit = 1 + 2 * (size_t)choice, .mask.secrets = {secrets, 2}};
     AUTO(check_clear) Check check = {choice & 0x80 ? "END" : NULL, .quotes = true};
-    check_expect(&check, (CompareRules){(Compare)(choice % 3), 1e-3}, expected);
+    check_expect(&check, (CompareRules){(Compare)(choice % 4), 1e-3, .ignore_case = choice & 4},
+                 expected);
     for (size_t at = 0; at < output.size; at += piece) {
         Bytes part = {output.data + at, output.size - at < piece ? output.size - at : piece};
         capture_feed(&capture, part);

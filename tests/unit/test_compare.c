@@ -80,6 +80,19 @@ static void long_tokens_are_compared_to_their_end(UNUSED void **state) {
     assert_false(matches(COMPARE_FLOAT, output, expected));
 }
 
+static void lines_forgive_only_space_at_their_ends(UNUSED void **state) {
+    const Pair same[] = {
+        {"a  b \t\n", "a  b"}, {"a\n\n\n", "a \r\n"}, {"a\n \nb", "a \n\nb\n\n"}, {"", " \n"}};
+    const Pair other[] = {{"a  b", "a b"}, {" a", "a"},     {"a\nb", "a b"}, {"a\n\nb", "a\nb"},
+                          {"a", "a\nb"},   {"a\tb", "a b"}, {"a\n", "a b"},  {"a\n\nb", "a"}};
+    for (size_t i = 0; i < COUNT_OF(same); i++)
+        assert_true(matches(COMPARE_LINES, same[i].name, same[i].value) &&
+                    matches(COMPARE_LINES, same[i].value, same[i].name));
+    for (size_t i = 0; i < COUNT_OF(other); i++)
+        assert_false(matches(COMPARE_LINES, other[i].name, other[i].value) ||
+                     matches(COMPARE_LINES, other[i].value, other[i].name));
+}
+
 static void expected_output_may_be_utf16(UNUSED void **state) {
     Bytes saved = {"\xff\xfe\xe9\0\r\0\n\0", 8};
     assert_null(judge(COMPARE_EXACT, NULL, "é\n", saved).reason);
@@ -130,6 +143,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mode_forgives_only_what_it_should),
         cmocka_unit_test(long_tokens_are_compared_to_their_end),
+        cmocka_unit_test(lines_forgive_only_space_at_their_ends),
         cmocka_unit_test(expected_output_may_be_utf16),
         cmocka_unit_test(a_difference_is_located_without_the_answer),
         cmocka_unit_test(the_marker_is_no_part_of_the_answer),

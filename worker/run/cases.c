@@ -73,7 +73,8 @@ static Jail *run_case(const Grading *grading, const JobCase *test, bool may_keep
         return NULL;
     if (expected.data)
         check_expect(&check,
-                     (CompareRules){job->compare, job->tolerance.value, job->loose_integers},
+                     (CompareRules){job->compare, job->tolerance.value, job->loose_integers,
+                                    job->ignore_case},
                      expected);
 
     AUTO(arena_clear) Arena arena = {0};

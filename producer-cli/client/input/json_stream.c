@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/base/json_exact.h"
 #include "common/base/text.h"
 
 enum { END = -1, KEEP_READ_BYTES = 64 * 1024 };
@@ -158,7 +159,7 @@ static void parse_value(JsonStream *stream, JsonItem *item, Error *error) {
     Bytes text = {stream->text.data + stream->position, size};
     size_t flags = JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
     json_error_t problem;
-    if (!excess && (item->value = json_loadb(text.data, size, flags, &problem))) {
+    if (!excess && (item->value = json_exact_load(text, flags, &problem))) {
         advance(stream, size);
         return;
     }

@@ -1,5 +1,6 @@
 #include "worker/run/judge/compare.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -18,6 +19,11 @@ static void skip_expected_space(Comparison *comparison) {
     while (comparison->position < comparison->expected.size &&
            byte_is_space(comparison->expected.data[comparison->position]))
         comparison->position++;
+}
+
+static bool same(const Comparison *comparison, char a, char b) {
+    return a == b || (comparison->rules.ignore_case &&
+                      tolower((unsigned char)a) == tolower((unsigned char)b));
 }
 
 static Bytes first_word(Bytes text) {
@@ -48,6 +54,10 @@ static const char *digits_of(const Decimal *integer) {
     return integer->text + strspn(integer->text, "+-0");
 }
 
+bool compare_is_close(const CompareRules *rules, double got, double wanted) {
+    return fabs(got - wanted) <= rules->tolerance * fmax(1, fabs(wanted));
+}
+
 static bool numbers_agree(const Comparison *comparison, Bytes word) {
     Decimal got, wanted;
     if (!read_decimal((Bytes){comparison->word, comparison->word_size}, &got) ||
@@ -56,16 +66,15 @@ static bool numbers_agree(const Comparison *comparison, Bytes word) {
     /* A double does not tell large integers apart, so their digits decide. */
     if (got.is_integer && wanted.is_integer && !comparison->rules.loose_integers)
         return got.value == wanted.value && text_equal(digits_of(&got), digits_of(&wanted));
-    return fabs(got.value - wanted.value) <=
-           comparison->rules.tolerance * fmax(1, fabs(wanted.value));
+    return compare_is_close(&comparison->rules, got.value, wanted.value);
 }
 
 static void end_token(Comparison *comparison) {
     if (comparison->word_size == 0)
         return;
     Bytes word = first_word(expected_rest(comparison));
-    bool same = !comparison->word_differs && comparison->word_size == word.size;
-    if (same || (comparison->rules.mode == COMPARE_FLOAT && numbers_agree(comparison, word)))
+    bool is_same = !comparison->word_differs && comparison->word_size == word.size;
+    if (is_same || (comparison->rules.mode == COMPARE_FLOAT && numbers_agree(comparison, word)))
         comparison->position += word.size;
     else
         comparison->differs = true;
@@ -81,7 +90,7 @@ static void take_by_token(Comparison *comparison, char byte) {
     if (at == 0)
         skip_expected_space(comparison);
     Bytes rest = expected_rest(comparison);
-    comparison->word_differs |= at >= rest.size || rest.data[at] != byte;
+    comparison->word_differs |= at >= rest.size || !same(comparison, rest.data[at], byte);
 }
 
 static void end_tokens(Comparison *comparison) {
@@ -93,10 +102,28 @@ static void end_tokens(Comparison *comparison) {
 static void take_exactly(Comparison *comparison, char byte) {
     Bytes rest = expected_rest(comparison);
     size_t at = comparison->crlf_is_lf && rest.size > 1 && memcmp(rest.data, "\r\n", 2) == 0;
-    if (rest.size > at && rest.data[at] == byte)
+    if (rest.size > at && same(comparison, rest.data[at], byte))
         comparison->position += at + 1;
     else
         comparison->differs = true;
+}
+
+/* A blank that differs is a difference only if a word follows it on its line. */
+static void take_by_line(Comparison *comparison, char byte) {
+    Bytes rest = expected_rest(comparison);
+    if (byte == '\n') {
+        size_t at = 0;
+        while (at < rest.size && rest.data[at] != '\n' && byte_is_space(rest.data[at]))
+            at++;
+        comparison->differs = at < rest.size && rest.data[at] != '\n';
+        comparison->position += MIN(at + !comparison->differs, rest.size);
+        comparison->word_differs = false;
+    } else if (!comparison->word_differs && rest.size > 0 && same(comparison, rest.data[0], byte)) {
+        comparison->position++;
+    } else {
+        comparison->word_differs = true;
+        comparison->differs = !byte_is_space(byte);
+    }
 }
 
 /* `take` sees each byte before it joins `word`. `end` passes over what the output may leave out. */
@@ -107,6 +134,7 @@ static const struct CompareMode {
     [COMPARE_TOKENS] = {take_by_token, end_tokens},
     [COMPARE_EXACT] = {take_exactly},
     [COMPARE_FLOAT] = {take_by_token, end_tokens},
+    [COMPARE_LINES] = {take_by_line, skip_expected_space},
 };
 
 static void note_byte(Comparison *comparison, char byte) {

@@ -10,7 +10,11 @@ typedef struct CompareRules {
     Compare mode;
     double tolerance; /* Absolute, or relative to the expected number if that is larger. */
     bool loose_integers;
+    bool ignore_case;
 } CompareRules;
+
+/* For two finite numbers. */
+bool compare_is_close(const CompareRules *rules, double got, double wanted);
 
 /* Set the first members in a zeroed Comparison. */
 typedef struct Comparison {

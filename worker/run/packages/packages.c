@@ -104,6 +104,8 @@ static int installer_files(const Lockfile *lockfile, Arena *arena, JailFiles *fi
 }
 
 bool packages_check(const Settings *settings, const Lockfile *lockfile, Result *result) {
+    if (lockfile->kind >= COUNT_OF(installers))
+        return result_refuse(result, "invalid_lockfile", "This worker cannot install that kind.");
     const Installer *installer = &installers[lockfile->kind];
     AUTO(arena_clear) Arena arena = {0};
     Error error;
