@@ -88,3 +88,31 @@ def test_the_systemd_units_capabilities_can_steer_connections_on_an_older_kernel
             -- wget -Y off -qO- http://web.test/hello
         kill $!""")
     assert done.stdout == "hello\n", done.stderr
+
+
+def test_a_dump_that_no_limit_stops_holds_none_of_the_jobs_memory(guest):
+    """A socket core_pattern ignores the limit. This kernel has none, so root lifts the limit."""
+    done = guest.shell(f"""
+        echo '#!/bin/sh' >/tmp/collect; echo 'cat >/tmp/core' >>/tmp/collect; chmod +x /tmp/collect
+        echo '|/tmp/collect' >/proc/sys/kernel/core_pattern
+        echo 1 >/proc/sys/kernel/core_pipe_limit
+        crash() {{
+            "$@" mayfly-probe wait:job >/dev/null 2>&1 &
+            until pidof job >/dev/null; do kill -0 $! || exit 1; sleep 0.1; done
+            /usr/bin/prlimit --core=unlimited --pid $(pidof job); kill -SEGV $(pidof job); wait
+            head -c 4 /tmp/core | tail -c 3; grep -q the-jobs-own-secret /tmp/core; echo :$?
+            rm /tmp/core
+        }}
+        crash env KEY=the-jobs-own-secret
+        crash {RUN} -e KEY=the-jobs-own-secret --""")
+    assert done.stdout.split() == ["ELF:0", "ELF:1"], done.stderr
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("verb", ["locks", "ofd-locks", "unlisted-locks"])
+def test_byte_range_locks_are_bounded(guest, verb):
+    """Each takes 200 bytes of the kernel's memory that no cgroup counts."""
+    done = guest.shell(f"{RUN} --memory 16m --timeout 200 -- mayfly-probe {verb}:50000")
+    answer = json.loads(done.stdout)
+    assert answer["error"] == "ENOLCK"
+    assert 8000 <= int(answer["text"]) <= 20000

@@ -100,13 +100,14 @@ KERNEL_FILES = [
         "sysrq-trigger",
     ]
 ]
-KERNEL_KNOBS = ["/proc/sysrq-trigger", "/proc/sys/kernel/core_pattern", "/proc/self/oom_score_adj"]
+KERNEL_KNOBS = ["/proc/sysrq-trigger", "/proc/sys/kernel/core_pattern", "/proc/self/oom_score_adj", "/proc/self/coredump_filter"]
 INIT_FILES = ["/proc/1/environ", "/proc/1/mem", "/proc/1/root", "/proc/1/fd/0"]
-HOST_FILES = ["/etc/shadow", "/root/.profile", "/var/lib/mayfly", "/sys/kernel", "/boot", "/serve"]
-READ_ONLY = ["", "/usr", "/usr/bin", "/etc", "/dev", "/workspace"]
+PLANTED = f"/tmp/mayfly-test-{uuid.uuid4()}"
+HOST_FILES = [PLANTED, "/etc/shadow", "/root", "/var/lib", "/sys/kernel", "/sys/fs/cgroup", "/serve"]
+READ_ONLY = ["", "/usr", "/usr/bin", "/etc", "/dev", "/workspace", "/sys", "/var/mayfly"]
 SCRATCH = ["/scratch", "/tmp", "/dev/shm", "/home/mayfly"]
 INPUTS = ["/workspace/input", "/scratch/input"]
-OWN_FILES = ["status", "mountinfo", "uid_map", "gid_map", "limits", "oom_score_adj", "cgroup"]
+OWN_FILES = ["status", "mountinfo", "uid_map", "gid_map", "limits", "oom_score_adj", "cgroup", "coredump_filter"]
 
 STEPS = [
     *["descriptors", "environment", "interfaces", "hostname", "securebits", "setuid"],
@@ -138,9 +139,13 @@ def machine(request, local):
 def seen(machine):
     job = machine.probe(*STEPS, files={"input": "text"}, env={"GIVEN": "1"})
     job["limits"] = {"timeout": 120}
-    result = machine.submit({"probe": job}, secret_unasked="hidden")["probe"]
-    assert result["status"] == "ok", result
-    return answers(result)
+    machine.shell(f"touch {PLANTED}")
+    try:
+        result = machine.submit({"probe": job}, secret_unasked="hidden")["probe"]
+        assert result["status"] == "ok", result
+        yield answers(result)
+    finally:
+        machine.shell(f"rm {PLANTED}")
 
 
 @pytest.fixture(scope="module")
@@ -163,11 +168,16 @@ def lines(seen, step):
     return seen[step].text.splitlines()
 
 
+def existing(machine, paths):
+    """Those that the host has. That a job cannot reach any other proves nothing."""
+    return machine.shell(f"ls -d {' '.join(paths)}").stdout.split()
+
+
 def test_it_is_user_1000_with_no_other_groups(seen, status):
     assert status["Uid"] == status["Gid"] == ["1000"] * 4
     assert status["Groups"] in ([], ["1000"])
     assert any(line.split(":")[2] == "1000" for line in lines(seen, "read:/etc/passwd"))
-    assert seen["setuid"].error
+    assert seen["setuid"].error == "EPERM"
 
 
 @pytest.mark.parametrize("name", ["uid_map", "gid_map"])
@@ -212,6 +222,7 @@ def test_it_learns_no_name_of_the_host(seen):
 def test_it_dumps_no_core_and_is_not_shielded_from_the_oom_killer(seen):
     [core] = (line for line in lines(seen, "read:/proc/self/limits") if "core file" in line)
     assert core.split()[4:6] in (["0", "0"], ["1", "1"])  # 1 stops a dump to a pipe too.
+    assert int(seen["read:/proc/self/coredump_filter"].text, 16) == 0  # No limit stops a socket's.
     assert int(seen["read:/proc/self/oom_score_adj"].text) >= 0
 
 
@@ -234,7 +245,7 @@ def test_its_environment_has_nothing_of_the_workers(seen):
 
 @pytest.mark.parametrize("path", INIT_FILES)
 def test_init_cannot_be_inspected(seen, path):
-    assert seen[f"open:{path}"].error in ("EACCES", "ENOENT")
+    assert seen[f"open:{path}"].error == "EACCES"
 
 
 def test_an_ordinary_call_is_allowed(seen):
@@ -279,14 +290,18 @@ def test_its_only_interface_is_a_working_loopback(seen):
     assert seen[f"connect:{PORT}"].error == seen["connect:@own"].error == ""
 
 
-@pytest.mark.parametrize("path", KERNEL_FILES)
-def test_proc_hides_the_kernel(seen, path):
-    assert seen[f"read:{path}"].text == ""
+def test_proc_hides_the_kernel(machine, seen):
+    paths = existing(machine, KERNEL_FILES)
+    assert "/proc/cmdline" in paths
+    for path in paths:
+        assert seen[f"read:{path}"] in [("", ""), ("EACCES", "")], path
 
 
-@pytest.mark.parametrize("path", KERNEL_KNOBS)
-def test_proc_cannot_be_written(seen, path):
-    assert seen[f"write:{path}"].error in ("EROFS", "EACCES", "ENOENT")
+def test_proc_cannot_be_written(machine, seen):
+    paths = existing(machine, KERNEL_KNOBS)
+    assert "/proc/self/coredump_filter" in paths
+    for path in paths:
+        assert seen[f"write:{path}"].error in ("EROFS", "EACCES"), path
 
 
 def test_dev_is_minimal(seen):
@@ -295,9 +310,11 @@ def test_dev_is_minimal(seen):
     assert set(seen["list:/dev/pts"].text.split()) <= {"ptmx"}
 
 
-@pytest.mark.parametrize("path", HOST_FILES)
-def test_the_hosts_files_are_absent(seen, path):
-    assert seen[f"open:{path}"].error == "ENOENT"
+def test_the_hosts_files_are_absent(machine, seen):
+    paths = existing(machine, HOST_FILES)
+    assert {PLANTED, "/var/lib", "/sys/kernel"} <= set(paths)
+    for path in paths:
+        assert seen[f"open:{path}"].error == "ENOENT", path
 
 
 def test_no_mount_honours_setuid_or_devices(mounts):
@@ -363,5 +380,5 @@ def test_a_job_finds_nothing_of_the_one_before(machine):
     results = machine.submit(jobs, slots=1)
     assert {answer.error for answer in answers(results.pop("first")).values()} == {""}
     for later in map(answers, results.values()):
-        assert all(later[step].error for step in looks)
+        assert [later[step].error for step in looks] == ["ENOENT"] * 5 + ["ECONNREFUSED"]
         assert sum(name.isdigit() for name in lines(later, "list:/proc")) <= 2

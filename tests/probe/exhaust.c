@@ -1,16 +1,18 @@
 /* Steps that use up a resource. Each stops at the bound that it is given, jail or no jail. */
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "common/base/clock.h"
 #include "tests/probe/probe.h"
 
-enum { MIB = 1024 * 1024, LIFE_MAX_S = 60, SPINNERS = 2 };
+enum { MIB = 1024 * 1024, LIFE_MAX_S = 60, SPINNERS = 2, LOCKS_PER_FILE = 1000 };
 
 static char block[MIB];
 
@@ -98,6 +100,38 @@ static long make_files(const char *bound, FILE *out) {
     return report_count(count, bound, out);
 }
 
+/* Locks every other byte, of a new file for each thousand, since a file's list is searched. */
+static long take_locks(int command, long bound) {
+    long count = 0;
+    for (int fd = -1; count < bound; count++) {
+        if (count % LOCKS_PER_FILE == 0)
+            fd = memfd_create("locked", 0);
+        if (fcntl(fd, command, &(struct flock){F_WRLCK, .l_start = 2 * count, .l_len = 1}) < 0)
+            break;
+    }
+    return count;
+}
+
+static long take_posix_locks(const char *bound, FILE *out) {
+    return report_count(take_locks(F_SETLK, number_of(bound)), bound, out);
+}
+
+static long take_ofd_locks(const char *bound, FILE *out) {
+    return report_count(take_locks(F_OFD_SETLK, number_of(bound)), bound, out);
+}
+
+/* Children that share our descriptors take them. They outlast the child, but leave /proc/locks. */
+static long take_unlisted_locks(const char *bound, FILE *out) {
+    long count = 0;
+    for (int status = 0; count < number_of(bound); count += LOCKS_PER_FILE) {
+        if (syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0L, 0L, 0L, 0L) == 0)
+            _exit(take_locks(F_SETLK, LOCKS_PER_FILE) < LOCKS_PER_FILE ? errno : 0);
+        if (wait(&status) < 0 || (errno = WEXITSTATUS(status)))
+            break;
+    }
+    return report_count(count, bound, out);
+}
+
 static long make_sparse_file(const char *bytes, UNUSED FILE *out) {
     AUTO(close) int fd = open("sparse", O_WRONLY | O_CREAT, 0644);
     return fd < 0 ? -1 : pwrite(fd, "x", 1, number_of(bytes) - 1);
@@ -162,6 +196,9 @@ const Verb exhaust_verbs[] = {
     {"fill", fill_file},
     {"flood", flood_output},
     {"files", make_files},
+    {"locks", take_posix_locks},
+    {"ofd-locks", take_ofd_locks},
+    {"unlisted-locks", take_unlisted_locks},
     {"sparse", make_sparse_file},
     {"deep", make_deep_tree},
     {"spin", spin},

@@ -100,7 +100,7 @@ def _build_initramfs(folder, kernel):
     (root / "serve").write_text(SERVE)
     shutil.copy(kernel / "overlay.ko", root)
     programs = [
-        *map(shutil.which, ["busybox", "unshare", "setpriv"]),
+        *map(shutil.which, ["busybox", "unshare", "setpriv", "prlimit"]),
         *map(Programs.path, PROGRAMS),
     ]
     for program in programs:

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { LOCKS_MAX = 20000 };
+enum { LOCKS_MAX = 20000 }; /* A job is sure of half as many. */
 
 /* Each number is the most that the job can hold of that kind. */
 typedef struct LockCount {
