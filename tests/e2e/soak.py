@@ -27,7 +27,9 @@ def megabytes(pid, field):
 
 
 def launchers_under(pid):
-    found = subprocess.run(["pgrep", "-xP", str(pid), "mayfly-jail"], capture_output=True, check=False)
+    found = subprocess.run(
+        ["pgrep", "-xP", str(pid), "mayfly-jail"], capture_output=True, check=False
+    )
     return list(map(int, found.stdout.split()))
 
 
@@ -54,7 +56,8 @@ def test_a_worker_stays_small_behind_a_large_backlog(new_fleet, folder, capsys):
         with capsys.disabled():
             print(
                 f"\n{when}: {megabytes(worker.pid, 'VmRSS'):.1f} MB resident, "
-                f"{megabytes(worker.pid, 'VmHWM'):.1f} MB at most, {worker.descriptors()} descriptors",
+                f"{megabytes(worker.pid, 'VmHWM'):.1f} MB at most, "
+                f"{worker.descriptors()} descriptors",
                 end="",
             )
 

@@ -100,14 +100,36 @@ KERNEL_FILES = [
         "sysrq-trigger",
     ]
 ]
-KERNEL_KNOBS = ["/proc/sysrq-trigger", "/proc/sys/kernel/core_pattern", "/proc/self/oom_score_adj", "/proc/self/coredump_filter"]
+KERNEL_KNOBS = [
+    "/proc/sysrq-trigger",
+    "/proc/sys/kernel/core_pattern",
+    "/proc/self/oom_score_adj",
+    "/proc/self/coredump_filter",
+]
 INIT_FILES = ["/proc/1/environ", "/proc/1/mem", "/proc/1/root", "/proc/1/fd/0"]
 PLANTED = f"/tmp/mayfly-test-{uuid.uuid4()}"
-HOST_FILES = [PLANTED, "/etc/shadow", "/root", "/var/lib", "/sys/kernel", "/sys/fs/cgroup", "/serve"]
+HOST_FILES = [
+    PLANTED,
+    "/etc/shadow",
+    "/root",
+    "/var/lib",
+    "/sys/kernel",
+    "/sys/fs/cgroup",
+    "/serve",
+]
 READ_ONLY = ["", "/usr", "/usr/bin", "/etc", "/dev", "/workspace", "/sys", "/var/mayfly"]
 SCRATCH = ["/scratch", "/tmp", "/dev/shm", "/home/mayfly"]
 INPUTS = ["/workspace/input", "/scratch/input"]
-OWN_FILES = ["status", "mountinfo", "uid_map", "gid_map", "limits", "oom_score_adj", "cgroup", "coredump_filter"]
+OWN_FILES = [
+    "status",
+    "mountinfo",
+    "uid_map",
+    "gid_map",
+    "limits",
+    "oom_score_adj",
+    "cgroup",
+    "coredump_filter",
+]
 
 STEPS = [
     *["descriptors", "environment", "interfaces", "hostname", "securebits", "setuid"],

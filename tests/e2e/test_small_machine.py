@@ -1,4 +1,4 @@
-"""A jail looks like a small machine: its own count of CPUs, low ports, sanitizers and file locks."""
+"""A jail looks like a small machine: its own CPUs, low ports, sanitizers and file locks."""
 
 import pytest
 
@@ -7,13 +7,16 @@ from support.table import Has, check, code, gives, python, run_table, sh
 COUNT_IN_PYTHON = """
 import multiprocessing, os
 counts = os.cpu_count(), multiprocessing.cpu_count(), len(os.sched_getaffinity(0))
-print(*{*counts, os.sysconf("SC_NPROCESSORS_ONLN"), open("/proc/cpuinfo").read().count("processor\\t")})
+listed = open("/proc/cpuinfo").read().count("processor\\t")
+print(*{*counts, os.sysconf("SC_NPROCESSORS_ONLN"), listed})
 """
 COUNT_IN_JAVA = """class Main { public static void main(String[] a) {
     System.out.println(Runtime.getRuntime().availableProcessors()); } }"""
 COUNT_IN_NODE = """const os = require("os");
-console.log(...new Set([os.cpus().length, (os.availableParallelism ?? (() => os.cpus().length))()]))"""
-COUNT_IN_GO = 'package main\nimport ("fmt"; "runtime")\nfunc main() { fmt.Println(runtime.NumCPU()) }'
+console.log(...new Set([os.cpus().length, os.availableParallelism?.() ?? os.cpus().length]))"""
+COUNT_IN_GO = (
+    'package main\nimport ("fmt"; "runtime")\nfunc main() { fmt.Println(runtime.NumCPU()) }'
+)
 COUNT_IN_RUST = 'fn main() { println!("{}", std::thread::available_parallelism().unwrap()) }'
 COUNT_IN_CPP = """#include <cstdio>
 #include <thread>
@@ -49,7 +52,8 @@ def test_programs_count_the_cpus_that_the_job_was_given(local, counters, runtime
     """One count is below any test host's, and one is above what a small host has."""
     table = {
         f"{name}-{cpus}": gives(
-            job | {"runtime": runtime, "limits": {"cpus": cpus, "timeout": 120}}, stdout=f"{count}\n"
+            job | {"runtime": runtime, "limits": {"cpus": cpus, "timeout": 120}},
+            stdout=f"{count}\n",
         )
         for name, job in counters.items()
         for cpus, count in [(1, 1), (4.5, 5)]
@@ -81,7 +85,7 @@ import os, sqlite3, sys
 def connect():
     return sqlite3.connect("db", timeout=60, isolation_level=None)
 setup = connect()
-setup.executescript(f"pragma journal_mode={sys.argv[1]}; create table t(n); insert into t values(0)")
+setup.executescript(f"pragma journal_mode={sys.argv[1]}; create table t as select 0 as n")
 setup.close()
 child = os.fork()
 db = connect()
@@ -101,7 +105,9 @@ for pid in (subprocess.Popen(["sleep", "9"]).pid, 1):
 """
 
 TABLE = {
-    "asan-clean": gives(sanitized("address,undefined", "int main() { free(malloc(1)); }"), stderr=""),
+    "asan-clean": gives(
+        sanitized("address,undefined", "int main() { free(malloc(1)); }"), stderr=""
+    ),
     "asan-overflow": gives(
         sanitized("address", "int main() { return ((char *)malloc(1))[1]; }"),
         "failed",

@@ -194,7 +194,7 @@ int jail_prove(JailLauncher *launcher, Error *error) {
     int result = jail_open(launcher, &spec, &jail, error);
     if (jail)
         result = jail_exec(jail, &command, error);
-    if (result == 0)
+    if (jail && result == 0)
         result = jail_wait(jail, &outcome, error);
     if (result == 0 && (outcome.end != JAIL_EXEC_FAILED || outcome.failure_errno != ENOENT))
         result = error_set(error, -EIO, "a trial was ended early (end %d, wait status %d)",
