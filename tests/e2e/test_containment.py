@@ -262,7 +262,14 @@ def test_it_has_three_descriptors(seen):
 def test_its_environment_has_nothing_of_the_workers(seen):
     names = {line.partition("=")[0] for line in lines(seen, "environment")}
     names = {name for name in names if not re.search("THREADS|PROCS|CPU", name)}
-    assert names == {"PATH", "HOME", "USER", "TMPDIR", "LANG", "GIVEN"}
+    for_languages = {
+        "PYTHONUNBUFFERED",
+        "PYTHONHASHSEED",
+        "PYTHONPATH",
+        "NODE_OPTIONS",
+        "GOMEMLIMIT",
+    }
+    assert names - for_languages == {"PATH", "HOME", "USER", "TMPDIR", "LANG", "GIVEN"}
 
 
 @pytest.mark.parametrize("path", INIT_FILES)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.archives import add_to_oci_layout, busybox, entry, tar
 from support.basics import ROOT
 from support.table import python
 
@@ -34,6 +35,14 @@ def test_the_hooks_are_there_to_read(local, way):
     names, text = local.job(**python(LOOK, **WAYS[way]))["stdout"].split("\n", 1)
     assert names == "java-main.awk node.cjs sitecustomize.py stdio.o False"
     assert text == (ROOT / "worker/jail/runtime/hooks/node.cjs").read_text()
+
+
+def test_an_image_cannot_replace_them(local, folder):
+    layer = tar(*busybox(), entry(f"{HOOKS[1:]}/node.cjs", b"the image's"))
+    add_to_oci_layout(folder / "layout", "v1", [layer], ["PATH=/bin"])
+    local("image", "import", "small", folder / "layout")
+    result = local.job(image="small", argv=["busybox", "cat", f"{HOOKS}/node.cjs"])
+    assert result["stdout"] == (ROOT / "worker/jail/runtime/hooks/node.cjs").read_text()
 
 
 @pytest.mark.parametrize("way", WAYS)

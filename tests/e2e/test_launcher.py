@@ -49,6 +49,22 @@ os.execv(sys.argv[1], sys.argv[1:])
     assert "this host cannot build a jail: cannot become the job's user" in message
 
 
+def test_a_host_whose_calls_are_supervised_already_takes_no_job(local):
+    supervise = """
+import ctypes, os, sys
+library = ctypes.CDLL("libseccomp.so.2")
+library.seccomp_init.restype = ctypes.c_void_p
+allow, notify = 0x7FFF0000, 0x7FC00000
+rules = ctypes.c_void_p(library.seccomp_init(allow))
+library.seccomp_rule_add_array(rules, notify, library.seccomp_syscall_resolve_name(b"acct"), 0, 0)
+library.seccomp_load(rules)
+if child := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+    assert "does another supervise" in run_true(local, sys.executable, "-c", supervise)
+
+
 def test_a_missing_launcher_is_named(local, folder):
     shutil.copy(Programs.path("mayfly-egress"), folder)
     alone = shutil.copy(Programs.path("mayfly"), folder)
