@@ -23,8 +23,8 @@ static int cancel(Call *call, Error *error) {
         say("cancelled the queued and running jobs of batch %s", batch);
 
     AUTO(manifest_clear) Manifest manifest = {0};
-    if (!id && manifest_load(&manifest, cluster, batch, error) == 0)
-        say("'mayfly submit' has sent no batch of that name; check it with 'mayfly status BATCH'");
+    if (!id && manifest_load(&manifest, cluster->reader, cluster->topics, batch, error) == 0)
+        say("no 'submit' or 'map' has sent a batch of that name; see 'mayfly status BATCH'");
     return 0;
 }
 

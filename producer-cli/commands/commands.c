@@ -16,7 +16,8 @@
     ROW(image_import)                                                                              \
     ROW(image_ls)                                                                                  \
     ROW(image_rm)                                                                                  \
-    ROW(mcp)
+    ROW(mcp)                                                                                       \
+    ROW(pipe)
 
 #define DECLARE(name) extern const Command command_##name;
 #define ADDRESS(name) &command_##name,

@@ -2,7 +2,7 @@
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/frame/job_options.h"
-#include "producer-cli/mcp/server.h"
+#include "producer-cli/mcp/stdio.h"
 
 static const Option options[] = {
     {"local", NULL, "Run the code in this machine's jail, without Kafka or Redis"},
@@ -12,16 +12,18 @@ static const Option options[] = {
 static int serve(Call *call, Error *error) {
     json_auto_t *template = json_object();
     AUTO(tool_free) Tool *tool = NULL;
-    AUTO(session_close) Session *session = NULL;
+    AUTO(client_close) Client *client = NULL;
     int r;
     if ((r = job_options_apply(call, template, error)) < 0 ||
         (r = tool_new(&tool, template, call->settings, error)) < 0 ||
-        (r = session_open(&session, call->settings, call_has(call, "local"), 1, error)) < 0)
+        (r = client_open(&client, call->settings,
+                         (ClientOptions){call_has(call, "local"), .one_at_a_time = true}, error)) <
+            0)
         return r;
 
     interrupt_catch();
     say("serving MCP on stdin and stdout, as session %s", tool_session(tool));
-    mcp_serve(tool, session);
+    mcp_serve_stdio(tool, client);
     return 0;
 }
 

@@ -1,7 +1,7 @@
 #include "common/base/text.h"
+#include "producer-cli/client/client.h"
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/history.h"
-#include "producer-cli/client/session/session.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/difference.h"
 #include "producer-cli/commands/output/print.h"
@@ -66,12 +66,13 @@ static int replay(Call *call, Error *error) {
                          audit->shell ? "it was an interactive shell"
                                       : "its audit record does not hold the job");
 
-    AUTO(session_close) Session *session = NULL;
+    AUTO(client_close) Client *client = NULL;
     AUTO(result_free) Result *result = NULL;
-    if ((r = session_open(&session, call->settings, local, 1, error)) < 0)
+    if ((r = client_open(&client, call->settings, (ClientOptions){local, .one_at_a_time = true},
+                         error)) < 0)
         return r;
     interrupt_catch();
-    if ((r = session_run(session, job_again(audit), &result, error)) < 0)
+    if ((r = client_run_and_wait(client, job_again(audit), &result, error)) < 0)
         return r;
     Differences differences = differences_between(audit->result, result, &call->arena);
     (call_has(call, "json") ? print_as_json : print_as_text)(audit->result, result, differences);

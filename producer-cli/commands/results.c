@@ -56,14 +56,16 @@ static int parse_ks(Call *call, Numbers *ks, Error *error) {
     return 0;
 }
 
-static int print_summary(Call *call, Summary *summary, const Progress *progress, Numbers ks,
+static int print_summary(Call *call, Summary *summary, const Outcomes *outcomes, Numbers ks,
                          Error *error) {
+    const Progress *progress = &outcomes->progress;
     if (summary->label && summary->unlabelled && summary->unlabelled == summary->tally.done)
         return error_set(error, -ENOENT, "no job of this batch has the label '%s'", summary->label);
     AUTO(json_decref)
-    json_t *json = json_pack("{ss,sI,sI}", "batch", call->operands.items[0], "total",
+    json_t *json = json_pack("{ss,sI,sI,sb}", "batch", call->operands.items[0], "total",
                              (json_int_t)progress->total, "missing",
-                             (json_int_t)(progress->total - progress->tally.done));
+                             (json_int_t)(progress->total - progress->tally.done), "finished",
+                             outcomes_is_finished(outcomes));
     json_object_update_new(json, summary_to_json(summary, ks.items, ks.count));
     if (call_has(call, "pass-at") &&
         json_object_size(json_object_get(json, "pass_at_k")) < ks.count)
@@ -89,7 +91,7 @@ static int results(Call *call, Error *error) {
     if ((r = parse_ks(call, &ks, error)) < 0 ||
         (r = history_open(&history, call->settings, call_has(call, "local"), batch, error)) < 0 ||
         (r = outcomes_read(&outcomes, error)) < 0 ||
-        (sink.summary && (r = print_summary(call, &summary, &outcomes.progress, ks, error)) < 0) ||
+        (sink.summary && (r = print_summary(call, &summary, &outcomes, ks, error)) < 0) ||
         (r = print_flush(error)) < 0)
         return r;
 
@@ -99,9 +101,12 @@ static int results(Call *call, Error *error) {
         say("%zu of %zu jobs have no result yet; --wait waits for them",
             outcomes_missing(&outcomes), outcomes.progress.total);
     if (outcomes_unsent(&outcomes))
-        say("%zu of %zu jobs have not been sent; submit the file again with this --batch",
+        say("%zu of %zu jobs have not been sent; if their sender has stopped, run it again "
+            "with this batch's name",
             outcomes_unsent(&outcomes), outcomes.progress.total);
-    return sink.lost_files || (outcomes.wait && outcomes_unsent(&outcomes)) ? EXIT_INCOMPLETE : 0;
+    else if (!outcomes_is_sent(&outcomes))
+        say("the batch is unfinished: its sender has more jobs, or stopped before it had sent all");
+    return sink.lost_files || (outcomes.wait && !outcomes_is_sent(&outcomes)) ? EXIT_INCOMPLETE : 0;
 }
 
 const Command command_results = {

@@ -5,9 +5,9 @@
 #include "common/base/text_file.h"
 #include "common/languages/language.h"
 #include "producer-cli/client/batch/batch.h"
+#include "producer-cli/client/client.h"
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/repeat.h"
-#include "producer-cli/client/session/session.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/commands/output/as_program.h"
 #include "producer-cli/commands/output/collect.h"
@@ -90,17 +90,10 @@ static int make_job(Call *call, Job **out, Error *error) {
         return r;
     if (call_has(call, "interactive") && (r = read_stdin(job, error)) < 0)
         return r;
-    if ((r = session_prepare(call->settings, job, error)) < 0)
+    if ((r = job_prepare(job, call->settings, error)) < 0)
         return r;
     *out = TAKE(job);
     return 0;
-}
-
-/* A named batch gets a manifest, so that jobs submitted to it later do not hide this one. */
-static int join_batch(Session *session, const char *name, Error *error) {
-    Batch batch = {.name = (char *)name};
-    int r = session_begin_batch(session, &batch, error);
-    return r < 0 ? r : session_end_batch(session, &batch, error);
 }
 
 static int deliver(Call *call, const Result *result, Error *error) {
@@ -129,19 +122,20 @@ static int run(Call *call, Error *error) {
     const char *batch = call_value(call, "batch");
     AUTO(job_free) Job *job = NULL;
     AUTO(result_free) Result *result = NULL;
+    AUTO(local_verdicts_clear) LocalVerdicts verdicts = {call->settings};
     int r = make_job(call, &job, error);
     if (r < 0 || (local && batch && call_has(call, "id") &&
-                  (r = repeat_find_local(call->settings, job, &result, error)) < 0))
+                  (r = local_verdicts_answer(&verdicts, job, &result, error)) < 0))
         return r;
     if (result)
         return deliver(call, result, error);
 
-    AUTO(session_close) Session *session = NULL;
-    if ((r = session_open(&session, call->settings, local, 1, error)) < 0)
+    AUTO(client_close) Client *client = NULL;
+    if ((r = client_open(&client, call->settings, (ClientOptions){local, .one_at_a_time = true},
+                         error)) < 0)
         return r;
     interrupt_catch();
-    if ((batch && (r = join_batch(session, batch, error)) < 0) ||
-        (r = session_run(session, TAKE(job), &result, error)) < 0)
+    if ((r = client_run_and_wait(client, TAKE(job), &result, error)) < 0)
         return r;
     return deliver(call, result, error);
 }

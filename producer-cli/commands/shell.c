@@ -4,9 +4,9 @@
 
 #include "common/base/text.h"
 #include "common/store/image/image.h"
+#include "producer-cli/client/batch/batch.h"
 #include "producer-cli/client/records/history.h"
 #include "producer-cli/client/records/local_audit.h"
-#include "producer-cli/client/session/session.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/commands/output/as_program.h"
 #include "worker/run/executor.h"
@@ -94,7 +94,7 @@ static int make_job(Call *call, Job **job, Error *error) {
         return error_set(error, -ENOTSUP,
                          "a shell cannot run under gVisor; to open it in the native jail instead, "
                          "add --runtime native");
-    return session_prepare(call->settings, *job, error);
+    return job_prepare(*job, call->settings, error);
 }
 
 static void on_done(UNUSED Run *run, void *base) {

@@ -66,11 +66,11 @@ static int fleet_status(Call *call, Error *error) {
 static int print_batch_json(Outcomes *outcomes, Error *error) {
     const Progress *progress = &outcomes->progress;
     AUTO(json_decref)
-    json_t *head =
-        json_pack("{ss,sI,sI,so,sI,sI}", "batch", outcomes->history->batch, "total",
-                  (json_int_t)progress->total, "done", (json_int_t)progress->tally.done, "counts",
-                  tally_to_json(&progress->tally), "unsent", (json_int_t)outcomes_unsent(outcomes),
-                  "missing", (json_int_t)outcomes_missing(outcomes));
+    json_t *head = json_pack(
+        "{ss,sI,sI,so,sI,sI,sb}", "batch", outcomes->history->batch, "total",
+        (json_int_t)progress->total, "done", (json_int_t)progress->tally.done, "counts",
+        tally_to_json(&progress->tally), "unsent", (json_int_t)outcomes_unsent(outcomes), "missing",
+        (json_int_t)outcomes_missing(outcomes), "finished", outcomes_is_finished(outcomes));
     putchar('{');
     json_dumpf(head, stdout, JSON_EMBED | JSON_ENSURE_ASCII);
     fputs(", \"missing_ids\": [", stdout);
@@ -95,6 +95,8 @@ static int print_batch(Outcomes *outcomes, Error *error) {
     if (outcomes_unsent(outcomes))
         printf("Not sent: %zu; if no submit is running, repeat it with this --batch\n",
                outcomes_unsent(outcomes));
+    else if (!outcomes_is_sent(outcomes))
+        puts("Unfinished: its sender has more jobs, or stopped before it had sent all");
     size_t missing = outcomes_missing(outcomes);
     if (missing)
         printf("Missing: %zu\n", missing);

@@ -28,14 +28,14 @@ static void say_how_to_resume(const Call *call, const Batches *batches, const Ba
 }
 
 /* Returns the exit code. It fails only while nothing has been sent, which exit code 2 promises. */
-static int run_batches(Call *call, Batches *batches, Session *session, Error *error) {
+static int run_batches(Call *call, Batches *batches, Client *client, Error *error) {
     AUTO(large_data_clear) LargeData large = {.settings = call->settings};
     bool has_sent = false;
     bool incomplete = false;
     for (Batch *batch = batches->items; batch < batches->items + batches->count; batch++) {
         Submission submission = {
             .batch = batch,
-            .session = session,
+            .client = client,
             .large = &large,
             .local = call_has(call, "local"),
             .detach = call_has(call, "detach"),
@@ -76,12 +76,15 @@ static int submit(Call *call, Error *error) {
     AUTO(batches_clear) Batches batches = {0};
     BatchRequest request = {call->settings, call->operands.items[0], call_value(call, "batch"),
                             defaults, call_has(call, "keep-going")};
-    AUTO(session_close) Session *session = NULL;
+    AUTO(client_close) Client *client = NULL;
     if ((r = batches_load(&batches, &request, error)) < 0 ||
-        (r = session_open(&session, call->settings, local, batches.items[0].ids.count, error)) < 0)
+        (r = client_open(
+             &client, call->settings,
+             (ClientOptions){local, batches.count == 1 && batches.items[0].ids.count == 1},
+             error)) < 0)
         return r;
     interrupt_catch();
-    return run_batches(call, &batches, session, error);
+    return run_batches(call, &batches, client, error);
 }
 
 const Command command_submit = {

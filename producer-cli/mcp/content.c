@@ -2,9 +2,7 @@
 
 #include <stdarg.h>
 #include <string.h>
-#include <sys/mman.h>
 
-#include "common/base/io.h"
 #include "common/base/text.h"
 
 /* In base64 this is 4 MiB, which leaves room under the 5 MB at which model providers refuse one. */
@@ -54,23 +52,11 @@ static const char *mime_type_of(Bytes image) {
     return NULL;
 }
 
-static int read_blob(LargeData *large, const char *digest, Buffer *out, Error *error) {
-    AUTO(close) int fd = memfd_create("image", MFD_CLOEXEC);
-    if (fd < 0)
-        return error_errno(error, "cannot hold it");
-    int r = large_data_get(large, digest, IMAGE_MAX_BYTES, fd, error);
-    if (r < 0)
-        return r;
-    if (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, IMAGE_MAX_BYTES, out) < 0)
-        return error_errno(error, "cannot read it");
-    return 0;
-}
-
 static int add_image(json_t *images, const ResultFile *file, LargeData *large, Error *error) {
     if (file->size > IMAGE_MAX_BYTES)
         return error_set(error, -EFBIG, "it is larger than %s", size_text(IMAGE_MAX_BYTES).text);
     AUTO(buffer_clear) Buffer fetched = {0};
-    int r = file->blob ? read_blob(large, file->blob, &fetched, error) : 0;
+    int r = file->blob ? large_data_read(large, file->blob, IMAGE_MAX_BYTES, &fetched, error) : 0;
     if (r < 0)
         return r;
     Bytes image = file->blob ? buffer_bytes(&fetched) : file->data;

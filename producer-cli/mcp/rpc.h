@@ -1,4 +1,7 @@
-/* JSON-RPC 2.0 as MCP's stdio transport carries it: one message to a line. */
+/*
+ * JSON-RPC 2.0 for a server, apart from any transport. One text holds a message or a batch of them,
+ * and gets one answer, once each of its requests has been dealt with.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -6,7 +9,7 @@
 #include "common/base/memory.h"
 
 enum {
-    RPC_MAX_LINE_BYTES = 16 << 20,
+    RPC_BATCH_MAX = 1000,
 
     RPC_PARSE_ERROR = -32700,
     RPC_INVALID_REQUEST = -32600,
@@ -14,24 +17,25 @@ enum {
     RPC_INVALID_PARAMS = -32602,
 };
 
-typedef struct Rpc {
-    int input;
-    int output;
-    bool closed; /* The peer has gone, in either direction. */
-    Buffer pending;
-    size_t scanned;  /* How much of `pending` is known to hold no line end. */
-    bool discarding; /* Inside a line that was too long. */
-} Rpc;
+/* Borrows `answer`, which is NULL if none is due, as for a notification. */
+typedef void RpcAnswer(void *channel, const json_t *answer);
 
-void rpc_clear(Rpc *rpc);
+typedef struct RpcRequest {
+    json_t *message; /* An object with a string `method`. A notification has no `id`. */
+    bool is_mended;  /* Its text had what a JSON library cannot hold, such as a lone surrogate. */
+    struct RpcExchange *exchange;
+} RpcRequest;
 
-/*
- * The next request or notification: an object with a string `method`, which the caller releases.
- * Lines that are not one are answered or dropped here. NULL when none came in time.
- */
-json_t *rpc_receive(Rpc *rpc, int timeout_ms);
+/* Must end the request, now or later, with one of the three functions below. */
+typedef void RpcServe(void *server, RpcRequest request);
+
+/* Serves each request and notification in `text`, and refuses whatever else it holds. */
+void rpc_receive(Bytes text, RpcServe *serve, void *server, RpcAnswer *answer, void *channel);
 
 /* Takes `result`. */
-void rpc_reply(Rpc *rpc, const json_t *request, json_t *result);
-/* `request` is NULL when its id could not be read. */
-void rpc_refuse(Rpc *rpc, const json_t *request, int code, const char *message);
+void rpc_reply(RpcRequest request, json_t *result);
+void rpc_refuse(RpcRequest request, int code, const char *message);
+void rpc_drop(RpcRequest request);
+
+/* The answer to a text that was not read at all. */
+json_t *rpc_error(int code, const char *message);

@@ -1,93 +1,115 @@
 #include "producer-cli/mcp/server.h"
 
+#include <string.h>
+
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "producer-cli/client/host/interrupt.h"
-#include "producer-cli/mcp/rpc.h"
 
-enum {
-    WAITING_CALLS_MAX = 32,
-    BUSY_POLL_MS = 20, /* How late the client is heard while a job runs. */
-    IDLE_POLL_MS = 500,
-};
+enum { WAITING_CALLS_MAX = 32 };
 
 /* Newest first. Later revisions have no handshake, and their clients fall back to these. */
 static const char *const revisions[] = {"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
 
-typedef struct McpServer {
-    Rpc rpc;
+struct McpServer {
     Tool *tool;
-    Session *session;
-    json_t *calls; /* Unanswered tools/call requests, oldest first. */
-    Job *running;  /* The first call's job, once it is sent. */
-} McpServer;
+    Client *client;
+    RpcRequest calls[WAITING_CALLS_MAX]; /* Unanswered tools/call requests, oldest first. */
+    size_t call_count;
+    ClientRequest *running; /* The first call's job, once it is sent. */
+};
 
-static json_t *parameter(const json_t *request, const char *name) {
-    return json_object_get(json_object_get(request, "params"), name);
+static json_t *parameter(RpcRequest request, const char *name) {
+    return json_object_get(json_object_get(request.message, "params"), name);
 }
 
-static void remove_call(McpServer *server, size_t index) {
-    if (index == 0 && server->running)
-        job_free(TAKE(server->running));
-    json_array_remove(server->calls, index);
+static RpcRequest take_call(McpServer *server, size_t index) {
+    RpcRequest call = server->calls[index];
+    memmove(server->calls + index, server->calls + index + 1,
+            (--server->call_count - index) * sizeof call);
+    return call;
 }
 
-static void finish_call(McpServer *server, json_t *answer) {
-    rpc_reply(&server->rpc, json_array_get(server->calls, 0), answer);
-    remove_call(server, 0);
+static void on_result(void *context, Result *taken, const char *failure);
+
+static void start_next_call(McpServer *server) {
+    while (!server->running && server->call_count) {
+        Error error;
+        Job *job;
+        if (tool_make_job(server->tool, parameter(server->calls[0], "arguments"), &job, &error) < 0)
+            rpc_reply(take_call(server, 0), tool_failure(error.text));
+        else
+            server->running = client_run(server->client, job, on_result, server);
+    }
 }
 
-static void cancel_job(McpServer *server) {
-    Error error;
-    Job *job = server->running;
-    if (job && session_cancel(server->session, job->batch, job->id, &error) < 0)
-        say("could not cancel job %s: %s", job->id, error.text);
+static void on_result(void *context, Result *taken, const char *failure) {
+    McpServer *server = context;
+    AUTO(result_free) Result *result = taken;
+    server->running = NULL;
+    rpc_reply(take_call(server, 0),
+              result ? tool_answer(server->tool, result) : tool_failure(failure));
+    start_next_call(server);
 }
 
-static void on_initialize(McpServer *server, json_t *request) {
+static void on_job_cancelled(UNUSED void *context, UNUSED Result *none, const char *failure) {
+    if (failure)
+        say("could not cancel a job: %s", failure);
+}
+
+/* A cancelled request gets no answer, and its job's files are not kept. */
+static void drop_call(McpServer *server, size_t index) {
+    if (index == 0 && server->running) {
+        client_cancel(server->client, server->running->batch, server->running->id, on_job_cancelled,
+                      NULL);
+        client_drop(server->client, TAKE(server->running));
+    }
+    rpc_drop(take_call(server, index));
+}
+
+static void on_initialize(UNUSED McpServer *server, RpcRequest request) {
     const char *revision = revisions[0];
     for (size_t i = 0; i < COUNT_OF(revisions); i++)
         if (text_equal(json_string_value(parameter(request, "protocolVersion")), revisions[i]))
             revision = revisions[i];
-    rpc_reply(&server->rpc, request,
+    rpc_reply(request,
               json_pack("{ss s{s{}} s{ss ss}}", "protocolVersion", revision, "capabilities",
                         "tools", "serverInfo", "name", "mayfly", "version", MAYFLY_VERSION));
 }
 
-static void on_ping(McpServer *server, json_t *request) {
-    rpc_reply(&server->rpc, request, json_object());
+static void on_ping(UNUSED McpServer *server, RpcRequest request) {
+    rpc_reply(request, json_object());
 }
 
-static void on_list(McpServer *server, json_t *request) {
-    rpc_reply(&server->rpc, request, json_pack("{s[o]}", "tools", tool_describe(server->tool)));
+static void on_list(McpServer *server, RpcRequest request) {
+    rpc_reply(request, json_pack("{s[o]}", "tools", tool_describe(server->tool)));
 }
 
-static void on_call(McpServer *server, json_t *request) {
+static void on_call(McpServer *server, RpcRequest request) {
     if (!text_equal(json_string_value(parameter(request, "name")), TOOL_NAME))
-        rpc_refuse(&server->rpc, request, RPC_INVALID_PARAMS, "The only tool is " TOOL_NAME ".");
-    else if (json_array_size(server->calls) >= WAITING_CALLS_MAX)
-        rpc_reply(&server->rpc, request, tool_failure("Too many calls are waiting their turn."));
+        rpc_refuse(request, RPC_INVALID_PARAMS, "The only tool is " TOOL_NAME ".");
+    else if (request.is_mended)
+        rpc_reply(request, tool_failure("The call was not run: it holds a lone surrogate, bytes "
+                                        "that are not UTF-8, or a NUL in a name."));
+    else if (server->call_count == WAITING_CALLS_MAX)
+        rpc_reply(request, tool_failure("Too many calls are waiting their turn."));
     else
-        json_array_append(server->calls, request);
+        server->calls[server->call_count++] = request;
 }
 
-/* A cancelled request gets no answer, and its job's files are not kept. */
-static void on_cancelled(McpServer *server, const json_t *notification) {
-    size_t index;
-    json_t *call;
-    json_array_foreach (server->calls, index, call) {
-        if (!json_equal(json_object_get(call, "id"), parameter(notification, "requestId")))
-            continue;
-        if (index == 0)
-            cancel_job(server);
-        remove_call(server, index);
-        return;
+static void on_notification(McpServer *server, const char *name, RpcRequest notification) {
+    for (size_t i = 0; text_equal(name, "notifications/cancelled") && i < server->call_count; i++) {
+        if (json_equal(json_object_get(server->calls[i].message, "id"),
+                       parameter(notification, "requestId"))) {
+            drop_call(server, i);
+            break;
+        }
     }
+    rpc_drop(notification);
 }
 
 static const struct Method {
     const char *name;
-    void (*serve)(McpServer *server, json_t *request);
+    void (*serve)(McpServer *server, RpcRequest request);
 } methods[] = {
     {"initialize", on_initialize},
     {"ping", on_ping},
@@ -95,64 +117,34 @@ static const struct Method {
     {"tools/call", on_call},
 };
 
-static void dispatch(McpServer *server, json_t *message) {
-    const char *name = json_string_value(json_object_get(message, "method"));
-    if (!json_object_get(message, "id")) {
-        if (text_equal(name, "notifications/cancelled"))
-            on_cancelled(server, message);
+static void dispatch(void *server, RpcRequest request) {
+    const char *name = json_string_value(json_object_get(request.message, "method"));
+    if (!json_object_get(request.message, "id")) {
+        on_notification(server, name, request);
         return;
     }
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         if (text_equal(name, methods[i].name)) {
-            methods[i].serve(server, message);
+            methods[i].serve(server, request);
             return;
         }
     }
-    rpc_refuse(&server->rpc, message, RPC_METHOD_NOT_FOUND, "Method not found.");
+    rpc_refuse(request, RPC_METHOD_NOT_FOUND, "Method not found.");
 }
 
-static void start_call(McpServer *server) {
-    Error error;
-    json_t *arguments = parameter(json_array_get(server->calls, 0), "arguments");
-    if (tool_make_job(server->tool, arguments, &server->running, &error) < 0 ||
-        session_send(server->session, job_copy(server->running), &error) < 0)
-        finish_call(server, tool_failure(error.text));
+void mcp_server_receive(McpServer *server, Bytes text, RpcAnswer *answer, void *channel) {
+    rpc_receive(text, dispatch, server, answer, channel);
+    start_next_call(server);
 }
 
-static void await_call(McpServer *server) {
-    Error error;
-    AUTO(result_free) Result *result = NULL;
-    int r = session_await(server->session, server->running, BUSY_POLL_MS, &result, &error);
-    if (r != 0)
-        finish_call(server, r < 0 ? tool_failure(error.text) : tool_answer(server->tool, result));
+McpServer *mcp_server_new(Tool *tool, Client *client) {
+    McpServer *server = xcalloc(1, sizeof *server);
+    *server = (McpServer){tool, client};
+    return server;
 }
 
-/* Keeps up with a fleet's results topic, so that the next call need not read through it. */
-static void pass_over_results(McpServer *server) {
-    AUTO(result_free) Result *unwanted = NULL;
-    session_receive(server->session, BUSY_POLL_MS, &unwanted, NULL);
-}
-
-void mcp_serve(Tool *tool, Session *session) {
-    json_auto_t *calls = json_array();
-    McpServer server = {.rpc = {.input = STDIN_FILENO, .output = STDOUT_FILENO},
-                        .tool = tool,
-                        .session = session,
-                        .calls = calls};
-    for (;;) {
-        json_auto_t *message = rpc_receive(&server.rpc, json_array_size(calls) ? 0 : IDLE_POLL_MS);
-        if (message)
-            dispatch(&server, message);
-        else if (server.rpc.closed || interrupt_signal())
-            break;
-        else if (server.running)
-            await_call(&server);
-        else if (json_array_size(calls) > 0)
-            start_call(&server);
-        else
-            pass_over_results(&server);
-    }
-    cancel_job(&server);
-    remove_call(&server, 0);
-    rpc_clear(&server.rpc);
+void mcp_server_free(McpServer *server) {
+    while (server->call_count)
+        drop_call(server, server->call_count - 1);
+    free(server);
 }

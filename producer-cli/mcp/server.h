@@ -1,11 +1,19 @@
 /*
- * The MCP server: one client, one tool. Calls run one after another, since each starts from the
- * files that the last one left. Other requests and cancellations are served meanwhile.
+ * One MCP conversation, with one tool, apart from any transport. Calls run one after another, since
+ * each starts from the files that the last one left. Other requests are served meanwhile.
  */
 #pragma once
 
-#include "producer-cli/client/session/session.h"
+#include "producer-cli/client/client.h"
+#include "producer-cli/mcp/rpc.h"
 #include "producer-cli/mcp/tool.h"
 
-/* Serves stdin and stdout until the client leaves, and then cancels what is still running. */
-void mcp_serve(Tool *tool, Session *session);
+typedef struct McpServer McpServer;
+
+/* Both must outlive it. Any number of servers may share a client. */
+McpServer *mcp_server_new(Tool *tool, Client *client);
+/* Drops the calls that wait, and cancels the one that runs. */
+void mcp_server_free(McpServer *server);
+
+/* Takes a message or a batch. `answer` is called once, now or from the client's loop. */
+void mcp_server_receive(McpServer *server, Bytes text, RpcAnswer *answer, void *channel);

@@ -1,23 +1,30 @@
 #include "producer-cli/mcp/tool.h"
 
 #include <string.h>
+#include <sys/param.h>
 
+#include "common/base/json_exact.h"
 #include "common/base/text.h"
-#include "producer-cli/client/session/session.h"
+#include "producer-cli/client/batch/batch.h"
 #include "producer-cli/mcp/content.h"
 
 #define PLOTS_MODULE "_mayfly_plots"
 /* All that a run prints lands in the model's context. */
 #define DEFAULT_OUTPUT_LIMIT "16k"
+/* A worker's defaults. Copies of the inputs count toward both, and may take a quarter. */
+#define USUAL_SCRATCH_BYTES (128 * MIB)
+#define USUAL_MEMORY_BYTES (512 * MIB)
 
 extern const char mcp_plots_backend[];
 
 struct Tool {
-    json_t *template;
+    json_t *template; /* Without the files. */
+    json_t *inputs;   /* The operator's files. */
     LargeData large;
     unsigned long calls;
     char *snapshot;
-    json_t *images; /* From path to SHA-256, for those in the snapshot. */
+    json_t *images;       /* From path to SHA-256, for those in the snapshot. */
+    json_t *input_images; /* The same, for a conversation's start. */
 };
 
 static const struct Argument {
@@ -29,7 +36,7 @@ static const struct Argument {
     {"language", "string", "python (the default), bash, sh, javascript, c, cpp, java, go or rust."},
     {"stdin", "string", "The program's standard input."},
     {"files", "object", "Text files to write first, from relative path to content."},
-    {"reset", "boolean", "Discard the files of earlier calls first."},
+    {"reset", "boolean", "Discard the files and changes of earlier calls first."},
 };
 
 /* The object at `key`, which is added if it is absent. */
@@ -44,11 +51,34 @@ static void set_default(json_t *object, const char *key, const char *text) {
         json_object_set_new(object, key, json_string(text));
 }
 
+/* Makes the inputs copies, as far as there is room. The others are mounted, and read-only. */
+static void offer_copies(Tool *tool, const Job *trial) {
+    size_t room = (size_t)MIN(long_or(trial->limits.scratch_bytes, USUAL_SCRATCH_BYTES),
+                              long_or(trial->limits.memory_bytes, USUAL_MEMORY_BYTES)) /
+                  4;
+    FOR_EACH (file, trial->files) {
+        json_t *input = json_object_get(tool->inputs, file->path);
+        AUTO(buffer_clear) Buffer fetched = {0};
+        if (!input || (file->content.blob && large_data_read(&tool->large, file->content.blob, room,
+                                                             &fetched, &(Error){0}) < 0))
+            continue;
+        Bytes data = file->content.blob ? buffer_bytes(&fetched) : file->content.bytes;
+        json_object_set_new(tool->input_images, file->path, json_string(sha256_of(data).hex));
+        if (data.size <= room) {
+            room -= data.size;
+            json_object_set_new(input, "writable", json_true());
+        }
+    }
+}
+
 int tool_new(Tool **out, const json_t *template, const Settings *settings, Error *error) {
     AUTO(tool_free) Tool *tool = xcalloc(1, sizeof *tool);
     tool->template = json_deep_copy(template);
     tool->large.settings = settings;
     tool->images = json_object();
+    tool->input_images = json_object();
+    tool->inputs = json_incref(section(tool->template, "files"));
+    json_object_del(tool->template, "files");
 
     AUTO(free) char *name = xasprintf("mcp-%.16s", random_id().hex);
     set_default(tool->template, "session", name);
@@ -63,6 +93,7 @@ int tool_new(Tool **out, const json_t *template, const Settings *settings, Error
     int r = tool_make_job(tool, arguments, &trial, error);
     if (r < 0)
         return r;
+    offer_copies(tool, trial);
     tool->calls = 0;
     *out = TAKE(tool);
     return 0;
@@ -70,7 +101,9 @@ int tool_new(Tool **out, const json_t *template, const Settings *settings, Error
 
 void tool_free(Tool *tool) {
     json_decref(tool->template);
+    json_decref(tool->inputs);
     json_decref(tool->images);
+    json_decref(tool->input_images);
     large_data_clear(&tool->large);
     free(tool->snapshot);
     free(tool);
@@ -87,7 +120,8 @@ static void describe_value(Buffer *text, const char *label, const json_t *value)
     buffer_printf(text, " %s: %s.", label, listed);
 }
 
-static json_t *describe_sandbox(const json_t *template) {
+static json_t *describe_sandbox(const Tool *tool) {
+    const json_t *template = tool->template;
     AUTO(buffer_clear) Buffer text = {0};
     buffer_printf(&text,
                   "Runs a program in a fresh Linux sandbox and returns what it prints. Files in "
@@ -101,13 +135,17 @@ static json_t *describe_sandbox(const json_t *template) {
     describe_value(&text, "Secrets in its environment", json_object_get(template, "secrets"));
     describe_value(&text, "Limits, in seconds and bytes", json_object_get(template, "limits"));
 
-    json_auto_t *inputs = json_array();
+    json_auto_t *copies = json_array();
+    json_auto_t *mounted = json_array();
     const char *path;
     json_t *file;
-    json_object_foreach (json_object_get(template, "files"), path, file)
-        if (json_array_size(inputs) < 50)
-            json_array_append_new(inputs, json_string(path));
-    describe_value(&text, "Read-only input files include", inputs);
+    json_object_foreach (tool->inputs, path, file) {
+        json_t *list = json_object_get(file, "writable") ? copies : mounted;
+        if (json_array_size(list) < 50)
+            json_array_append_new(list, json_string(path));
+    }
+    describe_value(&text, "Input files, which you may change, include", copies);
+    describe_value(&text, "Read-only input files include", mounted);
     return json_string(text.data);
 }
 
@@ -123,13 +161,13 @@ json_t *tool_describe(const Tool *tool) {
                         json_pack("{ss}", "type", "string"));
     bool online = json_array_size(json_object_get(tool->template, "allow_hosts")) > 0;
     return json_pack("{ss ss so s{ss so s[s] sb} s{sb}}", "name", TOOL_NAME, "title", "Run code",
-                     "description", describe_sandbox(tool->template), "inputSchema", "type",
-                     "object", "properties", properties, "required", "code", "additionalProperties",
-                     false, "annotations", "openWorldHint", online);
+                     "description", describe_sandbox(tool), "inputSchema", "type", "object",
+                     "properties", properties, "required", "code", "additionalProperties", false,
+                     "annotations", "openWorldHint", online);
 }
 
 static const char *type_name(const json_t *value) {
-    if (json_is_string(value))
+    if (json_is_string(value) && !json_exact_number(value))
         return "string";
     if (json_is_object(value))
         return "object";
@@ -156,10 +194,8 @@ static int add_files(json_t *job, json_t *files, Error *error) {
     const char *path;
     json_t *text;
     json_object_foreach (files, path, text) {
-        if (!json_is_string(text))
+        if (!text_equal(type_name(text), "string"))
             return error_set(error, -EINVAL, "files: the content of %s must be a string", path);
-        if (json_object_get(section(job, "files"), path))
-            return error_set(error, -EINVAL, "files: %s is a read-only input", path);
         json_object_set_new(section(job, "files"), path,
                             json_pack("{sO sb}", "text", text, "writable", true));
     }
@@ -190,6 +226,10 @@ int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error) {
 
     bool reset = json_is_true(json_object_get(arguments, "reset"));
     json_auto_t *json = json_deep_copy(tool->template);
+    /* Later calls find the inputs in the snapshot, as the model has left them. */
+    bool is_first = reset || !tool->snapshot;
+    if (is_first)
+        json_object_set_new(json, "files", json_copy(tool->inputs));
     add_program(json, arguments);
     json_object_set_new(json, "id", json_sprintf("%lu", ++tool->calls));
     json_object_set_new(json, "snapshot",
@@ -198,11 +238,12 @@ int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error) {
     AUTO(job_free) Job *made = NULL;
     int r = add_files(json, json_object_get(arguments, "files"), error);
     if (r < 0 || (r = job_from_json(json, &made, error)) < 0 ||
-        (r = session_prepare(tool->large.settings, made, error)) < 0)
+        (r = job_prepare(made, tool->large.settings, error)) < 0)
         return r;
-    if (reset) {
+    if (is_first) {
         free(TAKE(tool->snapshot));
         json_object_clear(tool->images);
+        json_object_update(tool->images, tool->input_images);
     }
     *job = TAKE(made);
     return 0;

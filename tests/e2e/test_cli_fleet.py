@@ -39,7 +39,10 @@ def read_manifests(fleet):
     try:
         consumer.assign([topic])
         count = consumer.get_watermark_offsets(topic)[1]
-        return {m.key().decode(): json.loads(m.value()) for m in consumer.consume(count, 60)}
+        return {
+            m.key().decode().split("\0")[0]: json.loads(m.value())
+            for m in consumer.consume(count, 60)
+        }
     finally:
         consumer.close()
 
@@ -49,7 +52,7 @@ def test_a_batch_waits_for_workers_is_cancelled_and_resumes(new_fleet):
     mayfly = fleet.mayfly
     detached = mayfly("submit", "--detach", "-", input=TRUE * 3).stdout.strip()
     manifest = read_manifests(fleet)[detached]
-    assert (manifest["version"], manifest["count"], manifest["complete"]) == (1, 3, True)
+    assert (manifest["version"], manifest["count"], manifest["sent"]) == (2, 3, True)
     assert manifest["start_offsets"][f"{fleet.prefix}.results"] == [0] * 4
 
     with mayfly.popen("submit", "--batch", "halted", "-") as process:

@@ -189,3 +189,9 @@ def test_doctor_tries_each_limit_and_names_a_fault(local):
         assert re.search(f"^ok +{subject}:", report, re.MULTILINE)
     broken = local("doctor", "--local", "--default-image", "absent", expect=1).stdout
     assert re.search("^FAILED .*absent", broken, re.MULTILINE)
+
+
+def test_a_javascript_file_keeps_its_kind(mayfly, folder):
+    for name, kind in (("x.mjs", "undefined"), ("x.cjs", "function")):
+        (folder / name).write_text("console.log(typeof require)")
+        assert mayfly.run(folder / name).stdout == f"{kind}\n"

@@ -84,7 +84,6 @@ def test_the_model_cannot_widen_what_the_operator_set(local, folder):
         shell("true", secrets=["TOKEN"]),
         shell("true", snapshot={"from": "sha256:" + "0" * 64}),
         shell("true", files={"x": {"blob": "sha256:" + "0" * 64}}),
-        shell("true", files={"data": "mine"}),
         shell("true", files={"../x": ""}),
         shell(["true"]),
         {},
@@ -100,7 +99,7 @@ def test_the_model_cannot_widen_what_the_operator_set(local, folder):
         local, refused + ran, "--memory", "64m", "--file", folder / "data:data"
     )
     assert str(64 << 20) in tool.description and "no network" in tool.description
-    fields = ["limits", "allow_hosts", "secrets", "snapshot", *["files"] * 3, "code", "code"]
+    fields = ["limits", "allow_hosts", "secrets", "snapshot", *["files"] * 2, "code", "code"]
     for field, reply in zip(fields, replies, strict=False):
         assert reply.is_error and text(reply).startswith(field), text(reply)
     _, memory, files, flood, build = map(text, replies[len(refused) :])
@@ -108,6 +107,36 @@ def test_the_model_cannot_widen_what_the_operator_set(local, folder):
     assert files == "givenkept\n"
     assert len(flood) < 17_000 and "of 100000 bytes" in flood
     assert "missing" in build and "[build_failed]" in build
+
+
+def test_inputs_are_copies_whose_changes_last(mayfly, folder):
+    given = folder / "in"
+    given.mkdir()
+    for name in ("edited", "appended", "removed", "rewritten"):
+        (given / name).write_text("old\n")
+    (given / "stored").write_text("old\n" * 100_000)
+    (given / "photo.png").write_bytes(PNG)
+    state = "head -q -n 2 edited appended rewritten; tail -n 1 stored; ls removed 2>/dev/null"
+    calls = [
+        shell("set -e; sed -i s/old/new/ edited; echo more | tee -a appended >>stored; rm removed"),
+        shell("true", files={"rewritten": "mine\n"}),
+        shell(state + "; true"),
+        shell(state, reset=True),
+    ]
+    _, replies = converse(mayfly, calls, "--file", f"{given}:.")
+    assert [(reply.is_error, images(reply)) for reply in replies] == [(False, [])] * 4
+    assert text(replies[2]) == "new\nold\nmore\nmine\nmore\n"
+    assert text(replies[3]) == "old\n" * 4 + "removed\n"
+    assert (given / "edited").read_text() == "old\n"
+
+
+def test_an_input_too_large_to_copy_is_mounted_and_said_to_be_read_only(local, folder):
+    (folder / "big").write_bytes(b"x" * 3_000_000)
+    calls = [shell("wc -c < big"), shell("sed -i s/x/y/ big"), shell("head -c 2 big")]
+    tool, replies = converse(local, calls, "--scratch", "2m", "--file", folder / "big:big")
+    assert 'Read-only input files include: ["big"]' in tool.description
+    assert (text(replies[0]), text(replies[2])) == ("3000000\n", "xx\n")
+    assert replies[1].is_error
 
 
 def test_a_large_input_reaches_a_fleet_by_the_blob_store(fleet, folder):
@@ -150,6 +179,53 @@ def test_bad_lines_are_answered_and_the_server_goes_on(local):
         raw.send(id=3, method="initialize", params={"protocolVersion": "2024-11-05"})
         assert raw.read()["result"]["protocolVersion"] == "2024-11-05"
     assert process.returncode == 0
+
+
+def request(number, code=None):
+    if code is None:
+        return {"jsonrpc": "2.0", "id": number, "method": "ping"}
+    params = {"name": "run_code", "arguments": shell(code)}
+    return request(number) | {"method": "tools/call", "params": params}
+
+
+def test_a_batch_gets_one_answer(local):
+    cancel = {"method": "notifications/cancelled", "params": {"requestId": 4}}
+    with local.popen("mcp", "--local") as process:
+        raw = Raw(process)
+        raw.send(id=0, method="initialize", params={"protocolVersion": "2025-03-26"})
+        assert raw.read()["result"]["protocolVersion"] == "2025-03-26"
+        raw.send(json.dumps([{"method": "notifications/initialized"}]))
+        calls = [request(1, "echo a > f"), request(2), 7, request(3, "cat f"), request(4, "true")]
+        raw.send(json.dumps([*calls, cancel]))
+        replies = {reply["id"]: reply for reply in raw.read()}
+        assert replies.keys() == {1, 2, 3, None}
+        assert replies[3]["result"]["content"][0]["text"] == "a\n"
+        assert replies[None]["error"]["code"] == -32600
+        raw.send(json.dumps([request(5)] * 1001))
+        assert "at most 1000" in raw.read()["error"]["message"]
+
+
+def test_a_request_that_json_libraries_refuse_is_answered_by_its_id(local):
+    halves = ["\ud83d", "\ude00", "\ude00\ud83d", "\\\ud83d"]
+    with local.popen("mcp", "--local", errors="surrogateescape") as process:
+        raw = Raw(process)
+        lines = [json.dumps(request(1, f"echo {half}")) for half in halves]
+        lines.append(json.dumps(request(1, "echo \udcff"), ensure_ascii=False))
+        lines.append(lines[0].replace('"code": "echo \\ud83d"', '"files": {"\\u0000": ""}'))
+        for line in lines:
+            raw.send(line)
+            reply = raw.read()
+            assert reply["id"] == 1 and reply["result"]["isError"]
+            assert "lone surrogate" in reply["result"]["content"][0]["text"]
+
+        raw.send(json.dumps(request(10**30)))
+        assert raw.read() == {"jsonrpc": "2.0", "id": 10**30, "result": {}}
+
+        sound = request(3, "printf %s '\U0001f600 \\ud83d'")
+        raw.send(json.dumps([request(2) | {"params": {"note": "\ud800"}}, sound]))
+        ping, call = raw.read()
+        assert (ping["id"], ping["result"]) == (2, {})
+        assert call["result"]["content"][0]["text"] == "\U0001f600 \\ud83d\n"
 
 
 @pytest.mark.parametrize("ending", ["cancel", "leave"])

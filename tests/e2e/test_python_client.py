@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from confluent_kafka.admin import AdminClient, NewPartitions
 
-from mayfly import AsyncClient, Cancelled, Client, PlatformError, Rejected, Unavailable
+from mayfly import AsyncClient, Cancelled, Client, InvalidJob, PlatformError, Rejected, Unavailable
 from support import Fleet, Programs, free_port, plain, wait_until
 from support.examples import run_examples
 from support.plain import PlainClient
@@ -110,6 +110,48 @@ def test_cancel_and_leaving_early_stop_running_jobs(client, enclosure):
         list(client.map(broken_source()))
     assert all(result.ok for result in client.map(echoes(8)))
     wait_until(lambda: not sleepers(enclosure), "the jobs to be stopped")
+
+
+def test_one_job_of_a_map_can_be_cancelled(client, enclosure):
+    results = client.map([{"argv": ["true"]}, SLEEP, SLEEP], batch="some", ordered=True)
+    assert next(results).ok
+    for id in ("2", "3"):
+        wait_until(lambda: sleepers(enclosure), "a job to start")
+        client.cancel("some", id)
+        assert next(results).status == "cancelled"
+
+
+def test_an_empty_list_of_cases_is_refused(client):
+    for empty in ([], ()):
+        with pytest.raises(InvalidJob, match="cases: the list is empty"):
+            client.run(argv=["true"], cases=empty)
+    (result,) = client.map([{"argv": ["true"], "cases": []}])
+    assert (result.status, result.has_verdict) == ("rejected", False)
+
+
+def test_local_mode_keeps_one_process_and_replaces_it_if_it_dies(local, enclosure):
+    def servers():
+        return {pid for pid, line in enclosure.processes().items() if "mayfly pipe" in line}
+
+    others = servers()
+    with Client(**local.client_options) as client:
+        assert client.run(argv=["true"]).ok
+        first = servers() - others
+        assert first
+        for pid in first:
+            if os.getsid(int(pid)) == os.getsid(0):  # What Ctrl-C at a terminal reaches.
+                os.kill(server := int(pid), signal.SIGINT)
+        ignored = client.run(argv=["grep", "SigIgn", "/proc/self/status"]).stdout
+        assert int(ignored.split()[1], 16) == 0
+        assert all(result.ok for result in client.map(echoes(5)))
+        assert servers() - others == first
+
+        ticket = client.submit(**SLEEP)
+        wait_until(lambda: sleepers(enclosure), "the job to start")
+        os.kill(server, signal.SIGKILL)
+        assert isinstance(ticket.exception(60), Unavailable)
+        assert client.run(argv=["true"]).ok
+    wait_until(lambda: servers() == others and not sleepers(enclosure), "the processes to end")
 
 
 def test_audit_finds_the_latest_run(client):

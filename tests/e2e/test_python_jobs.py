@@ -20,7 +20,8 @@ def names(record):
 
 
 def test_the_types_keep_step_with_the_schemas_and_the_version():
-    avro = {re.sub("_ms$", "", name) for name in names(plain.schema("job"))} - {"tolerance"}
+    in_compare = {"tolerance", "loose_integers"}
+    avro = {re.sub("_ms$", "", name) for name in names(plain.schema("job"))} - in_compare
     assert set(mayfly.Job.__annotations__) == set(FIELDS) == avro
     for kind, name in ((mayfly.Result, "result"), (mayfly.Audit, "audit")):
         ours = {field.name.removeprefix("raw_") for field in dataclasses.fields(kind)}

@@ -1,25 +1,28 @@
-/* Whatever an MCP client writes, the server is handed only requests and notifications. */
+/* Whatever an MCP client writes, the server is handed only requests, and each line is answered. */
 #include <assert.h>
-#include <fcntl.h>
-#include <sys/mman.h>
+#include <string.h>
 
-#include "common/base/io.h"
 #include "producer-cli/mcp/rpc.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    AUTO(close) int input = memfd_create("input", MFD_CLOEXEC);
-    AUTO(close) int output = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    if (fd_write_all(input, (Bytes){(const char *)data, size}) < 0 || lseek(input, 0, SEEK_SET) < 0)
-        abort();
+static void serve(UNUSED void *server, RpcRequest request) {
+    assert(json_is_string(json_object_get(request.message, "method")));
+    rpc_reply(request, json_object());
+}
 
-    Rpc rpc = {.input = input, .output = output};
-    for (json_t *message; (message = rpc_receive(&rpc, 0)); json_decref(message)) {
-        assert(json_is_string(json_object_get(message, "method")));
-        rpc_reply(&rpc, message, json_object());
+static void count(void *answers, const json_t *answer) {
+    assert(!answer || json_is_object(answer) || json_array_size(answer) > 0);
+    ++*(int *)answers;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    for (size_t at = 0, length; at < size; at += length + 1) {
+        const uint8_t *end = memchr(data + at, '\n', size - at);
+        length = end ? (size_t)(end - data) - at : size - at;
+        int answers = 0;
+        rpc_receive((Bytes){(const char *)data + at, length}, serve, NULL, count, &answers);
+        assert(answers == 1);
     }
-    assert(rpc.closed && rpc.pending.size == 0);
-    rpc_clear(&rpc);
     return 0;
 }

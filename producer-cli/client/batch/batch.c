@@ -29,6 +29,19 @@ char *batch_name_new(void) {
     return xasprintf("%s-%.10s", stamp, random_id().hex);
 }
 
+int job_prepare(Job *job, const Settings *settings, Error *error) {
+    if (!job->id)
+        job->id = arena_printf(&job->arena, "%.16s", random_id().hex);
+    if (!job->batch) {
+        AUTO(free) char *name = batch_name_new();
+        job->batch = arena_text(&job->arena, name);
+    }
+    AUTO(large_data_clear) LargeData large = {.settings = settings};
+    AUTO(buffer_clear) Buffer encoded = {0};
+    int r = job_validate(job, error);
+    return r < 0 ? r : large_data_pack(&large, job, &encoded, error);
+}
+
 static int add_place(const Loader *loader, size_t line, int code, Error *error) {
     return error_wrap(error, code, loader->is_container ? "%s: record %zu" : "%s:%zu",
                       loader->file_name, line);
@@ -97,6 +110,8 @@ static int take_entry(Loader *loader, const JobEntry *entry, Error *error) {
                   loader->is_container ? "record" : "the job on line", (size_t)id->mark);
         return reject(loader, batch, entry, "id_conflict", error);
     }
+    if (!batch->first_id)
+        batch->first_id = xstrdup(job->id);
     id->mark = entry->line;
     id->place = batch->jobs.size;
     loader->valid++;
@@ -151,6 +166,7 @@ int batches_load(Batches *batches, const BatchRequest *request, Error *error) {
 void batches_clear(Batches *batches) {
     for (Batch *batch = batches->items; batch < batches->items + batches->count; batch++) {
         free(batch->name);
+        free(batch->first_id);
         spool_clear(&batch->jobs);
         spool_clear(&batch->rejections);
         id_table_clear(&batch->ids);

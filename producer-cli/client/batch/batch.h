@@ -11,6 +11,7 @@ enum { BATCHES_MAX = 256 };
 typedef struct Batch {
     char *name;
     bool is_new; /* The name was made up just now, so the batch has no past. */
+    char *first_id;
     Spool jobs;
     IdTable ids;      /* `mark` is the job's line, and `place` is in `jobs`. */
     Spool rejections; /* With keep_going, a result for each invalid job. */
@@ -41,3 +42,9 @@ static inline void batches_clear_at_exit(Batches *batches) {
 
 /* The time and some random digits, so that names sort by age. The caller frees it. */
 char *batch_name_new(void);
+
+/*
+ * Does for a single job what loading does for a file: names it if it has no name, validates it, and
+ * moves its large inputs to the blob store. That last step blocks. Safe from any thread.
+ */
+int job_prepare(Job *job, const Settings *settings, Error *error);

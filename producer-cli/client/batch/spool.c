@@ -24,7 +24,6 @@ static int create(Spool *spool, Error *error) {
     if (fd < 0 || unlink(path) < 0 || !(spool->file = fdopen(fd, "w+")))
         return failure(error);
     fd_take(&fd);
-    spool->position = WRITING;
     return 0;
 }
 
@@ -32,6 +31,9 @@ int spool_add(Spool *spool, Bytes record, Error *error) {
     int r = spool->file ? 0 : create(spool, error);
     if (r < 0)
         return r;
+    if (spool->position != WRITING && fseeko(spool->file, 0, SEEK_END) < 0)
+        return failure(error);
+    spool->position = WRITING;
     if (fwrite(&record.size, sizeof record.size, 1, spool->file) != 1 ||
         fwrite(record.data, 1, record.size, spool->file) != record.size)
         return failure(error);

@@ -6,7 +6,7 @@
 #include "common/base/error.h"
 #include "common/model/result.h"
 
-/* A zeroed Spool is empty. Do all the writing before any reading. */
+/* A zeroed Spool is empty. */
 typedef struct Spool {
     FILE *file;
     uint64_t size;     /* Also the place of the next record. */

@@ -1,5 +1,6 @@
 #include "producer-cli/client/cluster/cluster.h"
 
+#include "common/kafka/cancellation.h"
 #include "common/redis/board.h"
 
 enum { GROUP_TIMEOUT_MS = 2000 };
@@ -42,7 +43,7 @@ void cluster_free(Cluster *cluster) {
 
 int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Error *error) {
     AUTO(arena_clear) Arena arena = {0};
-    LIST(Source) ends = {0};
+    Cancellation cancellation = {batch, id};
     const char *lanes[] = {cluster->topics->jobs, cluster->topics->interactive};
     for (size_t lane = 0; lane < COUNT_OF(lanes); lane++) {
         Offsets offsets = {0};
@@ -50,10 +51,15 @@ int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Error *e
         if (r < 0)
             return r;
         for (size_t i = 0; i < offsets.count; i++)
-            *LIST_ADD(&arena, &ends) = (Source){lanes[lane], (int64_t)i, offsets.items[i]};
+            *LIST_ADD(&arena, &cancellation.ends) =
+                (Source){lanes[lane], (int64_t)i, offsets.items[i]};
     }
-    return board_cancel(cluster->redis, cluster->settings->topic_prefix, batch, id, ends.items,
-                        ends.count, error);
+    /* Kafka keeps it, and Redis tells the workers. */
+    int r = cancellation_send(cluster->producer, cluster->topics, &cancellation, error);
+    if (r < 0 || (r = producer_flush(cluster->producer, KAFKA_TIMEOUT_MS, error)) < 0)
+        return r;
+    return board_cancel(cluster->redis, cluster->settings->topic_prefix, batch, id,
+                        cancellation.ends.items, cancellation.ends.count, error);
 }
 
 int cluster_count_workers(Cluster *cluster, Error *error) {

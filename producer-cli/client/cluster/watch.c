@@ -20,7 +20,10 @@ static Trouble diagnose(Cluster *cluster, Error *cause) {
                   cluster->settings->group);
         return TROUBLE_NO_WORKER;
     }
-    if (redis_command(cluster->redis, NULL, cause, "PING") < 0) {
+    /* Another thread may be using the cluster's own connection. */
+    AUTO(redis_free) Redis *redis = NULL;
+    if (redis_new(cluster->settings->redis, &redis, cause) < 0 ||
+        redis_command(redis, NULL, cause, "PING") < 0) {
         error_wrap(cause, 0, "workers start no job while their Redis is away");
         return TROUBLE_REDIS;
     }

@@ -1,6 +1,9 @@
 #include "producer-cli/client/input/large_data.h"
 
+#include <sys/mman.h>
+
 #include "common/avro/codec.h"
+#include "common/base/io.h"
 
 #define PREFER_STORE_BYTES (256 * KIB)
 /* Below this, a digest saves too little. */
@@ -28,6 +31,19 @@ int large_data_put_file(LargeData *large, int fd, Blob *blob, Error *error) {
 int large_data_get(LargeData *large, const char *digest, uint64_t size, int fd, Error *error) {
     int r = open_store(large, error);
     return r < 0 ? r : blob_store_get(large->store, digest, size, fd, error);
+}
+
+int large_data_read(LargeData *large, const char *digest, size_t max_bytes, Buffer *out,
+                    Error *error) {
+    AUTO(close) int fd = memfd_create("blob", MFD_CLOEXEC);
+    if (fd < 0)
+        return error_errno(error, "cannot hold it");
+    int r = large_data_get(large, digest, max_bytes, fd, error);
+    if (r < 0)
+        return r;
+    if (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, max_bytes, out) < 0)
+        return error_errno(error, "cannot read it");
+    return 0;
 }
 
 static int move(LargeData *large, Job *job, Content *content, Error *error) {

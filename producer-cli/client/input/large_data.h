@@ -22,6 +22,8 @@ bool large_data_prefers(const LargeData *large, size_t size);
 
 int large_data_put_file(LargeData *large, int fd, Blob *blob, Error *error);
 int large_data_get(LargeData *large, const char *digest, uint64_t size, int fd, Error *error);
+int large_data_read(LargeData *large, const char *digest, size_t max_bytes, Buffer *out,
+                    Error *error);
 
 /*
  * Moves the job's large files, stdin and expected output to the store, and leaves the job's Avro

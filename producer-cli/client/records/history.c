@@ -17,13 +17,22 @@ typedef struct Scan {
     void *context;
 } Scan;
 
+static int load_manifest(History *history, Error *error) {
+    const Cluster *cluster = history->cluster;
+    if (!history->batch)
+        return 0;
+    if (!cluster)
+        return local_audit_read_parts(history->settings, history->batch, &history->manifest, error);
+    int r =
+        manifest_load(&history->manifest, cluster->reader, cluster->topics, history->batch, error);
+    return r < 0 ? r : 0;
+}
+
 int history_open(History *history, const Settings *settings, bool local, const char *batch,
                  Error *error) {
     *history = (History){.settings = settings, .batch = batch};
     int r = local ? 0 : cluster_open(&history->cluster, settings, error);
-    if (r == 0 && !local && batch)
-        r = manifest_load(&history->manifest, history->cluster, batch, error);
-    return r < 0 ? r : 0;
+    return r < 0 ? r : load_manifest(history, error);
 }
 
 void history_close(History *history) {
@@ -164,12 +173,9 @@ int history_find_audit(const Settings *settings, bool local, const char *batch, 
     Scan scan = {&history, {.id = id}, .visit_audit = keep_latest, .context = (void *)&best};
     if (!local)
         look_in_index(&scan);
-    if (!best || is_repeat(best)) {
-        if (!local && batch)
-            r = manifest_load(&history.manifest, history.cluster, batch, error);
-        if (r < 0 || (r = run_scan(&scan, error)) < 0)
-            return r;
-    }
+    if ((!best || is_repeat(best)) &&
+        ((r = load_manifest(&history, error)) < 0 || (r = run_scan(&scan, error)) < 0))
+        return r;
     if (!best)
         return error_set(error, -ENOENT, "no audit record has the id '%s'%s%s; %s", id,
                          batch ? " in batch " : "", batch ? batch : "",

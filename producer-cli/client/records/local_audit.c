@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 
 #include "common/avro/codec.h"
+#include "common/base/io.h"
+#include "common/base/text.h"
 #include "producer-cli/client/host/caller.h"
 
 char *local_audit_path(const Settings *settings) {
@@ -41,9 +43,17 @@ static int set_aside(const char *path, Error *error) {
     }
 }
 
+static char *parts_path(const Settings *settings) {
+    AUTO(free) char *path = local_audit_path(settings);
+    return xasprintf("%s.batches", path);
+}
+
 int local_audit_open(LocalAudit *file, const Settings *settings, Error *error) {
     *file = (LocalAudit){0};
     AUTO(free) char *path = local_audit_path(settings);
+    AUTO(free) char *parts = parts_path(settings);
+    if (access(path, F_OK) < 0) /* Whoever deleted the records meant their batches to go too. */
+        unlink(parts);
     int r = open_for_adding(file, path, error);
     if (r == -EPROTO && (r = set_aside(path, error)) == 0)
         r = open_for_adding(file, path, error);
@@ -92,4 +102,35 @@ int local_audit_read(const Settings *settings, LocalAuditVisit *visit, void *con
         if (r != 0 || path == current)
             return r;
     }
+}
+
+int local_audit_add_part(const Settings *settings, const char *batch, const char *first_id,
+                         json_t *part, Error *error) {
+    AUTO(free) char *path = parts_path(settings);
+    json_auto_t *entry = json_pack("[ssO]", batch, first_id, part);
+    AUTO(free) char *text = json_dumps(entry, JSON_COMPACT);
+    /* The break comes first, so that a write which was cut short spoils no later line. */
+    AUTO(free) char *line = xasprintf("\n%s", text);
+    AUTO(close) int fd = caller_open_file(path, O_WRONLY | O_APPEND, 0600);
+    int r = fd < 0 ? fd : fd_write_all(fd, bytes_of(line));
+    return r < 0 ? error_set(error, r, "cannot add to %s: %s", path, strerror(-r)) : 0;
+}
+
+int local_audit_read_parts(const Settings *settings, const char *batch, Manifest *manifest,
+                           Error *error) {
+    AUTO(free) char *path = parts_path(settings);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return errno == ENOENT ? 0 : error_errno(error, "%s", path);
+    AUTO(free) char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {
+        json_auto_t *entry = json_loads(line, 0, NULL);
+        const char *name;
+        const char *first_id;
+        json_t *part;
+        if (json_unpack(entry, "[sso]", &name, &first_id, &part) == 0 && text_equal(name, batch))
+            manifest_add_part(manifest, first_id, part);
+    }
+    fclose(file);
+    return 0;
 }

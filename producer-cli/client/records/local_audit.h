@@ -1,12 +1,13 @@
 /*
  * The audit file of --local: an Avro container that any number of processes add to. When a release
  * changes the schema, the file is set aside as FILE.1, FILE.2 and so on, and is still read.
+ * FILE.batches stands in for the batches topic: each line is [BATCH, FIRST_ID, PART].
  */
 #pragma once
 
 #include "common/avro/container.h"
 #include "common/model/audit.h"
-#include "common/settings/settings.h"
+#include "producer-cli/client/cluster/manifest.h"
 
 /* The `audit-file` setting, else mayfly/audit.avro in the caller's state folder. Free it. */
 char *local_audit_path(const Settings *settings);
@@ -27,3 +28,8 @@ typedef int LocalAuditVisit(const Schema *writer, Bytes record, void *context, E
 
 /* Visits every record, oldest first. A file that does not exist has none. */
 int local_audit_read(const Settings *settings, LocalAuditVisit *visit, void *context, Error *error);
+
+int local_audit_add_part(const Settings *settings, const char *batch, const char *first_id,
+                         json_t *part, Error *error);
+int local_audit_read_parts(const Settings *settings, const char *batch, Manifest *manifest,
+                           Error *error);

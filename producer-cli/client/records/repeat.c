@@ -1,5 +1,7 @@
 #include "producer-cli/client/records/repeat.h"
 
+#include <string.h>
+
 #include "common/base/text.h"
 #include "producer-cli/client/records/history.h"
 
@@ -22,20 +24,41 @@ Result *repeat_answer(const Job *job, const Result *verdict) {
     return again;
 }
 
-typedef struct Search {
-    const Job *job;
-    Result **answer;
-} Search;
-
-static int keep_first_verdict(Audit *audit, void *context, UNUSED Error *error) {
-    Search *search = context;
-    if (!*search->answer && status_is_verdict(audit->result->run.status))
-        *search->answer = repeat_answer(search->job, audit->result);
-    return 0;
+static char *name_of(const char *batch, const char *id) {
+    return xasprintf("%zu:%s:%s", strlen(batch), batch, id);
 }
 
-int repeat_find_local(const Settings *settings, const Job *job, Result **answer, Error *error) {
-    History history = {.settings = settings, .batch = job->batch};
-    return history_each_audit(&history, (AuditFilter){.id = job->id}, keep_first_verdict,
-                              &(Search){job, answer}, error);
+int local_verdicts_note(Result *result, void *context, Error *error) {
+    LocalVerdicts *verdicts = context;
+    if (!status_is_verdict(result->run.status) || !id_table_find(&verdicts->batches, result->batch))
+        return 0;
+    AUTO(free) char *name = name_of(result->batch, result->id);
+    bool added;
+    IdEntry *entry = id_table_add(&verdicts->jobs, name, &added);
+    if (!added)
+        return 0;
+    entry->place = verdicts->results.size;
+    return spool_add_result(&verdicts->results, result, error);
+}
+
+int local_verdicts_answer(LocalVerdicts *verdicts, const Job *job, Result **answer, Error *error) {
+    bool is_unread;
+    id_table_add(&verdicts->batches, job->batch, &is_unread);
+    History history = {.settings = verdicts->settings, .batch = job->batch};
+    int r = is_unread ? history_each_result(&history, local_verdicts_note, verdicts, error) : 0;
+    AUTO(free) char *name = name_of(job->batch, job->id);
+    const IdEntry *entry = id_table_find(&verdicts->jobs, name);
+    if (r < 0 || !entry)
+        return r;
+    AUTO(result_free) Result *verdict = NULL;
+    if ((r = spool_read_result(&verdicts->results, &(uint64_t){entry->place}, &verdict, error)) ==
+        0)
+        *answer = repeat_answer(job, verdict);
+    return r;
+}
+
+void local_verdicts_clear(LocalVerdicts *verdicts) {
+    id_table_clear(&verdicts->batches);
+    id_table_clear(&verdicts->jobs);
+    spool_clear(&verdicts->results);
 }

@@ -10,7 +10,10 @@
 
 enum {
     WAIT_MS = 100,
-    SENDER_GONE_MS = 5000, /* An unfinished batch that grows no more for this long has been left. */
+    SURVEY_EVERY_MS = 500,
+    /* How long a batch whose jobs all have results must stay as it is, for the wait to end. */
+    OPEN_QUIET_MS = 10000,      /* A sender that is alive renews its manifest sooner. */
+    UNDECLARED_QUIET_MS = 3000, /* Some of its jobs came with no manifest, so more may follow. */
 };
 
 static uint64_t mark_of(Source source) {
@@ -36,10 +39,16 @@ static int job_id_in(History *history, const rd_kafka_message_t *message, Arena 
     return 0;
 }
 
-static int survey_topic(Outcomes *outcomes, Reader *reader, const char *topic, Error *error) {
-    int r = manifest_start_reader(&outcomes->history->manifest, reader, topic, error);
+static int survey_topic(Outcomes *outcomes, Reader *reader, const char *topic, Offsets *next,
+                        Error *error) {
+    if (!next->count)
+        *next = manifest_offsets(&outcomes->history->manifest, topic, &outcomes->arena);
+    int r = reader_start(reader, topic, *next, error);
     const rd_kafka_message_t *message;
     while (r == 0 && (r = reader_scan(reader, &message, error)) > 0) {
+        while (next->count <= (size_t)message->partition)
+            *LIST_ADD(&outcomes->arena, next) = 0;
+        next->items[message->partition] = message->offset + 1;
         AUTO(arena_clear) Arena arena = {0};
         const char *id = NULL;
         if ((r = job_id_in(outcomes->history, message, &arena, &id, error)) < 0)
@@ -53,11 +62,13 @@ static int survey_topic(Outcomes *outcomes, Reader *reader, const char *topic, E
     return r;
 }
 
-/* Learns which jobs have been sent. */
+/* Learns which jobs have been sent since the last survey. */
 static int survey(Outcomes *outcomes, Reader *reader, Error *error) {
     const Topics *topics = outcomes->history->cluster->topics;
-    int r = survey_topic(outcomes, reader, topics->jobs, error);
-    return r < 0 ? r : survey_topic(outcomes, reader, topics->interactive, error);
+    int r = survey_topic(outcomes, reader, topics->jobs, &outcomes->surveyed[0], error);
+    return r < 0
+               ? r
+               : survey_topic(outcomes, reader, topics->interactive, &outcomes->surveyed[1], error);
 }
 
 static int emit(Outcomes *outcomes, Result *result, Error *error) {
@@ -97,35 +108,78 @@ static int release_held(Outcomes *outcomes, Error *error) {
     return 0;
 }
 
-/* Returns 1 if more of the batch has been sent since the last survey. */
-static int survey_again(Outcomes *outcomes, Error *error) {
+/* Follows the senders of a batch whose results are being waited for. */
+typedef struct Lookout {
+    Reader *manifests;
+    Reader *jobs;
+    int64_t next_ms;
+    int64_t news_ms; /* When there was last a new job, result or manifest. */
+} Lookout;
+
+static void lookout_clear_at_exit(Lookout *lookout) {
+    reader_free(lookout->manifests);
+    reader_free(lookout->jobs);
+}
+
+/* The manifest comes first, so that if it says that all was sent, the survey finds it all. */
+static int look_again(Outcomes *outcomes, Lookout *lookout, Error *error) {
+    History *history = outcomes->history;
+    Manifest *manifest = &history->manifest;
+    size_t stamp = manifest->stamp;
     size_t known = outcomes->ids.count;
-    AUTO(reader_free) Reader *reader = NULL;
-    int r = reader_new(outcomes->history->settings, &reader, error);
-    if (r < 0 || (r = survey(outcomes, reader, error)) < 0)
+    int r = 0;
+    if (!lookout->manifests &&
+        ((r = reader_new(history->settings, &lookout->manifests, error)) < 0 ||
+         (r = reader_new(history->settings, &lookout->jobs, error)) < 0 ||
+         (r = manifest_load(manifest, lookout->manifests, history->cluster->topics, history->batch,
+                            error)) < 0))
         return r;
-    return outcomes->ids.count > known;
+    const rd_kafka_message_t *message;
+    while ((r = reader_next(lookout->manifests, 0, &message, error)) > 0)
+        manifest_add_record(manifest, history->batch, message);
+    if (r < 0 || (r = survey(outcomes, lookout->jobs, error)) < 0)
+        return r;
+    lookout->next_ms = clock_steady_ms() + SURVEY_EVERY_MS;
+    if (manifest->stamp != stamp || outcomes->ids.count > known)
+        lookout->news_ms = clock_steady_ms();
+    return 0;
+}
+
+/* Whether no more is to come, as far as was known at `as_of_ms`. */
+static bool is_over(const Outcomes *outcomes, const Lookout *lookout, int64_t as_of_ms) {
+    int64_t quiet_ms = as_of_ms - lookout->news_ms;
+    if (outcomes_missing(outcomes))
+        return false;
+    if (!outcomes_is_sent(outcomes))
+        return quiet_ms > OPEN_QUIET_MS;
+    return outcomes->ids.count <= manifest_count(&outcomes->history->manifest) ||
+           quiet_ms > UNDECLARED_QUIET_MS;
 }
 
 static int wait_for_rest(Outcomes *outcomes, Error *error) {
     Watch watch = {0};
-    int64_t news_ms = clock_steady_ms();
+    AUTO(lookout_clear) Lookout lookout = {.news_ms = clock_steady_ms()};
     outcomes->progress.done_at_start = outcomes->progress.tally.done;
-    while (outcomes_missing(outcomes) || outcomes_unsent(outcomes)) {
+    for (bool over = is_over(outcomes, &lookout, lookout.news_ms); !over;) {
         size_t answered = outcomes->answered;
+        int64_t now_ms = clock_steady_ms();
         int r = print_flush(error);
-        if (r < 0 ||
-            (r = history_follow(outcomes->history, WAIT_MS, take_result, outcomes, error)) < 0)
+        if (r < 0)
             return r;
-        if (outcomes->answered > answered) {
-            watch_reset(&watch);
-            news_ms = clock_steady_ms();
-        } else if (outcomes_missing(outcomes)) {
-            watch_check(&watch, outcomes->history->cluster);
-        } else if (clock_steady_ms() - news_ms > SENDER_GONE_MS &&
-                   (r = survey_again(outcomes, error)) <= 0) {
-            return r;
+        if (!outcomes_missing(outcomes) && now_ms >= lookout.next_ms) {
+            r = look_again(outcomes, &lookout, error);
+            over = is_over(outcomes, &lookout, now_ms);
+        } else {
+            r = history_follow(outcomes->history, WAIT_MS, take_result, outcomes, error);
         }
+        if (r < 0)
+            return r;
+        if (outcomes->answered > answered)
+            lookout.news_ms = clock_steady_ms();
+        if (outcomes->answered > answered || !outcomes_missing(outcomes))
+            watch_reset(&watch);
+        else
+            watch_check(&watch, outcomes->history->cluster);
         outcomes->progress.total = outcomes->ids.count + outcomes_unsent(outcomes);
         progress_draw(&outcomes->progress);
     }
@@ -138,11 +192,11 @@ int outcomes_read(Outcomes *outcomes, Error *error) {
     int r = history->cluster ? survey(outcomes, history->cluster->reader, error) : 0;
     if (r < 0 || (r = history_each_result(history, take_result, outcomes, error)) < 0)
         return r;
-    if (!outcomes->ids.count && !outcomes->progress.tally.done && !history->manifest.count)
+    if (!outcomes->ids.count && !outcomes->progress.tally.done && !history->manifest.parts)
         return error_set(error, -ENOENT, "there is no batch named '%s'%s", history->batch,
                          history->cluster ? "; one that ran on this machine needs --local"
                                           : " in the local audit file");
-    if (outcomes->wait && (r = wait_for_rest(outcomes, error)) < 0)
+    if (outcomes->wait && history->cluster && (r = wait_for_rest(outcomes, error)) < 0)
         return r;
     r = release_held(outcomes, error);
     outcomes->progress.done_at_start = 0;
@@ -156,8 +210,15 @@ size_t outcomes_missing(const Outcomes *outcomes) {
 }
 
 size_t outcomes_unsent(const Outcomes *outcomes) {
-    size_t promised = outcomes->history->manifest.count;
-    return promised > outcomes->ids.count ? promised - outcomes->ids.count : 0;
+    return manifest_unsent(&outcomes->history->manifest, outcomes->ids.count);
+}
+
+bool outcomes_is_sent(const Outcomes *outcomes) {
+    return !outcomes_unsent(outcomes) && !manifest_is_open(&outcomes->history->manifest);
+}
+
+bool outcomes_is_finished(const Outcomes *outcomes) {
+    return outcomes_is_sent(outcomes) && !outcomes_missing(outcomes);
 }
 
 int outcomes_next_missing(Outcomes *outcomes, uint64_t *place, const char **id, Error *error) {
@@ -178,4 +239,5 @@ void outcomes_clear(Outcomes *outcomes) {
     id_table_clear(&outcomes->ids);
     spool_clear(&outcomes->names);
     spool_clear(&outcomes->held);
+    arena_clear(&outcomes->arena);
 }

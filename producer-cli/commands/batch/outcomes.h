@@ -21,6 +21,8 @@ typedef struct Outcomes {
     Spool names; /* The id of each job that was sent. */
     Spool held;  /* Results that a verdict may yet replace. */
     size_t answered;
+    Arena arena;
+    Offsets surveyed[2]; /* Of each lane: where the last survey ended. */
 } Outcomes;
 
 /* Fails with -ENOENT for a batch of which there is no trace. */
@@ -30,6 +32,10 @@ int outcomes_read(Outcomes *outcomes, Error *error);
 size_t outcomes_missing(const Outcomes *outcomes);
 /* How many the manifest counts that have not been sent. */
 size_t outcomes_unsent(const Outcomes *outcomes);
+/* False while a sender has more to send, even if it has not said how many. */
+bool outcomes_is_sent(const Outcomes *outcomes);
+/* Whether all was sent, and every job has a result. */
+bool outcomes_is_finished(const Outcomes *outcomes);
 
 /* Gives the missing ids one at a time, from a `place` of 0. Returns 0 after the last. */
 int outcomes_next_missing(Outcomes *outcomes, uint64_t *place, const char **id, Error *error);

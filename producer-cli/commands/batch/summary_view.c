@@ -73,4 +73,6 @@ void summary_view_print(json_t *summary) {
                    json_text_at(job, "status"), json_text_at(job, "id"));
     if (json_object_get(summary, "by"))
         print_scores(summary);
+    if (json_is_false(json_object_get(summary, "finished")))
+        puts("The batch is unfinished: these figures cover only the results so far.");
 }

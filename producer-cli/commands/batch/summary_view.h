@@ -3,5 +3,5 @@
 
 #include <jansson.h>
 
-/* `summary` is from summary_to_json, with "batch", "total" and "missing" added. */
+/* `summary` is from summary_to_json, with "batch", "total", "missing" and "finished" added. */
 void summary_view_print(json_t *summary);

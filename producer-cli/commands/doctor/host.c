@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "common/model/result.h"
-#include "producer-cli/client/session/session.h"
+#include "producer-cli/client/client.h"
 #include "producer-cli/commands/doctor/checkup.h"
 #include "producer-cli/commands/output/print.h"
 
@@ -81,7 +81,7 @@ static void judge(Checkup *checkup, const Trial *trial, const RunResult *run) {
                    trial->fix);
 }
 
-static int run_trials(Checkup *checkup, Session *session, const Trial *trials, size_t count,
+static int run_trials(Checkup *checkup, Client *client, const Trial *trials, size_t count,
                       Error *error) {
     for (const Trial *trial = trials; trial < trials + count; trial++) {
         AUTO(json_decref)
@@ -91,7 +91,7 @@ static int run_trials(Checkup *checkup, Session *session, const Trial *trials, s
         Job *job = NULL;
         AUTO(result_free) Result *result = NULL;
         int r = job_from_json(fields, &job, error);
-        if (r < 0 || (r = session_run(session, job, &result, error)) < 0)
+        if (r < 0 || (r = client_run_and_wait(client, job, &result, error)) < 0)
             return r;
         judge(checkup, trial, &result->run);
     }
@@ -106,14 +106,14 @@ void checkup_host(Checkup *checkup, bool with_languages) {
     settings.audit_file = audit_file;
 
     Error error;
-    AUTO(session_close) Session *session = NULL;
-    int r = session_open(&session, &settings, true, 1, &error);
+    AUTO(client_close) Client *client = NULL;
+    int r = client_open(&client, &settings, (ClientOptions){true, .one_at_a_time = true}, &error);
     if (r == 0) {
         checkup_report(checkup, FINDING_OK, "jail", "namespaces, mounts and cgroups can be made");
-        r = run_trials(checkup, session, jail_trials, COUNT_OF(jail_trials), &error);
+        r = run_trials(checkup, client, jail_trials, COUNT_OF(jail_trials), &error);
     }
     if (r == 0 && with_languages)
-        r = run_trials(checkup, session, language_trials, COUNT_OF(language_trials), &error);
+        r = run_trials(checkup, client, language_trials, COUNT_OF(language_trials), &error);
     if (r < 0)
         checkup_report(checkup, FINDING_FAILURE, "jail", "%s", error.text);
 }

@@ -3,10 +3,10 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "producer-cli/client/session/session.h"
+#include "producer-cli/client/client.h"
 #include "producer-cli/commands/doctor/checkup.h"
 
-enum { JOB_WAIT_MS = 15000, WAIT_STEP_MS = 200 };
+enum { JOB_WAIT_MS = 15000 };
 
 #define MINUTE_MS INT64_C(60000)
 
@@ -72,20 +72,17 @@ static bool check_workers(Checkup *checkup, Cluster *cluster) {
 
 /* Returns 0, and no result, if none came in time. */
 static int send_one_job(const Settings *settings, Result **result, Error *error) {
-    AUTO(session_close) Session *session = NULL;
-    AUTO(job_free) Job *job = job_new();
+    AUTO(client_close) Client *client = NULL;
+    int r = client_open(&client, settings, (ClientOptions){0}, error);
+    if (r < 0)
+        return r;
+    Job *job = job_new();
     *LIST_ADD(&job->arena, &job->argv) = "true";
     job->session = "mayfly-doctor";
     job->lane = LANE_INTERACTIVE;
     job->deadline_ms = some_long(clock_epoch_ms() + MINUTE_MS);
-    int r;
-    if ((r = session_open(&session, settings, false, 1, error)) < 0 ||
-        (r = session_prepare(settings, job, error)) < 0 ||
-        (r = session_send(session, TAKE(job), error)) < 0)
-        return r;
-    for (int64_t end_ms = clock_steady_ms() + JOB_WAIT_MS; r == 0 && clock_steady_ms() < end_ms;)
-        r = session_receive(session, WAIT_STEP_MS, result, error);
-    return r;
+    r = client_run_within(client, job, JOB_WAIT_MS, result, error);
+    return r == -ETIMEDOUT ? 0 : r;
 }
 
 static void check_round_trip(Checkup *checkup) {

@@ -12,7 +12,7 @@ from typing import Any
 
 from typing_extensions import Self, Unpack
 
-from mayfly.client import IN_FLIGHT, Client, new_name
+from mayfly.client import IN_FLIGHT, Client
 from mayfly.job import Job
 from mayfly.result import Audit, CollectedFile, Result
 from mayfly.ticket import Ticket
@@ -69,7 +69,7 @@ class AsyncClient:
         progress: bool | Progress = False,
     ) -> AsyncGenerator[Result, None]:
         window = Window(jobs, in_flight, ordered, progress)
-        name = batch or new_name()
+        parts = self._client._parts(batch, window)
         loop, arrival = asyncio.get_running_loop(), asyncio.Event()
         source = _numbered(jobs)
 
@@ -81,8 +81,9 @@ class AsyncClient:
         async def fill() -> bool:
             while not window.is_full:
                 if not (numbered := await anext(source, None)):
+                    await asyncio.to_thread(parts.finish)
                     return False
-                send = functools.partial(self._client._send_or_reject, name, *numbered)
+                send = functools.partial(self._client._send_or_reject, parts, *numbered)
                 window.add(await self._send(send), wake)
             return True
 
@@ -104,6 +105,7 @@ class AsyncClient:
             if filling:
                 filling.cancel()
                 await asyncio.gather(filling, return_exceptions=True)
+            parts.stop()
             await self._withdraw(window.close())
 
     async def cancel(self, batch: str, id: str | int | None = None) -> None:

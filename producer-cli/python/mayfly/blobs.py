@@ -18,12 +18,8 @@ from typing import Any, BinaryIO
 from urllib.parse import urljoin
 
 from mayfly.errors import InvalidJob, MayflyError, Unavailable
-from mayfly.job import Record, content_places
 from mayfly.settings import Settings
 
-INLINE_MAX_BYTES = 256 << 10  # For one file, stdin or expected output.
-INLINE_TOTAL_MAX_BYTES = 4 << 20  # For all of those in one job.
-UNSHARED_MAX_BYTES = 7 << 20  # For both, with no store set. The rest of 8 MiB is for the code.
 CHUNK_BYTES = 1 << 20
 RENEW_AFTER_S = 3600  # Renewing can take a copy of the whole blob.
 COPY_SUFFIXES = ("", ".1", ".2", ".3")
@@ -38,7 +34,7 @@ def _open(data: Data) -> BinaryIO:
     return io.BytesIO(data.encode() if isinstance(data, str) else data)
 
 
-def _size(data: Data) -> int:
+def size_of(data: Data) -> int:
     if isinstance(data, Path):
         return data.stat().st_size
     return len(data if isinstance(data, bytes) or data.isascii() else data.encode())
@@ -66,7 +62,7 @@ class Folder:
     def put(self, name: str, data: Data) -> None:
         for suffix in COPY_SUFFIXES:
             path = self.paths[0] / (name + suffix)
-            if not path.is_file() or path.stat().st_size != _size(data):
+            if not path.is_file() or path.stat().st_size != size_of(data):
                 self._write(name, data, path)
                 return
             with contextlib.suppress(PermissionError):
@@ -138,7 +134,7 @@ class Bucket:
         # If a refusal means more than that the blob is missing, the upload will say so.
         with contextlib.suppress(s3.exceptions.ClientError):
             stored = s3.head_object(**place)
-            if stored["ContentLength"] == _size(data):
+            if stored["ContentLength"] == size_of(data):
                 if not _is_young(stored["LastModified"].timestamp()):
                     s3.copy_object(**place, CopySource=place, MetadataDirective="REPLACE")
                 return
@@ -160,8 +156,7 @@ class Blobs:
         is_s3 = self.place.startswith("s3://")
         self.store = Bucket(settings) if is_s3 else Folder(self.place, *former)
         # The default store is a folder of this machine, which a fleet's workers may not see.
-        self.inline_max_bytes = INLINE_MAX_BYTES if settings.blob_store else UNSHARED_MAX_BYTES
-        self.inline_total_max_bytes = max(INLINE_TOTAL_MAX_BYTES, self.inline_max_bytes)
+        self.is_shared = bool(settings.blob_store)
         self.lock = threading.Lock()  # So that data which many threads share goes up once.
         # Many jobs tend to share one large input, which need not be hashed for each.
         self.sha256 = functools.lru_cache(maxsize=4)(_sha256)
@@ -195,14 +190,3 @@ class Blobs:
         if digest != f"sha256:{_sha256(data)}":
             raise Unavailable(f"the blob {digest} in {self.place} is corrupt")
         return data
-
-    def offload(self, record: Record) -> None:
-        """Moves a job's large data here, largest first, and reads the small files into it."""
-        places = [(_size(at[key]), at, key) for at, key in content_places(record)]
-        inline_bytes = sum(size for size, _, _ in places)
-        for size, at, key in sorted(places, key=lambda place: -place[0]):
-            if size > self.inline_max_bytes or inline_bytes > self.inline_total_max_bytes:
-                at[key] = {"blob": self.put(at[key])}
-                inline_bytes -= size
-            elif isinstance(at[key], Path):
-                at[key] = at[key].read_bytes()

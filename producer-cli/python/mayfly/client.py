@@ -14,11 +14,13 @@ from typing_extensions import Self, Unpack
 from mayfly import settings as mayfly_settings
 from mayfly.blobs import Blobs
 from mayfly.errors import InvalidJob, Unavailable
+from mayfly.fit import offload
 from mayfly.fleet import Fleet
 from mayfly.forks import PerProcess, Process
 from mayfly.job import Job, labels_of, to_record
 from mayfly.kafka import log
 from mayfly.local import Local
+from mayfly.manifest import Parts
 from mayfly.result import Audit, CollectedFile, Result
 from mayfly.ticket import Backend, Ticket
 from mayfly.window import Progress, Window
@@ -58,7 +60,7 @@ class Client:
         words = [command] if isinstance(command, str) else command
         self._blobs = PerProcess(lambda: Blobs(loaded))
         self._backends: PerProcess[Backend] = PerProcess(
-            lambda: Local(loaded, given, words) if local else Fleet(loaded)
+            lambda: Local(given, words) if local else Fleet(loaded)
         )
         self._close = weakref.finalize(self, _close, self._backends)
 
@@ -69,20 +71,29 @@ class Client:
             raise Unavailable("the client is closed")
         return backend
 
-    def _send(self, job: Mapping[str, object], **defaults: str) -> Ticket:
-        record = defaults | to_record(job)
-        self._blobs.own.offload(record)
+    def _send(self, job: Mapping[str, object], parts: Parts | None, **defaults: str) -> Ticket:
+        given = to_record(job)
+        record = defaults | given
+        offload(record, self._blobs.own)
         ticket = Ticket(record["batch"], record["id"], self)
+        ticket.may_repeat = "batch" in given or bool(parts and ("id" in given or not parts.is_new))
+        if parts:
+            parts.begin(record)
         self._backend.send(record, ticket)
+        if parts:
+            parts.counts[ticket.batch] += 1
         return ticket
 
-    def _send_or_reject(self, batch: str, number: int, job: Job) -> Ticket:
+    def _parts(self, batch: str | None, window: Window) -> Parts:
+        return Parts(self._backend.declare, batch or new_name(), not batch, window.total)
+
+    def _send_or_reject(self, parts: Parts, number: int, job: Job) -> Ticket:
         try:
-            return self._send(job, batch=batch, id=str(number), lane="batch")
+            ticket = self._send(job, parts, batch=parts.batch, id=str(number), lane="batch")
         except InvalidJob as error:
             given = job if isinstance(job, Mapping) else Job()
             id = number if given.get("id") is None else given["id"]
-            ticket = Ticket(str(given.get("batch") or batch), str(id))
+            ticket = Ticket(str(given.get("batch") or parts.batch), str(id))
             ticket.set_result(
                 Result(
                     "rejected",
@@ -94,7 +105,9 @@ class Client:
                     labels=labels_of(job),
                 )
             )
-            return ticket
+        if number == parts.total:  # The caller may stop at the last result, and never come back.
+            parts.finish()
+        return ticket
 
     def _withdraw(self, tickets: list[Ticket]) -> None:
         """Cancels jobs that nobody waits for. A failure must not hide the reason why not."""
@@ -109,7 +122,7 @@ class Client:
     def submit(self, **job: Unpack[Job]) -> Ticket:
         """Sends one job, and returns its future result."""
         # An id that is given names the job only within a batch that is given too.
-        return self._send(job, batch=new_name(), id=new_name(), lane="interactive")
+        return self._send(job, None, batch=new_name(), id=new_name(), lane="interactive")
 
     def run(self, *, wait: float | None = None, **job: Unpack[Job]) -> Result:
         """Runs one job, and returns the verdict on its program, pass or fail.
@@ -142,7 +155,7 @@ class Client:
         and reading their `ok` raises. Leaving the loop early cancels the jobs in flight.
         """
         window = Window(jobs, in_flight, ordered, progress)
-        batch = batch or new_name()
+        parts = self._parts(batch, window)
         arrival = threading.Event()
 
         def next_results() -> Iterable[Result]:
@@ -152,13 +165,15 @@ class Client:
 
         try:
             for number, job in enumerate(jobs, 1):
-                window.add(self._send_or_reject(batch, number, job), arrival.set)
+                window.add(self._send_or_reject(parts, number, job), arrival.set)
                 yield from window.take()
                 while window.is_full:
                     yield from next_results()
+            parts.finish()
             while window.open:
                 yield from next_results()
         finally:
+            parts.stop()
             self._withdraw(window.close())
 
     def cancel(self, batch: str, id: str | int | None = None) -> None:

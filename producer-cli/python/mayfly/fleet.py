@@ -9,18 +9,22 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import json
 import threading
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
-from mayfly.board import Board
+from mayfly.board import Board, Cancellation
 from mayfly.errors import MayflyError, Unavailable
 from mayfly.fit import Fitter
 from mayfly.job import Record
 from mayfly.kafka import Cluster, header, log
+from mayfly.manifest import Part
 from mayfly.result import Audit, Result, Source, audit_of, is_repeat, latest, result_of
 from mayfly.settings import Settings
 from mayfly.ticket import Ticket
@@ -28,10 +32,13 @@ from mayfly.wire import Undecodable, Wire, own_schema
 
 POLL_S = 0.1  # Only closing waits for this: a record ends a poll at once.
 QUEUE_FULL_PAUSE_S = 0.01
+RECEIPT_POLL_S = 0.002  # Another thread may be the one that gets it.
 SCHEMA_RETRY_S = 0.5
 BATCH_PATIENCE_S = 600
 GROWTH_CHECK_EVERY_S = 5
 GROWTH_CHECK_WAIT_S = 0.25
+RENEW_PARTS_EVERY_S = 2  # Readers take a sender for dead after ten.
+CANCELLATIONS_IN_A_RECORD = 50
 LANE_TOPICS = {"batch": "jobs", "interactive": "jobs.interactive"}
 
 
@@ -56,6 +63,7 @@ class Fleet:
         self.resend: dict[Ticket, Callable[[], None]] = {}  # Those of them that sit out an outage.
         self.sent: dict[Source, Ticket] = {}
         self.batches: Counter[str] = Counter()  # Of the tickets that are sending or sent.
+        self.open_parts: dict[tuple[str, str], Part] = {}
         self.broken = ""  # Why no more jobs can be sent.
 
     def _connect(self) -> None:
@@ -79,9 +87,13 @@ class Fleet:
         if self.settings.output_framing == "single-object":
             self._publish_schema()
         self.consumer = self.cluster.consumer()
-        self.consumer.incremental_assign(
-            self.cluster.ends(self.consumer, self.settings.topic("results"))
-        )
+        topics = map(self.settings.topic, (*LANE_TOPICS.values(), "results"))
+        ends = {topic: self.cluster.ends(self.consumer, topic) for topic in topics}
+        self.start_offsets = {
+            topic: [end.offset for end in sorted(each, key=lambda end: end.partition)]
+            for topic, each in ends.items()
+        }
+        self.consumer.incremental_assign(ends[self.settings.topic("results")])
         for serve in (self._serve_deliveries, self._serve_results):
             self.threads.append(threading.Thread(target=serve, name="mayfly", daemon=True))
             self.threads[-1].start()
@@ -89,16 +101,53 @@ class Fleet:
     def _publish_schema(self) -> None:
         topic, schema = self.settings.topic("schemas"), own_schema("job")
         self.cluster.partitions(self.producer, topic)
+        self._store(topic, schema.fingerprint.hex(), schema.text, {})
+
+    def _store(self, topic: str, key: str, value: str, headers: dict[str, Any]) -> None:
+        """Returns once Kafka has the record."""
         outcomes: list[KafkaError | None] = []
-        self.producer.produce(
-            topic,
-            schema.text,
-            schema.fingerprint.hex(),
-            on_delivery=lambda error, _: outcomes.append(error),
-        )
-        self.producer.flush(self.settings.timeout_s)
+        deadline = time.monotonic() + self.settings.timeout_s
+        try:
+            self.producer.produce(
+                topic, value, key, headers=headers, on_delivery=lambda e, _: outcomes.append(e)
+            )
+        except (BufferError, KafkaException) as refusal:
+            raise Unavailable(f"cannot write to {topic}: {refusal}") from None
+        while not outcomes and time.monotonic() < deadline:
+            self.producer.poll(RECEIPT_POLL_S)
         if error := (outcomes or [KafkaError(KafkaError._TIMED_OUT)])[0]:
             raise self.cluster.failure(topic, error)
+
+    def _write_part(self, part: Part) -> None:
+        """The jobs run all the same without it, so a failure is only logged."""
+
+        def report(error: object, _: object = None) -> None:
+            if error:
+                log.warning("the manifest of batch %s was not written: %s", part.batch, error)
+
+        value = {"version": 2, "count": part.count, "sent": part.state == "sent"}
+        try:
+            self.producer.produce(
+                self.settings.topic("batches"),
+                json.dumps(value | ({"start_offsets": self.start_offsets} if part.is_new else {})),
+                f"{part.batch}\0{part.first_id}",
+                headers={"mayfly-type": "manifest"},
+                on_delivery=report,
+            )
+        except (BufferError, KafkaException) as refusal:
+            report(refusal)
+
+    def declare(self, part: Part) -> None:
+        if part.state == "sending":
+            self._connect()
+        with self.changed:
+            if part.state == "sent":
+                self._await_deliveries()
+            self.open_parts.pop((part.batch, part.first_id), None)
+            if part.state == "sending":
+                self.open_parts[part.batch, part.first_id] = part
+            if part.state != "stopped" and not self.broken:
+                self._write_part(part)
 
     def send(self, record: Record, ticket: Ticket) -> None:
         self._connect()
@@ -176,9 +225,15 @@ class Fleet:
             ticket.set_exception(Unavailable(cause))
 
     def _serve_deliveries(self) -> None:
+        renew_at = time.monotonic() + RENEW_PARTS_EVERY_S
         try:
             while not self.closing.is_set():
                 self.producer.poll(POLL_S)
+                if time.monotonic() > renew_at:
+                    renew_at = time.monotonic() + RENEW_PARTS_EVERY_S
+                    with self.changed:
+                        for part in self.open_parts.values():
+                            self._write_part(part)
         except Exception as error:  # Whatever it is, nobody may be left waiting.
             self._fail_all(f"cannot send jobs: {error}")
 
@@ -247,21 +302,42 @@ class Fleet:
         for ticket in tickets:
             ticket.set_exception(MayflyError(f"the job's result cannot be read: {cause}"))
 
+    def _cancel(self, cancellations: list[Cancellation]) -> None:
+        """Kafka keeps them, and Redis tells the workers. Each is tried even if the other fails."""
+        entries = [
+            {"batch": batch, "id": id, "ends": {f"{e.topic}:{e.partition}": e.offset for e in ends}}
+            for batch, id, ends in cancellations
+        ]
+        try:
+            for first in range(0, len(entries), CANCELLATIONS_IN_A_RECORD):
+                value = {"version": 1, "cancel": entries[first:][:CANCELLATIONS_IN_A_RECORD]}
+                self._store(
+                    self.settings.topic("batches"),
+                    f"\0{uuid.uuid4().hex}",
+                    json.dumps(value),
+                    {"mayfly-type": "cancellation"},
+                )
+        finally:
+            self.board.cancel(cancellations)
+
     def cancel(self, batch: str, id: str | None) -> None:
+        self._connect()
         with self.changed:
             self._stop_resending({ticket for ticket in self.sending if ticket.batch == batch})
         with contextlib.closing(self.cluster.consumer()) as consumer:
             topics = map(self.settings.topic, LANE_TOPICS.values())
             ends = [end for topic in topics for end in self.cluster.ends(consumer, topic)]
-        self.board.cancel([(batch, id, [Source(e.topic, e.partition, e.offset) for e in ends])])
+        self._cancel([(batch, id, [Source(e.topic, e.partition, e.offset) for e in ends])])
 
     def withdraw(self, tickets: list[Ticket]) -> None:
         with self.changed:
             self._stop_resending(set(tickets))
-        self.board.cancel(
-            (ticket.batch, ticket.id, [Source(at.topic, at.partition, at.offset + 1)])
-            for ticket in tickets
-            if (at := ticket.source)
+        self._cancel(
+            [
+                (ticket.batch, ticket.id, [Source(at.topic, at.partition, at.offset + 1)])
+                for ticket in tickets
+                if (at := ticket.source)
+            ]
         )
 
     def _audit_in(self, message: Message, batch: str | None, id: str) -> Audit | None:

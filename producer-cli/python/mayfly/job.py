@@ -31,6 +31,7 @@ class Limits(TypedDict, total=False):
     processes: int
     scratch: int | str
     output: int | str
+    stack: int | str
 
 
 class File(TypedDict, total=False):
@@ -74,7 +75,7 @@ class Job(TypedDict, total=False):
     lockfile: Mapping[str, str] | None
     collect: Sequence[str]
     cases: Sequence[Case]
-    compare: Literal["exact", "tokens"] | Mapping[str, float]
+    compare: Literal["exact", "tokens"] | Mapping[str, float | bool]
     stop_on_failure: bool
     end_marker: str | None
     snapshot: Mapping[str, str | bool | None] | None
@@ -213,9 +214,18 @@ def _file(value: object) -> Record:
 def _compare(value: object) -> Record:
     if not isinstance(value, Mapping):
         return {"compare": _choice("tokens", "exact")(value)}
-    if list(value) != ["float"]:
+    if not value or value.keys() - COMPARE_KEYS.keys():
         raise ValueError('expected "exact", "tokens" or {"float": TOLERANCE}')
-    return {"compare": "float", "tolerance": _number(value["float"])}
+    keys = {name: _inside(name, COMPARE_KEYS[name], each) for name, each in value.items()}
+    record: Record = {"loose_integers": not keys.get("exact_integers", True)}
+    return record | ({"compare": "float", "tolerance": keys["float"]} if "float" in keys else {})
+
+
+def _cases(value: object) -> Any:
+    # On the wire an empty list means no cases, and the job would pass by merely exiting.
+    if not (cases := _list(_record(CASE_FIELDS))(value)):
+        raise ValueError("the list is empty, so nothing would be judged; give a case, or None")
+    return cases
 
 
 CONTENT_FORMS: dict[str, Convert] = {
@@ -224,6 +234,12 @@ CONTENT_FORMS: dict[str, Convert] = {
     "base64": _base64,
     "blob": lambda digest: {"blob": _text(digest)},
 }
+CASE_FIELDS: dict[str, Convert] = {
+    "stdin": _content,
+    "args": _list(_text),
+    "expected_stdout": _content,
+}
+COMPARE_KEYS: dict[str, Convert] = {"float": _number, "exact_integers": _flag}
 FILE_FLAGS: dict[str, Convert] = {"executable": _flag, "writable": _flag}
 LIMITS: dict[str, Convert] = {
     "timeout": units.milliseconds,
@@ -233,6 +249,7 @@ LIMITS: dict[str, Convert] = {
     "processes": _whole,
     "scratch": units.byte_count,
     "output": units.byte_count,
+    "stack": units.byte_count,
 }
 FIELDS: dict[str, Convert] = {
     **dict.fromkeys(("id", "batch", "session", "language", "image"), _text),
@@ -248,7 +265,7 @@ FIELDS: dict[str, Convert] = {
     "runtime": _choice("native", "gvisor"),
     "total_timeout": units.milliseconds,
     "lockfile": _record({"kind": _choice("pip", "npm"), "text": _text}),
-    "cases": _list(_record({"stdin": _content, "args": _list(_text), "expected_stdout": _content})),
+    "cases": _cases,
     "compare": _compare,
     "snapshot": _record({"from": _text, "save": _flag}),
     "lane": _choice("batch", "interactive"),

@@ -1,44 +1,35 @@
-"""Jobs on this machine, through `mayfly submit --local`.
-
-That command reads all its jobs before it runs one, so jobs go to it in rounds: whenever a slot is
-free, a new process takes all the waiting jobs of one batch.
-"""
+"""Jobs on this machine, through one `mayfly pipe` that lasts as long as the client."""
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import json
 import os
-import signal
+import queue
+import socket
 import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import fastavro
 
-from mayfly.errors import MayflyError, Unavailable
+from mayfly.errors import Unavailable
 from mayfly.forks import no_forks
 from mayfly.job import Record
+from mayfly.manifest import Part
 from mayfly.result import Audit, Result, audit_of, latest, result_of
-from mayfly.settings import Settings, variable_of
+from mayfly.settings import variable_of
 from mayfly.ticket import Ticket
 from mayfly.wire import encode_job, own_schema
 
 COMPLAINT_MAX_BYTES = 2000
 STOP_WAIT_S = 5
 
-Entry = tuple[Record, Ticket]
-
-
-@dataclass(eq=False)
-class Round:
-    batch: str
-    open: dict[str, Entry] = field(default_factory=dict)  # By id.
-    process: subprocess.Popen[bytes] | None = None
-    cancelled: bool = False
+Entry = tuple[Record, Ticket, Record]  # The last is the message that sends the job.
 
 
 def _cancelled(record: Record) -> Result:
@@ -52,107 +43,121 @@ def _tail(stream: IO[bytes]) -> str:
     return stream.read().decode(errors="replace").strip()
 
 
+def _write(lines: queue.SimpleQueue[Record | None], peer: socket.socket) -> None:
+    """In a thread of its own, so that a callback which sends a job cannot hold up the reading."""
+    with contextlib.suppress(OSError):  # The reader learns why.
+        for message in iter(lines.get, None):
+            peer.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+        peer.shutdown(socket.SHUT_WR)  # Unlike closing, this works while a forked child has it too.
+
+
 class Local:
-    def __init__(
-        self, settings: Settings, given: Mapping[str, str], command: Sequence[str]
-    ) -> None:
+    def __init__(self, given: Mapping[str, str], command: Sequence[str]) -> None:
         self.command = list(command)
         self.env = os.environ | {variable_of(name): value for name, value in given.items()}
-        self.slots = int(settings.slots or len(os.sched_getaffinity(0)))
-        self.changed = threading.Condition()  # Guards the rest.
-        self.waiting: list[Entry] = []
-        self.rounds: set[Round] = set()
+        self.lock = threading.RLock()  # Guards the rest. A `map` may be collected while it is held.
+        # By batch and id. Only the first of each has been sent, so that a repeat finds its verdict.
+        self.open: dict[tuple[str, str], list[Entry]] = {}
+        self.lines: queue.SimpleQueue[Record | None] = queue.SimpleQueue()
+        self.reader: threading.Thread | None = None
         self.closed = False
 
-    def send(self, record: Record, ticket: Ticket) -> None:
-        encode_job(record)  # A job that is too large fails here, as it does for a fleet.
-        with self.changed:
-            if self.closed:
-                raise Unavailable("the client is closed")
-            self.waiting.append((record, ticket))
-            self._start_round()
+    def _launch(self, words: list[str], **streams: Any) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(self.command + words, env=self.env, **streams)
+        except FileNotFoundError:
+            raise Unavailable(f"{self.command[0]} is not installed, or not on PATH") from None
+        except OSError as error:
+            raise Unavailable(f"cannot start {self.command[0]}: {error}") from None
 
-    def _start_round(self) -> None:
-        # A round that has no process yet is about to take what is waiting.
-        starting = any(not each.process for each in self.rounds)
-        if self.waiting and not starting and sum(len(r.open) for r in self.rounds) < self.slots:
-            new = Round(self.waiting[0][1].batch)
-            self.rounds.add(new)
-            threading.Thread(target=self._serve, args=(new,), name="mayfly", daemon=True).start()
+    def _tell(self, message: Record) -> None:
+        """With the lock held. Starts the process, at first or after it has died."""
+        if not self.reader:
+            self.lines.put({"schema": own_schema("job").text})
+            self.reader = threading.Thread(target=self._serve, name="mayfly", daemon=True)
+            self.reader.start()
+        self.lines.put(message)
 
-    def _launch(self, new: Round, complaints: IO[bytes]) -> subprocess.Popen[bytes]:
-        with self.changed, no_forks, tempfile.TemporaryFile() as jobs:
-            others = []
-            for record, ticket in self.waiting:
-                if ticket.batch == new.batch and ticket.id not in new.open:
-                    new.open[ticket.id] = (record, ticket)
-                else:
-                    others.append((record, ticket))
-            self.waiting = others
-            fastavro.writer(jobs, own_schema("job").parsed, [job for job, _ in new.open.values()])
-            jobs.seek(0)
-            new.process = subprocess.Popen(
-                [*self.command, "submit", "--local", "--keep-going", f"--batch={new.batch}", "-"],
-                stdin=jobs,
-                stdout=subprocess.PIPE,
-                stderr=complaints,
-                env=self.env,
-            )
-            self._start_round()
-            return new.process
+    def _settle(self, result: Result) -> None:
+        with self.lock:
+            (_, ticket, _), *repeats = self.open.pop((result.batch, result.id))
+            if repeats:
+                self.open[result.batch, result.id] = repeats
+                self.lines.put(repeats[0][2])
+        ticket.set_result(result)
 
-    def _relay(self, current: Round) -> str:
+    def _relay(self) -> str:
         """Completes tickets as results arrive, and returns what the process said of itself."""
         with tempfile.TemporaryFile() as complaints:
-            with self._launch(current, complaints) as process:
-                for line in process.stdout or ():
-                    result = result_of(json.loads(line))
-                    with self.changed:
-                        _, ticket = current.open.pop(result.id)
-                        self._start_round()
-                    ticket.set_result(result)
+            with no_forks:
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    process = self._launch(["pipe"], stdin=theirs, stdout=theirs, stderr=complaints)
+            ours.setblocking(True)  # Whatever the default timeout is.
+            writer = threading.Thread(
+                target=_write, args=(self.lines, ours), name="mayfly", daemon=True
+            )
+            writer.start()
+            with ours, process, open(ours.fileno(), "rb", closefd=False) as results:
+                try:
+                    with contextlib.suppress(ConnectionResetError):
+                        for line in results:
+                            self._settle(result_of(json.loads(line)))
+                finally:
+                    ours.shutdown(socket.SHUT_RDWR)
+                    self.lines.put(None)
+                    writer.join()
             return _tail(complaints) or f"it exited with {process.returncode}"
 
-    def _serve(self, current: Round) -> None:
+    def _serve(self) -> None:
         try:
-            cause = self._relay(current)
-        except FileNotFoundError:
-            cause = f"{self.command[0]} is not installed, or not on PATH"
+            cause = self._relay()
         except Exception as error:  # Whatever it is, nobody may be left waiting.
-            cause = repr(error)
-        with self.changed:
-            self.rounds.remove(current)
-            self._start_round()
-            self.changed.notify_all()
-        for record, ticket in current.open.values():
-            if current.cancelled:
-                ticket.set_result(_cancelled(record))
-            else:
-                ticket.set_exception(Unavailable(f"cannot run jobs on this machine: {cause}"))
+            cause = str(error) if isinstance(error, Unavailable) else repr(error)
+        with self.lock:
+            tickets = [ticket for entries in self.open.values() for _, ticket, _ in entries]
+            self.open, self.lines, self.reader = {}, queue.SimpleQueue(), None
+        for ticket in tickets:
+            ticket.set_exception(
+                Unavailable(
+                    "the client was closed before the job's result came"
+                    if self.closed
+                    else f"cannot run jobs on this machine: {cause}"
+                )
+            )
 
-    def _stop(self, chosen: Callable[[Ticket], bool]) -> bool:
-        """Returns False if a chosen job was left, since it shares its process with others."""
-        complete = True
-        with self.changed:
-            dropped = [entry for entry in self.waiting if chosen(entry[1])]
-            self.waiting = [entry for entry in self.waiting if not chosen(entry[1])]
-            for each in self.rounds:
-                hits = [chosen(ticket) for _, ticket in each.open.values()]
-                if any(hits) and all(hits) and each.process:
-                    each.cancelled = True
-                    each.process.send_signal(signal.SIGINT)
-                elif any(hits):
-                    complete = False
-        for record, ticket in dropped:
+    def send(self, record: Record, ticket: Ticket) -> None:
+        job = base64.b64encode(encode_job(record)).decode()
+        message = {"job": job, "may_repeat": ticket.may_repeat}
+        with self.lock:
+            if self.closed:
+                raise Unavailable("the client is closed")
+            entries = self.open.setdefault((ticket.batch, ticket.id), [])
+            entries.append((record, ticket, message))
+            if len(entries) == 1:
+                self._tell(message)
+            else:
+                message["may_repeat"] = True
+
+    def declare(self, part: Part) -> None:
+        fields = {"first_id": part.first_id, "count": part.count, "sent": part.state == "sent"}
+        with self.lock:
+            if part.state != "stopped" and not self.closed:
+                self._tell({"part": part.batch, **fields})
+
+    def _stop(self, chosen: Callable[[Ticket], bool]) -> None:
+        dropped: list[Entry] = []
+        with self.lock:
+            for (batch, id), entries in self.open.items():
+                dropped += [entry for entry in entries[1:] if chosen(entry[1])]
+                entries[1:] = [entry for entry in entries[1:] if not chosen(entry[1])]
+                if chosen(entries[0][1]):
+                    self.lines.put({"cancel": batch, "id": id})
+        for record, ticket, _ in dropped:
             ticket.set_result(_cancelled(record))
-        return complete
 
     def cancel(self, batch: str, id: str | None) -> None:
-        if not self._stop(lambda ticket: ticket.batch == batch and id in (None, ticket.id)):
-            raise MayflyError(
-                f"{id} started together with other jobs, and local mode can only cancel them all; "
-                "leave out the id"
-            )
+        self._stop(lambda ticket: ticket.batch == batch and id in (None, ticket.id))
 
     def withdraw(self, tickets: list[Ticket]) -> None:
         self._stop(set(tickets).__contains__)
@@ -161,16 +166,8 @@ class Local:
         with tempfile.TemporaryDirectory() as folder:
             export = Path(folder, "audit.avro")
             words = ["log", "--local", f"--export={export}"] + [f"--batch={batch}"] * bool(batch)
-            try:
-                with no_forks:
-                    process = subprocess.Popen(
-                        self.command + words,
-                        stdout=subprocess.DEVNULL,
-                        stderr=subprocess.PIPE,
-                        env=self.env,
-                    )
-            except OSError as error:
-                raise Unavailable(f"cannot read the local audit records: {error}") from None
+            with no_forks:
+                process = self._launch(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
             complaint = process.communicate()[1]
             if process.returncode:
                 raise Unavailable(complaint.decode(errors="replace").strip())
@@ -181,8 +178,9 @@ class Local:
                 return latest(audit for audit in audits if audit.result.id == id)
 
     def close(self) -> None:
-        with self.changed:
+        with self.lock:
             self.closed = True
-        self._stop(lambda _: True)
-        with self.changed:
-            self.changed.wait_for(lambda: not self.rounds, STOP_WAIT_S)
+            self.lines.put(None)
+            reader = self.reader
+        if reader and reader is not threading.current_thread():
+            reader.join(STOP_WAIT_S)

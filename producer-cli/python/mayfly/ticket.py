@@ -7,6 +7,7 @@ from typing import Protocol
 
 from mayfly.forks import Process
 from mayfly.job import Record
+from mayfly.manifest import Part
 from mayfly.result import Audit, Result, Source
 
 
@@ -18,6 +19,7 @@ class Ticket(Future[Result]):
         self.batch = batch
         self.id = id
         self.source: Source | None = None  # Set once Kafka has the job.
+        self.may_repeat = True  # False if its name was made up, so that no job has had it.
         self.process = Process.current()  # The only one in which it completes.
         self._client = client  # A client closes when it is dropped, which must not be yet.
         self.set_running_or_notify_cancel()
@@ -28,6 +30,9 @@ class Backend(Protocol):
 
     def send(self, record: Record, ticket: Ticket) -> None:
         """Either raises, or completes the ticket exactly once."""
+
+    def declare(self, part: Part) -> None:
+        """Records a part of a batch, after the jobs that were sent before this call."""
 
     def cancel(self, batch: str, id: str | None) -> None: ...
 

@@ -65,14 +65,18 @@ def first_schema(kind: str) -> Schema:
     return Schema(json.dumps(json.loads(own_schema(kind).text, object_hook=strip)))
 
 
-def encode_job(record: Record) -> bytes:
+def encode_unchecked(record: Record) -> bytes:
     out = io.BytesIO()
     fastavro.schemaless_writer(out, own_schema("job").parsed, record)
-    if out.tell() > JOB_MAX_BYTES:
-        raise InvalidJob(
-            f"the job has {out.tell()} bytes, over the limit of 8 MiB; pass large data in `files`"
-        )
     return out.getvalue()
+
+
+def encode_job(record: Record) -> bytes:
+    if len(body := encode_unchecked(record)) > JOB_MAX_BYTES:
+        raise InvalidJob(
+            f"the job has {len(body)} bytes, over the limit of 8 MiB; pass large data in `files`"
+        )
+    return body
 
 
 class Wire:
