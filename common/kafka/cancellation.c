@@ -23,7 +23,8 @@ int cancellation_send(Producer *producer, const Topics *topics, const Cancellati
         return error_set(error, -EINVAL, "a batch's name and a job's id must be UTF-8");
     AUTO(free) char *text = json_dumps(json, JSON_COMPACT);
     AUTO(buffer_clear) Buffer key = {0};
-    buffer_printf(&key, "%c%s", 0, random_id().hex);
+    buffer_append(&key, "", 1);
+    buffer_printf(&key, "%s", random_id().hex);
     Record record = {topics->batches, buffer_bytes(&key), bytes_of(text), CANCELLATION_TYPE};
     return producer_send(producer, &record, error);
 }
