@@ -1,5 +1,6 @@
 """Lockfiles, against indexes on loopback."""
 
+import base64
 import json
 import os
 import subprocess
@@ -228,8 +229,9 @@ def test_a_bad_lockfile_is_rejected_with_the_cause(host, index):
 
     unset = host.using(pip_index=None).job(**pip_job("needy==1.0"))
     assert (unset["status"], unset["reason"]) == ("rejected", "no_package_index")
-    with_login = host.using(pip_index=index.url.replace("//", "//me:hunter2@"))
-    assert "without a login" in with_login.run("--", "true", expect=125).stderr
+    mistyped = host.using(pip_index=index.url.replace("//", "//me:hunter/2@"))
+    complaint = mistyped.run("--", "true", expect=125).stderr
+    assert ("%2F" in complaint, "hunter" in complaint) == (True, False)
 
 
 @pytest.mark.parametrize("trouble", ["closed", "unwell"])
@@ -255,3 +257,72 @@ def test_layers_are_evicted_by_size_or_rebuilt_on_request(host, index):
     rebuilt = host.using(rebuild_packages=True).job(**pip_job("b==1.0", "import b"))
     assert rebuilt["status"] == "ok"
     assert (index.downloads("b"), len(layers(host))) == (2, 1)
+
+
+# What a package's own code can find: all that its jail shows, and what the index tells it.
+SEARCH = """
+import glob, os, ssl, urllib.request
+found = [str(os.environ)]
+for pattern in ("/proc/*/environ", "/proc/*/cmdline", "/scratch/*.*", "/scratch/*/*.json"):
+    for path in glob.glob(pattern):
+        try:
+            found.append(open(path, errors="ignore").read())
+        except OSError:
+            pass
+def ask(path):
+    try:
+        reply = urllib.request.urlopen("URL" + path, context=ssl._create_unverified_context())
+        return reply.status, reply.headers["Set-Cookie"]
+    except OSError as error:
+        return error.code
+found += [ask("PAGE"), ask("/account/keys")]
+"""
+PASSWORD = "hunter2/+@"
+
+
+def with_login(host, index, login):
+    urls = {name: url.replace("//", f"//{login}@") for name, url in index.settings.items()}
+    return host.using(**urls)
+
+
+@pytest.mark.parametrize("scheme", [pytest.param("http", marks=pytest.mark.heavy), "https"])
+def test_an_index_gets_its_login_and_no_package_or_job_does(host, folder, scheme):
+    with package_index(folder / "trusted" if scheme == "https" else None) as index:
+        encoded = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+        index.login = f"Basic {encoded}"
+        index.files["/account/keys"] = PASSWORD.encode()
+        search = SEARCH.replace("URL", index.url)
+        index.add_sdist("curious", search.replace("PAGE", "/simple/curious/"))
+        index.add_wheel("large", {"ballast": os.urandom(5 << 20)})
+        files = {"search.py": search.replace("PAGE", "/npm/curious") + "print(found)"}
+        package = index.add_npm("curious", files, scripts={"install": "python3 search.py >found"})
+        jobs = [
+            pip_job("curious==1.0\nlarge==1.0", "import curious; print(curious.found)"),
+            npm_job({"curious": package}, "cat node_modules/curious/found", language="sh"),
+        ]
+        host = with_login(host, index, "me:hunter2%2F+@")
+        results = host.submit(jobs, env={"SSL_CERT_FILE": f"{folder}/trusted"})
+    for result in results:
+        assert (result["stdout"] or "").endswith("(200, None), 401]\n"), result["message"]
+        assert index.url in result["stdout"]
+    told = json.dumps(results) + host.settings["audit_file"].read_text(errors="ignore")
+    assert ("hunter2" in told, encoded in told) == (False, False)
+
+
+@pytest.mark.heavy
+def test_a_wrong_login_or_certificate_is_a_platform_fault(host, folder):
+    with package_index(folder / "trusted") as index:
+        index.login = "Bearer hunter2"
+        index.add_wheel("a", {})
+        jobs = [pip_job("a==1.0"), npm_job({"a": index.add_npm("a", {})})]
+
+        def reasons(login, trusted):
+            tried = [job | {"max_attempts": 1} for job in jobs]
+            results = with_login(host, index, login).submit(tried, env={"SSL_CERT_FILE": trusted})
+            assert "hunter" not in json.dumps(results)
+            return {result["reason"] for result in results}
+
+        assert reasons(":hunter2", "/dev/null") == {"package_index_failed"}
+        assert not index.requests
+        assert reasons(":hunter3", f"{folder}/trusted") == {"package_index_failed"}
+        assert reasons(":hunter2", f"{folder}/trusted") == {"ok"}

@@ -262,10 +262,12 @@ static int proxy_expect(const Proxy *proxy, const char *expected, Error *error) 
 }
 
 int proxy_start(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
-                ProxyPurpose purpose, Error *error) {
+                ProxyPurpose purpose, const IndexLogin *login, Error *error) {
     AUTO(free) ProxyPlan *plan = xcalloc(1, sizeof *plan);
     *plan = egress->plan;
     plan->serves_names = resolver >= 0;
+    if (login)
+        plan->login = *login;
     if (purpose == PROXY_FOR_INSTALL) {
         plan->policy.is_install = true;
         plan->max_connections = INSTALL_CONNECTIONS_MAX;

@@ -10,6 +10,7 @@
 #include "common/base/error.h"
 #include "common/model/result.h"
 #include "common/settings/settings.h"
+#include "worker/egress/login.h"
 #include "worker/jail/protocol/network.h"
 
 typedef struct Egress Egress;
@@ -53,9 +54,10 @@ JailNetwork egress_describe_network(Strings hosts);
 /*
  * Serves a jail's listener, and its socket for DNS unless that is -1. Returns when the proxy is
  * confined and ready. The caller still closes its own copies. A failure is a platform fault.
+ * `login` is NULL, except for an install from an index that needs one.
  */
 int proxy_start(Proxy **proxy, Egress *egress, int listener, int resolver, Strings hosts,
-                ProxyPurpose purpose, Error *error);
+                ProxyPurpose purpose, const IndexLogin *login, Error *error);
 
 /*
  * Call once, when the run's processes are dead. Stops the proxy and adds every attempt to

@@ -6,6 +6,7 @@
 
 #include <limits.h>
 
+#include "worker/egress/login.h"
 #include "worker/egress/policy.h"
 
 /*
@@ -22,7 +23,7 @@ enum {
 #define PROXY_READY "ready"
 #define PROXY_DONE "done"
 
-enum { JOURNAL_VERSION = 3, ATTEMPT_REASON_SIZE = 320 };
+enum { JOURNAL_VERSION = 4, ATTEMPT_REASON_SIZE = 320 };
 
 typedef struct ProxyPlan {
     uint32_t version;
@@ -32,6 +33,7 @@ typedef struct ProxyPlan {
     char certificates[PATH_MAX];   /* The file of authorities that the proxy trusts. */
     bool serves_names;             /* Whether PROXY_RESOLVER_FD is the jail's socket for DNS. */
     EgressPolicy policy;
+    IndexLogin login;
 } ProxyPlan;
 
 typedef struct JournalEntry {

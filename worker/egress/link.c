@@ -2,11 +2,13 @@
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
 #include <netinet/tcp.h>
 #include <string.h>
 
 #include "worker/egress/http.h"
 #include "worker/egress/tls.h"
+#include "worker/egress/tls_server.h"
 
 enum {
     ADDRESSES_MAX = 8,
@@ -14,7 +16,10 @@ enum {
     CONNECT_TIMEOUT_S = 5,
     FORBIDDEN = 403,
     BAD_GATEWAY = 502,
+    STREAM_OPTIONS = BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS,
 };
+
+static const char tunnel_is_open[] = "HTTP/1.1 200 Connection established\r\n\r\n";
 
 /* What the bytes that one side sends next are taken to be. */
 typedef enum LinkPhase {
@@ -46,6 +51,7 @@ typedef struct Link {
     size_t address_count;
     size_t tried_count;
     bool is_steered; /* The client takes the proxy for the server. */
+    bool has_login;
     bool is_resolving;
     bool is_broken;
 } Link;
@@ -122,11 +128,10 @@ static void on_event(struct bufferevent *stream, short what, void *context);
 
 /* With `tls_host`, it counts as connected only once that host has proved who it is. */
 static struct bufferevent *link_open_stream(Link *link, int fd, const Host *tls_host) {
-    const int options = BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS;
     LinkContext *shared = link->shared;
     struct bufferevent *stream =
-        tls_host ? tls_client_open(&shared->tls, shared->base, fd, tls_host, options)
-                 : bufferevent_socket_new(shared->base, fd, options);
+        tls_host ? tls_client_open(&shared->tls, shared->base, fd, tls_host, STREAM_OPTIONS)
+                 : bufferevent_socket_new(shared->base, fd, STREAM_OPTIONS);
     if (!stream)
         abort();
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -157,18 +162,45 @@ static void link_connect_next(Link *link, const char *last_failure) {
     link_refuse(link, BAD_GATEWAY, last_failure);
 }
 
+/* Ends the client's TLS here, so that its request can be given the login. */
+static void link_unwrap_tunnel(Link *link) {
+    int fd = bufferevent_getfd(link->client.stream);
+    bufferevent_setfd(link->client.stream, -1);
+    side_close(&link->client);
+    send(fd, tunnel_is_open, strlen(tunnel_is_open), MSG_NOSIGNAL);
+    const char *identity = link->shared->journal->plan.login.identity;
+    link->client = (Side){tls_server_open(identity, link->shared->base, fd, STREAM_OPTIONS),
+                          PHASE_TUNNEL_REQUEST};
+    if (!link->client.stream)
+        abort();
+    bufferevent_setcb(link->client.stream, on_data, on_data, on_event, link);
+    link->remote.phase = PHASE_RESPONSE;
+}
+
+/* The login of an HTTPS index goes only to a server that has proved who it is. */
+static bool link_may_log_in(const Link *link) {
+    const IndexLogin *login = &link->shared->journal->plan.login;
+    const HttpBody *body = &link->request.body;
+    return login_is_for(login, &link->request.host) && body->left_bytes == 0 &&
+           body->next == BODY_LAST_PART &&
+           (!login->is_https || bufferevent_openssl_get_ssl(link->remote.stream));
+}
+
 static void link_connected(Link *link) {
     bufferevent_set_timeouts(link->remote.stream, NULL, NULL);
-    if (link->request.is_connect) {
+    if (link->request.is_connect && link->request.is_https) {
+        link_unwrap_tunnel(link);
+    } else if (link->request.is_connect) {
         if (!link->is_steered)
-            evbuffer_add_printf(bufferevent_get_output(link->client.stream),
-                                "HTTP/1.1 200 Connection established\r\n\r\n");
+            bufferevent_write(link->client.stream, tunnel_is_open, strlen(tunnel_is_open));
         bool is_http = link->request.host.port == HTTP_PORT;
         link->client.phase = is_http ? PHASE_TUNNEL_REQUEST : PHASE_TUNNEL_START;
         link->remote.phase = is_http ? PHASE_RESPONSE : PHASE_OPAQUE;
     } else {
         link->client.phase = PHASE_BODY;
         link->remote.phase = PHASE_RESPONSE;
+        link->has_login =
+            link_may_log_in(link) && login_add(&link->shared->journal->plan.login, &link->head);
         link_pass(link, &link->remote, buffer_bytes(&link->head));
     }
 }
@@ -234,6 +266,9 @@ static ssize_t read_request(Link *link, Bytes in) {
         link_refuse(link, FORBIDDEN, error.text);
         return (ssize_t)in.size;
     }
+    const IndexLogin *login = &link->shared->journal->plan.login;
+    if (link->request.is_connect && login_is_for(login, &link->request.host))
+        link->request.is_https = login->is_https;
     link_dial(link);
     return used;
 }
@@ -294,6 +329,8 @@ static ssize_t link_read(Link *link, Side *from, Side *to, Bytes in) {
         break;
     case PHASE_RESPONSE:
         used = http_read_response(in, &is_final, &out);
+        if (link->has_login)
+            login_drop_cookies(&out);
         from->phase = is_final ? PHASE_OPAQUE : PHASE_RESPONSE;
         break;
     }
@@ -348,7 +385,8 @@ static void on_event(struct bufferevent *stream, short what, void *context) {
     Link *link = context;
     Side *side = stream == link->client.stream ? &link->client : &link->remote;
     if (what & BEV_EVENT_CONNECTED) {
-        link_connected(link);
+        if (side == &link->remote)
+            link_connected(link);
     } else if (side == &link->remote && side->phase == PHASE_HELD) {
         const char *failure = strerror(what & BEV_EVENT_TIMEOUT ? ETIMEDOUT : errno ?: ECONNRESET);
         if (link->request.is_https)

@@ -7,6 +7,7 @@ import hashlib
 import http.server
 import io
 import json
+import ssl
 import subprocess
 import threading
 import zipfile
@@ -18,10 +19,12 @@ NPM_12 = "12.2.3"
 
 
 class Index:
-    """Serves `files`. `requests` lists the paths asked for; `status`, if set, answers them all."""
+    """Serves `files`. `requests` lists the paths asked for; `status`, if set, answers them all.
+    With `login` set, it refuses a request that lacks that Authorization header."""
 
-    def __init__(self, port):
-        self.url = f"http://127.0.0.1:{port}"
+    def __init__(self, url):
+        self.url = url
+        self.login = None
         self.settings = {"pip_index": f"{self.url}/simple", "npm_registry": f"{self.url}/npm"}
         self.files = {}
         self.requests = []
@@ -32,7 +35,7 @@ class Index:
 
     def _add_to_pip(self, name, file, data):
         self.files[f"/files/{file}"] = data
-        self.files[f"/simple/{name}/"] = f'<a href="/files/{file}">{file}</a>'.encode()
+        self.files[f"/simple/{name}/"] = f'<a href="{self.url}/files/{file}">{file}</a>'.encode()
         return hashlib.sha256(data).hexdigest()
 
     def add_wheel(self, name, files, **details):
@@ -106,8 +109,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server.index
         index.requests.append(self.path)
-        body = None if index.status else index.files.get(self.path)
-        self.send_response(index.status or (404 if body is None else 200))
+        status = 401 if self.headers["Authorization"] != index.login else index.status
+        body = None if status else index.files.get(self.path)
+        self.send_response(status or (404 if body is None else 200))
+        self.send_header("Set-Cookie", "session=1")
         self.send_header("Content-Type", "text/html" if "/simple/" in self.path else "text/plain")
         self.send_header("Content-Length", str(len(body or b"")))
         self.end_headers()
@@ -118,9 +123,19 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def package_index():
+def package_index(certificate=None):
+    """With `certificate`, it speaks HTTPS, and writes at that path what a client has to trust."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.index = Index(server.server_port)
+        server.index = Index(f"http://127.0.0.1:{server.server_port}")
+        if certificate:
+            command = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes
+                -subj /CN=test -addext subjectAltName=DNS:localhost
+                -keyout {certificate}.key -out {certificate}"""
+            subprocess.run(command.split(), check=True, capture_output=True)
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate, f"{certificate}.key")
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+            server.index = Index(f"https://localhost:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server.index

@@ -3,6 +3,15 @@
 # Exits with 69 if the image lacks the installer, and with 75 if the registry is at fault.
 
 command -v npm >/dev/null || exit 69
+# With index.pem, the proxy answers for the registry, in order to add its login. The other
+# hosts still need the authorities that npm would have trusted.
+if [ -e index.pem ]; then
+    {
+        cat index.pem "$(npm config get cafile)" || node -p 'tls.rootCertificates.join("\n")'
+        cat "$NODE_EXTRA_CA_CERTS"
+    } >trusted.pem 2>/dev/null
+    export npm_config_cafile="$PWD/trusted.pem"
+fi
 cd layer || exit 1
 # From version 12, npm runs no install script unless told to. Here the jail makes them safe.
 export npm_config_dangerously_allow_all_scripts=true

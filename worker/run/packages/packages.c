@@ -1,9 +1,9 @@
 #include "worker/run/packages/packages.h"
 
-#include <curl/curl.h>
 #include <string.h>
 
 #include "common/base/text.h"
+#include "worker/run/packages/index.h"
 #include "worker/run/packages/lockfile.h"
 
 #define LAYER_FOLDER "layer"
@@ -37,6 +37,7 @@ typedef struct Install {
     const Lockfile *lockfile;
     const Limits *limits;
     const Installer *installer;
+    PackageIndex index;
     RunResult run;
     Connections connections;
 } Install;
@@ -45,43 +46,15 @@ static const char *index_of(const Settings *settings, LockfileKind kind) {
     return kind == LOCKFILE_PIP ? settings->pip_index : settings->npm_registry;
 }
 
-static const char *url_part(CURLU *url, CURLUPart part, Arena *arena) {
-    char *text = NULL;
-    curl_url_get(url, part, &text, CURLU_DEFAULT_PORT);
-    const char *copy = arena_text(arena, text);
-    curl_free(text);
-    return copy;
-}
-
-/* HOST:PORT. NULL unless `index` is an HTTP URL without a login, which packages could read. */
-static const char *host_of(const char *index, Arena *arena) {
-    CURLU *url = curl_url();
-    const char *host = NULL;
-    if ((text_starts_with(index, "http://") || text_starts_with(index, "https://")) &&
-        curl_url_set(url, CURLUPART_URL, index, 0) == CURLUE_OK &&
-        !url_part(url, CURLUPART_USER, arena))
-        host = arena_printf(arena, "%s:%s", url_part(url, CURLUPART_HOST, arena),
-                            url_part(url, CURLUPART_PORT, arena));
-    curl_url_cleanup(url);
-    return host;
-}
-
-static bool is_host(const char *host) {
-    return host && egress_hosts_cover((Strings){&host, 1}, host);
-}
-
 int packages_check_settings(const Settings *settings, Error *error) {
     AUTO(arena_clear) Arena arena = {0};
     for (LockfileKind kind = 0; kind < COUNT_OF(installers); kind++) {
-        const char *index = index_of(settings, kind);
-        if (index && !is_host(host_of(index, &arena)))
-            return error_set(error, -EINVAL,
-                             "%s must be an http:// or https:// URL without a login, since a "
-                             "package's install script could read one",
-                             installers[kind].setting);
+        const char *text = index_of(settings, kind);
+        if (text && package_index_parse(text, &arena, &(PackageIndex){0}, error) < 0)
+            return error_wrap(error, -EINVAL, "%s", installers[kind].setting);
     }
     FOR_EACH (host, settings->package_hosts)
-        if (!is_host(*host))
+        if (!egress_hosts_cover((Strings){host, 1}, *host))
             return error_set(error, -EINVAL, "package-hosts: \"%s\" is not HOST[:PORT]", *host);
     return 0;
 }
@@ -129,16 +102,22 @@ static int run_installer(void *argument, Jail **out, Error *error) {
     Install *install = argument;
     StepContext *context = install->context;
     const Settings *settings = context->services->policy->settings;
-    const char *index = index_of(settings, install->lockfile->kind);
-    const char *argv[] = {"/bin/sh", "-c", install->installer->script, "install", index};
+    const PackageIndex *index = &install->index;
+    const char *argv[] = {"/bin/sh", "-c", install->installer->script, "install", index->url};
     Step step = {.kind = STEP_LAYER,
                  .limits = install->limits,
                  .argv = {argv, COUNT_OF(argv)},
                  .scratch_exec = true,
                  .keep_scratch = true,
+                 .login = index->login,
                  .connections = &install->connections};
     installer_files(install->lockfile, &context->arena, &step.files, NULL);
-    *LIST_ADD(&context->arena, &step.hosts) = host_of(index, &context->arena);
+    AUTO(buffer_clear) Buffer certificate = {0};
+    if (index->login && index->login->is_https) {
+        package_index_certify(index, &certificate);
+        add_file(&step.files, "index.pem", &certificate, &context->arena);
+    }
+    *LIST_ADD(&context->arena, &step.hosts) = index->host;
     FOR_EACH (host, settings->package_hosts)
         *LIST_ADD(&context->arena, &step.hosts) = *host;
 
@@ -209,8 +188,7 @@ static Sha256 layer_key(const Install *install) {
     const Lockfile *lockfile = install->lockfile;
     AUTO(free)
     char *text = xasprintf("packages 1\n%s\n%s\n%s\n%s", context->image->digest,
-                           sha256_of(bytes_of(lockfile->text)).hex,
-                           index_of(context->services->policy->settings, lockfile->kind),
+                           sha256_of(bytes_of(lockfile->text)).hex, install->index.url,
                            install->installer->script);
     return sha256_of(bytes_of(text));
 }
@@ -230,6 +208,8 @@ bool packages_provide(const Lockfile *lockfile, Program *program, StepContext *c
     const Settings *settings = context->services->policy->settings;
     const Installer *installer = &installers[lockfile->kind];
     Install install = {context, lockfile, &program->plan->build_limits, installer};
+    /* packages_check_settings has accepted it. */
+    package_index_parse(index_of(settings, lockfile->kind), &context->arena, &install.index, NULL);
     LayerRecipe recipe = {.key = layer_key(&install),
                           .build = run_installer,
                           .folder = LAYER_FOLDER,

@@ -6,7 +6,11 @@ python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("pip"))' |
 export PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1 PIP_NO_CACHE_DIR=1
 export PIP_INDEX_URL="$1" PIP_QUIET=1 PIP_RETRIES=2 PIP_BREAK_SYSTEM_PACKAGES=1
 unset PIP_EXTRA_INDEX_URL PIP_FIND_LINKS
-case $1 in http://*) host=${1#http://} && export PIP_TRUSTED_HOST="${host%%/*}" ;; esac
+# With index.pem, the proxy answers for the index, in order to add its login. It checks the real
+# certificate, and pip could trust one more only by dropping those of the other hosts.
+if [ -e index.pem ] || [ "${1%%:*}" = http ]; then
+    host=${1#*://} && export PIP_TRUSTED_HOST="${host%%/*}"
+fi
 mkdir layer
 
 if ! python3 -m pip install --no-deps --target layer --log pip.log -r requirements.txt; then

@@ -134,7 +134,7 @@ static bool start(Running *running) {
         return true;
     AUTO(close) int resolver = jail_take_resolver(running->jail);
     code = proxy_start(&running->proxy, context->services->egress, listener, resolver, step->hosts,
-                       is_layer ? PROXY_FOR_INSTALL : PROXY_FOR_JOB, &error);
+                       is_layer ? PROXY_FOR_INSTALL : PROXY_FOR_JOB, step->login, &error);
     return code == 0 || fail(running, STATUS_ERROR, "proxy_failed", &error);
 }
 

@@ -29,6 +29,7 @@ typedef struct Step {
     Check *check;                /* May be NULL. */
     const RunTerminal *terminal; /* In place of `input` and the pipes. May be NULL. */
     Strings hosts;               /* To reach through the proxy. A layer's are the operator's own. */
+    const IndexLogin *login;     /* For a layer's proxy to add. May be NULL. */
     /* With `hosts`: every attempt is added here, in the result's arena. */
     Connections *connections;
 
