@@ -72,19 +72,40 @@ def test_the_validators_accept_the_compose_file_and_the_manifests():
     assert report.count("passed") == len(list(yaml.safe_load_all(KUBERNETES.read_text())))
 
 
-def test_the_worker_accepts_their_settings_and_all_grant_the_same_capabilities():
-    compose = yaml.safe_load(COMPOSE.read_text())["services"]["worker"]
-    manifests = {item["kind"]: item for item in yaml.safe_load_all(KUBERNETES.read_text())}
-    (container,) = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
-    containerfile = (ROOT / "deploy/container/Containerfile").read_text()
-    image = dict(re.findall(r"(MAYFLY_\w+)=(\S+)", containerfile)) | {"MAYFLY_USER": "nobody"}
-    for settings in (compose["environment"], manifests["ConfigMap"]["data"]):
-        run(Programs.path("mayfly-worker"), "--check-config", env=image | settings)
+def compose_worker():
+    return yaml.safe_load(COMPOSE.read_text())["services"]["worker"]
 
+
+def manifest(kind):
+    return next(item for item in yaml.safe_load_all(KUBERNETES.read_text()) if item["kind"] == kind)
+
+
+def variables_in(path):
+    """Those that the file sets, or offers in a comment."""
+    found = dict(re.findall(r"((?:MAYFLY|AWS)_\w+)=(\S+)", (ROOT / "deploy" / path).read_text()))
+    assert found
+    return found
+
+
+def test_every_shipped_configuration_passes_the_check_of_a_start():
+    image = variables_in("container/Containerfile")
+    for variables in (
+        image,
+        image | compose_worker()["environment"],
+        image | manifest("ConfigMap")["data"],
+        variables_in("systemd/secrets.env") | {"MAYFLY_CONFIG": ROOT / "deploy/mayfly.conf"},
+    ):
+        # With nothing else in its environment, and no network on which to use the addresses.
+        alone = ["unshare", "--net", "env", "-i", *(f"{k}={v}" for k, v in variables.items())]
+        run(*alone, Programs.path("mayfly-worker"), "--check-config", "--user", "nobody")
+
+
+def test_every_platform_grants_the_same_capabilities():
+    (container,) = manifest("Deployment")["spec"]["template"]["spec"]["containers"]
     unit = (ROOT / "deploy/systemd/mayfly-worker.service").read_text()
     assert (
         set(re.findall(r"CAP_(\w+)", unit))
-        == set(compose["cap_add"])
+        == set(compose_worker()["cap_add"])
         == set(container["securityContext"]["capabilities"]["add"])
     )
 

@@ -51,7 +51,8 @@ def test_init_mends_what_doctor_finds(new_fleet):
     for name in harmful:
         assert has_line(report, rf"FAILED +{jobs}: {name} .*mayfly init")
     assert has_line(report, r"FAILED +\S+schemas: cleanup.policy")
-    assert has_line(report, r"warning +\S+results: audit records expire before jobs")
+    assert has_line(report, r"FAILED +\S+results: audit records expire before jobs")
+    configure(fleet, "results", {"retention.ms": -1})
     assert mayfly("init").stdout.count("  set ") == 5
     wait_until(lambda: "FAILED" not in doctor(mayfly, None), "the mended settings to apply")
 
@@ -91,7 +92,13 @@ def test_doctor_refuses_a_redis_that_evicts_or_is_a_replica(new_fleet, private_s
 
 @pytest.mark.conda
 @pytest.mark.heavy
-def test_the_redis_client_passes_its_tests_on_redis_6():
+def test_redis_6_serves_the_client_and_a_fleet(new_fleet, private_stack):
     env = os.environ | {"PATH": f"{CONDA_TOOLS}/bin:{os.environ['PATH']}"}
     assert " v=6." in subprocess.check_output(["redis-server", "--version"], env=env, text=True)
     subprocess.run([Programs.path("test_redis")], env=env, check=True)
+
+    private_stack.local("start", "redis", env={"PATH": env["PATH"]})
+    with redis.Redis.from_url(private_stack.redis) as server:
+        assert server.info()["redis_version"].startswith("6.")
+    mayfly = new_fleet(partitions=1, redis=private_stack.redis).mayfly
+    assert has_line(doctor(mayfly, 0), "ok +fleet: a job ran")

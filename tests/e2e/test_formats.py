@@ -58,6 +58,8 @@ def test_the_audit_schema_is_in_step():
 @pytest.mark.parametrize("name", ["job", "result", "audit"])
 def test_without_its_later_fields_a_schema_is_the_first_edition(name):
     schema = load(name)
+    editions = {node["since"] for node in nodes(schema) if "since" in node}
+    assert editions == {2}, "teach bare.c and wire.py the new edition"
     for node in nodes(schema):
         if "fields" in node:
             node["fields"] = [field for field in node["fields"] if "since" not in field]

@@ -74,6 +74,7 @@ def test_large_jobs_and_results_pass_with_these_properties(new_fleet, properties
         ({"kafka_linger_ms": 60000}, "linger.ms"),
         ({"user": "no-such-user"}, "no-such-user"),
         ({"blob_store": "ftp://somewhere"}, "blob-store"),
+        ({"blob_store": "s3://"}, "s3://"),
     ],
 )
 def test_the_check_refuses_what_would_stop_a_start(stack, folder, settings, words):

@@ -102,7 +102,7 @@ bool checkup_topics(Checkup *checkup, Cluster *cluster) {
             audit_ms = retention_ms;
     }
     if (audit_ms && audit_ms < jobs_ms)
-        checkup_report(checkup, FINDING_WARNING, topics->audit,
+        checkup_report(checkup, FINDING_FAILURE, topics->audit,
                        "audit records expire before jobs do, so old jobs can run again once an "
                        "idle group has lost its offsets. Fix: raise this topic's retention.ms");
     if (brokers > 1)
