@@ -71,9 +71,8 @@ static void check_ledgers(Checkup *checkup, Cluster *cluster) {
     else if (backlog.overrun_count)
         checkup_report(
             checkup, FINDING_FAILURE, "offsets",
-            "the workers' ledger is past the end of %d of the job partitions, so a topic "
-            "was recreated or lost records. Fix: stop the workers, and reset those "
-            "partitions to the earliest offset with kafka-consumer-groups",
+            "the workers' ledger is past the end of %d of the job partitions, so a topic was "
+            "recreated or lost records. Fix: restart the workers, which repair it as they start",
             backlog.overrun_count);
     else
         checkup_report(checkup, FINDING_OK, "offsets", "the ledgers match the job topics");
