@@ -119,6 +119,9 @@ static bool has_prefix(Bytes bytes, const char *prefix) {
 
 int ledger_decode(Ledger *ledger, int64_t offset, Bytes metadata, Error *error) {
     Ledger read = {.next = offset > 0 ? offset : 0};
+    /* Confluent's Python client ends the metadata that it copies with a zero byte. */
+    if (metadata.size && !metadata.data[metadata.size - 1])
+        metadata.size--;
     if (offset >= 0 && has_prefix(metadata, FAMILY)) {
         if (!has_prefix(metadata, VERSION_1))
             return error_set(error, -EBADMSG,

@@ -5,18 +5,16 @@
 #include "common/base/digest.h"
 #include "common/redis/redis.h"
 
-/* As long as the topics keep a job, so that a cancellation outlasts any backlog. */
-#define CANCEL_MEMORY_MS "7776000000"
-
-/* KEYS: the cancellation, the stamp. ARGV: a new stamp, then each partition and its end. */
+/* KEYS: the cancellation, the stamp. ARGV: a new stamp, their life, then each partition and its
+ * end. */
 static const char cancel_script[] =
-    "for i = 2, #ARGV, 2 do\n"
+    "for i = 3, #ARGV, 2 do\n"
     "  if tonumber(ARGV[i + 1]) > tonumber(redis.call('HGET', KEYS[1], ARGV[i]) or 0) then\n"
     "    redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1])\n"
     "  end\n"
     "end\n"
-    "redis.call('PEXPIRE', KEYS[1], " CANCEL_MEMORY_MS ")\n"
-    "return redis.call('SET', KEYS[2], ARGV[1], 'PX', " CANCEL_MEMORY_MS ")\n";
+    "redis.call('PEXPIRE', KEYS[1], ARGV[2])\n"
+    "return redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])\n";
 
 const char *board_key(Arena *arena, const char *prefix, const char *kind, const char *name) {
     return arena_printf(arena, "%s:v1:%s%s%s", prefix, kind, name ? ":" : "", name ? name : "");
@@ -53,7 +51,13 @@ int board_cancel(Redis *redis, const char *prefix, const char *batch, const char
     const char *key = id ? board_job_key(&arena, prefix, "cancel-job", batch, id)
                          : board_key(&arena, prefix, "cancel-batch", batch ? batch : "");
     const char *head[] = {
-        "EVAL", cancel_script, "2", key, board_key(&arena, prefix, "cancel-stamp", NULL), stamp.hex,
+        "EVAL",
+        cancel_script,
+        "2",
+        key,
+        board_key(&arena, prefix, "cancel-stamp", NULL),
+        stamp.hex,
+        arena_printf(&arena, "%lld", BOARD_CANCEL_MEMORY_MS),
     };
     LIST(Bytes) words = {0};
     for (size_t i = 0; i < COUNT_OF(head); i++)

@@ -21,6 +21,9 @@
 
 typedef struct Redis Redis;
 
+/* As long as the topics keep a job, so that a cancellation outlasts any backlog. */
+#define BOARD_CANCEL_MEMORY_MS (90LL * 24 * 3600 * 1000)
+
 /* "PREFIX:v1:KIND", with ":NAME" unless that is NULL. */
 const char *board_key(Arena *arena, const char *prefix, const char *kind, const char *name);
 /* The key whose name is JOB. `batch` may be NULL. */

@@ -54,6 +54,8 @@ static void test_each_planted_flaw_is_caught(UNUSED void **state) {
         [FLAW_NO_LEASES] = {WEATHER_REBALANCES, "restarts no job"},
         [FLAW_NO_PARKING] = {WEATHER_REBALANCES, "restarts no job"},
         [FLAW_DEATHS_FORGOTTEN] = {WEATHER_POISON, "neighbour"},
+        [FLAW_NO_NOTES] = {WEATHER_CRASHES | WEATHER_REDIS_WIPES, "keeps to its attempts"},
+        [FLAW_NO_RESTORING] = {WEATHER_REDIS_WIPES, "cancelled in the queue"},
     };
     for (Flaw flaw = FLAW_NONE + 1; flaw < FLAW_COUNT; flaw++) {
         const char *broken = NULL;
@@ -61,6 +63,10 @@ static void test_each_planted_flaw_is_caught(UNUSED void **state) {
             broken = world_run(seed, expected[flaw].weather, flaw);
         assert_contains(broken, expected[flaw].promise);
     }
+}
+
+static void test_the_model_of_redis_answers_as_the_script_does(UNUSED void **state) {
+    redis_compare_with_script(seed_count() / 10 + 1);
 }
 
 int main(void) {
@@ -71,6 +77,7 @@ int main(void) {
         cmocka_unit_test(test_everything_at_once),
         cmocka_unit_test(test_every_mix_of_weather),
         cmocka_unit_test(test_each_planted_flaw_is_caught),
+        cmocka_unit_test(test_the_model_of_redis_answers_as_the_script_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,34 +1,36 @@
-/* When the delivery state machine commits, and when it tells Redis of an attempt. */
+/* When the owner commits, and when Redis and Kafka hear of an attempt. */
 #include "tests/unit/unit.h"
 #include "worker/delivery/delivery.h"
 
-enum { TICKETS = 400, START_MS = 1000000 };
+enum { JOBS = 400, START_MS = 1000000 };
 
 typedef struct Bench {
     Delivery delivery;
-    Ticket tickets[TICKETS];
+    RunnerJob jobs[JOBS];
+    OwnerEntry entries[JOBS];
     size_t count;
     int64_t now_ms;
-    int keeps, commits;
+    int keeps, commits, notes, rejoins;
+    bool kafka_is_slow;
 } Bench;
 
-static void ask(void *context, UNUSED Ticket *ticket, Request request) {
-    ((Bench *)context)->keeps += request == REQUEST_KEEP;
+static void ask(void *context, UNUSED RunnerJob *job, LeaseRequest request) {
+    ((Bench *)context)->keeps += request == LEASE_KEEP;
 }
 
-static bool prepare(UNUSED void *context, UNUSED Ticket *ticket) {
+static bool prepare(UNUSED RunnerJob *job) {
     return true;
 }
 
-static bool admit(UNUSED void *context, UNUSED Ticket *ticket, UNUSED const Ticket *waiting) {
+static bool admit(UNUSED RunnerJob *job, UNUSED const RunnerJob *waiting) {
     return true;
 }
 
-static void ignore(UNUSED void *context, UNUSED Ticket *ticket) {
+static void ignore(UNUSED RunnerJob *job) {
 }
 
-static void conclude(UNUSED void *context, Ticket *ticket, UNUSED Ending ending) {
-    delivery_concluded(ticket, 1);
+static void conclude(void *context, RunnerJob *job, UNUSED Conclusion conclusion) {
+    runner_concluded(&((Bench *)context)->delivery.runner, job, 1);
 }
 
 static void commit(void *context, UNUSED const Commit *commit) {
@@ -38,28 +40,33 @@ static void commit(void *context, UNUSED const Commit *commit) {
 static void load(UNUSED void *context, UNUSED Mark *marks, UNUSED size_t count) {
 }
 
-static const DeliveryPorts ports = {
-    .ask = ask,
-    .prepare = prepare,
-    .admit = admit,
-    .start = ignore,
-    .conclude = conclude,
-    .commit = commit,
-    .published = ignore,
-    .load = load,
-    .forget = ignore,
-};
+static void note(void *context, UNUSED const Mark *marks, UNUSED size_t count) {
+    ((Bench *)context)->notes++;
+}
+
+static void rejoin(void *context) {
+    ((Bench *)context)->rejoins++;
+}
+
+static void published(UNUSED void *context, UNUSED OwnerEntry *entry) {
+}
+
+static void forget(void *context, RunnerJob *job) {
+    owner_drop(&((Bench *)context)->delivery.owner, job->peer);
+}
 
 /* Steps until Redis has answered everything, and returns the wait that the last step asked for. */
 static int64_t advance(Bench *bench, int64_t by_ms) {
     bench->now_ms += by_ms;
     for (;;) {
         int64_t wait_ms = delivery_step(&bench->delivery, bench->now_ms);
-        bool answered = false;
-        for (Ticket *ticket = bench->tickets; ticket < bench->tickets + bench->count; ticket++) {
-            answered |= ticket->asking != REQUEST_NONE;
-            if (ticket->asking)
-                delivery_answered(&bench->delivery, ticket, (Answer){ANSWER_DONE});
+        bool answered = bench->delivery.owner.noting.pending && !bench->kafka_is_slow;
+        if (answered)
+            owner_noted(&bench->delivery.owner, true);
+        for (RunnerJob *job = bench->jobs; job < bench->jobs + bench->count; job++) {
+            answered |= job->asking != LEASE_NOTHING;
+            if (job->asking)
+                runner_answered(&bench->delivery.runner, job, (LeaseAnswer){ANSWER_DONE});
         }
         if (!answered)
             return wait_ms;
@@ -68,11 +75,15 @@ static int64_t advance(Bench *bench, int64_t by_ms) {
 
 static int open_bench(void **state) {
     Bench *bench = *state = xcalloc(1, sizeof *bench);
-    delivery_init(&bench->delivery, (DeliveryOptions){1, 60000, 1 << 20}, &ports, bench);
-    delivery_assign(&bench->delivery, &(Place){LANE_BATCH}, 1);
-    delivery_set_redis_up(&bench->delivery, true);
+    delivery_init(
+        &bench->delivery, (DeliveryOptions){1, 60000, 1 << 20},
+        (OwnerPorts){bench, load, commit, note, rejoin, published},
+        (RunnerPorts){{prepare, admit, ignore, ignore, ignore}, bench, ask, conclude, forget});
     advance(bench, START_MS);
-    delivery_loaded(&bench->delivery, true);
+    owner_assign(&bench->delivery.owner, &(Place){LANE_BATCH}, 1);
+    bench->delivery.runner.redis_up = true;
+    advance(bench, 0);
+    owner_loaded(&bench->delivery.owner, LOAD_DONE);
     return 0;
 }
 
@@ -82,63 +93,98 @@ static int close_bench(void **state) {
     return 0;
 }
 
-static Ticket *add(Bench *bench, int64_t queued_ms, int max_attempts) {
-    Ticket *ticket = &bench->tickets[bench->count];
-    *ticket = (Ticket){.place = {LANE_BATCH},
-                       .offset = (int64_t)bench->count++,
+static RunnerJob *add(Bench *bench, int64_t queued_ms, int max_attempts) {
+    RunnerJob *job = &bench->jobs[bench->count];
+    OwnerEntry *entry = &bench->entries[bench->count];
+    *entry = (OwnerEntry){{LANE_BATCH}, {(int64_t)bench->count++}};
+    *job = (RunnerJob){.lane = LANE_BATCH,
                        .received_ms = bench->now_ms - queued_ms,
                        .valid = true,
                        .max_attempts = max_attempts};
-    assert_int_equal(delivery_offer(&bench->delivery, ticket->place, ticket->offset), OFFER_TAKE);
-    delivery_accept(&bench->delivery, ticket);
-    return ticket;
+    assert_int_equal(owner_offer(&bench->delivery.owner, entry->place, entry->record), OFFER_TAKE);
+    delivery_accept(&bench->delivery, entry, job);
+    return job;
 }
 
-static void finish(Bench *bench, Ticket *ticket) {
-    delivery_run_ended(&bench->delivery, ticket, OUTCOME_FINAL, true);
+static void finish(Bench *bench, RunnerJob *job) {
+    runner_run_ended(&bench->delivery.runner, job, OUTCOME_FINAL, true);
     advance(bench, 0);
 }
 
 static void a_first_attempt_is_counted_just_after_its_start(void **state) {
     Bench *bench = *state;
-    const Ticket *ticket = add(bench, 0, 3);
-    assert_int_equal(advance(bench, 0), DELIVERY_COUNT_DELAY_MS);
-    assert_int_equal(ticket->state, TICKET_RUNNING);
+    const RunnerJob *job = add(bench, 0, 3);
+    assert_int_equal(advance(bench, 0), RUNNER_COUNT_DELAY_MS);
+    assert_int_equal(job->state, RUNNER_RUNNING);
     assert_int_equal(bench->keeps, 0);
-    advance(bench, DELIVERY_COUNT_DELAY_MS);
+    advance(bench, RUNNER_COUNT_DELAY_MS);
     assert_int_equal(bench->keeps, 1);
 }
 
 static void a_quick_job_is_counted_only_if_its_transaction_fails(void **state) {
     Bench *bench = *state;
-    Ticket *ticket = add(bench, 0, 3);
+    RunnerJob *job = add(bench, 0, 3);
     advance(bench, 0);
-    finish(bench, ticket);
+    finish(bench, job);
     assert_int_equal(bench->commits, 1);
     advance(bench, DELIVERY_TICK_MS);
     assert_int_equal(bench->keeps, 0);
-    delivery_committed(&bench->delivery, COMMIT_ABORTED);
+    owner_committed(&bench->delivery.owner, COMMIT_ABORTED);
     advance(bench, 0);
     assert_int_equal(bench->keeps, 1);
 }
 
 static void a_result_is_parked_only_after_its_count(void **state) {
     Bench *bench = *state;
-    Ticket *ticket = add(bench, 0, 3);
+    RunnerJob *job = add(bench, 0, 3);
     advance(bench, 0);
-    delivery_revoke(&bench->delivery);
-    finish(bench, ticket);
-    assert_false(ticket->leased);
+    owner_revoke(&bench->delivery.owner);
+    finish(bench, job);
+    assert_false(job->leased);
     assert_int_equal(bench->keeps, 1);
 }
 
 static void a_job_with_network_access_is_counted_before_its_start(void **state) {
     Bench *bench = *state;
-    Ticket *ticket = add(bench, 0, 3);
-    ticket->has_network = true;
+    RunnerJob *job = add(bench, 0, 3);
+    job->has_network = true;
     advance(bench, 0);
-    assert_int_equal(ticket->state, TICKET_RUNNING);
+    assert_int_equal(job->state, RUNNER_RUNNING);
     assert_int_equal(bench->keeps, 1);
+}
+
+static void a_job_with_network_access_waits_for_kafka_to_count_it(void **state) {
+    Bench *bench = *state;
+    RunnerJob *job = add(bench, 0, 3);
+    job->has_network = bench->kafka_is_slow = true;
+    advance(bench, 0);
+    assert_int_equal(job->state, RUNNER_STARTING);
+    bench->kafka_is_slow = false;
+    advance(bench, 0);
+    assert_int_equal(job->state, RUNNER_RUNNING);
+}
+
+static void kafka_counts_a_harmless_attempt_only_if_it_lasts(void **state) {
+    Bench *bench = *state;
+    add(bench, 0, 3);
+    advance(bench, 0);
+    advance(bench, OWNER_NOTE_DELAY_MS - 1);
+    assert_int_equal(bench->notes, 0);
+    advance(bench, 1);
+    assert_int_equal(bench->notes, 1);
+    assert_int_equal(mark_attempts(bench->delivery.owner.noting.marks, 0), 1);
+}
+
+static void a_reader_that_goes_back_makes_the_owner_rejoin(void **state) {
+    Bench *bench = *state;
+    Owner *owner = &bench->delivery.owner;
+    Place place = {LANE_BATCH};
+    owner_reached(owner, place, 20);
+    assert_int_equal(owner_offer(owner, place, (Sighting){0, START_MS}), OFFER_SKIP);
+    assert_false(owner_wants(owner, LANE_BATCH));
+    advance(bench, DELIVERY_TICK_MS);
+    assert_int_equal(bench->notes, 1);
+    assert_int_equal(bench->rejoins, 1);
 }
 
 /* Leaves the second of `count` jobs running, at the moment of the first one's transaction. */
@@ -146,9 +192,9 @@ static void commit_the_first(Bench *bench, size_t count, int64_t queued_ms, int 
     for (size_t i = 0; i < count; i++)
         add(bench, queued_ms, max_attempts);
     advance(bench, 0);
-    finish(bench, &bench->tickets[0]);
+    finish(bench, &bench->jobs[0]);
     assert_int_equal(bench->commits, 1);
-    delivery_committed(&bench->delivery, COMMIT_DONE);
+    owner_committed(&bench->delivery.owner, COMMIT_DONE);
 }
 
 static int64_t gap_ms(size_t count, int64_t queued_ms, int max_attempts) {
@@ -156,7 +202,7 @@ static int64_t gap_ms(size_t count, int64_t queued_ms, int max_attempts) {
     open_bench(&state);
     Bench *bench = state;
     commit_the_first(bench, count, queued_ms, max_attempts);
-    finish(bench, &bench->tickets[1]);
+    finish(bench, &bench->jobs[1]);
     while (bench->commits == 1)
         advance(bench, 1);
     int64_t gap = bench->now_ms - START_MS;
@@ -174,10 +220,10 @@ static void transactions_grow_with_the_queue(UNUSED void **state) {
 
 static void a_full_transaction_does_not_wait(void **state) {
     Bench *bench = *state;
-    commit_the_first(bench, TICKETS, 60000, 3);
+    commit_the_first(bench, JOBS, 60000, 3);
     for (size_t i = 1; bench->commits == 1; i++)
-        finish(bench, &bench->tickets[i]);
-    assert_int_equal(bench->delivery.commit.ticket_count, 256);
+        finish(bench, &bench->jobs[i]);
+    assert_int_equal(bench->delivery.owner.commit.entry_count, 256);
 }
 
 #define ON_A_BENCH(test) cmocka_unit_test_setup_teardown(test, open_bench, close_bench)
@@ -188,6 +234,9 @@ int main(void) {
         ON_A_BENCH(a_quick_job_is_counted_only_if_its_transaction_fails),
         ON_A_BENCH(a_result_is_parked_only_after_its_count),
         ON_A_BENCH(a_job_with_network_access_is_counted_before_its_start),
+        ON_A_BENCH(a_job_with_network_access_waits_for_kafka_to_count_it),
+        ON_A_BENCH(kafka_counts_a_harmless_attempt_only_if_it_lasts),
+        ON_A_BENCH(a_reader_that_goes_back_makes_the_owner_rejoin),
         cmocka_unit_test(transactions_grow_with_the_queue),
         ON_A_BENCH(a_full_transaction_does_not_wait),
     };

@@ -1,11 +1,10 @@
-/* The result for each way that a ticket can end. */
+/* The result for each way that a job can end. */
 #pragma once
 
-#include "worker/fleet/work.h"
+#include "worker/fleet/hub.h"
+#include "worker/fleet/redis/repeat.h"
 
-/* The delivery ports. `context` is the Fleet. */
-void ending_conclude(void *context, Ticket *ticket, Ending ending);
-void ending_published(void *context, Ticket *ticket);
-
-/* Concludes with a result that no run of this worker made. Takes it over. */
-void ending_conclude_with(Work *work, Result *result);
+/* The runner's `conclude` port. */
+void ending_conclude(Hub *hub, Repeats *repeats, Work *work, Conclusion conclusion);
+/* The owner's `published` port. */
+void ending_published(Hub *hub, const Work *work);

@@ -4,85 +4,150 @@
 #include <signal.h>
 
 #include "common/base/clock.h"
-#include "worker/fleet/attempt.h"
 #include "worker/fleet/ending.h"
-#include "worker/fleet/kafka/backlog.h"
 #include "worker/fleet/kafka/committer.h"
 #include "worker/fleet/kafka/intake.h"
+#include "worker/fleet/kafka/watch.h"
 #include "worker/fleet/ops/endpoint.h"
 #include "worker/fleet/ops/notify.h"
 #include "worker/fleet/redis/lease.h"
 #include "worker/fleet/redis/presence.h"
-#include "worker/fleet/redis/repeat.h"
 
 enum {
     HAND_BACK_MS = 2000, /* For killing jobs and committing the last results. */
     CLOSING_MS = 1000,   /* For parking what could not be committed. */
 };
 
-static void forget(UNUSED void *context, Ticket *ticket) {
-    work_free(work_of(ticket));
-}
+struct Fleet {
+    const Settings *settings;
+    char *name;
+    Hub hub;
+    Delivery delivery;
+    AttemptSite site;
+    Executor *executor;
+    Wire *wire;
+    Notebook *notebook;
+    Intake *intake;       /* Job records in. */
+    Committer *committer; /* Results out. */
+    LogWatch *watch;
+    Leases leases;
+    Presence *presence;
+    Repeats *repeats;
+    Endpoint *endpoint;
 
-static const DeliveryPorts ports = {
-    .ask = lease_ask,
-    .prepare = attempt_prepare,
-    .admit = attempt_admit,
-    .start = attempt_start,
-    .stop = attempt_stop,
-    .withdraw = attempt_withdraw,
-    .conclude = ending_conclude,
-    .commit = committer_commit,
-    .published = ending_published,
-    .load = committer_load,
-    .forget = forget,
+    struct event *next_phase;
+    struct event *signals[2];
+    bool joined; /* It has been ready once. */
 };
 
-const char *fleet_topic(const Fleet *fleet, Lane lane) {
-    const Topics *topics = wire_topics(fleet->wire);
-    return lane == LANE_INTERACTIVE ? topics->interactive : topics->jobs;
-}
+/* The ports: which part does what the state machines ask for. */
 
-void fleet_protect_brokers(Fleet *fleet, const rd_kafka_metadata_t *cluster) {
-    for (int i = 0; i < cluster->broker_cnt; i++)
-        executor_protect_service(fleet->executor, cluster->brokers[i].host, cluster->brokers[i].port);
-    rd_kafka_metadata_destroy(cluster);
-}
-
-const char *fleet_why_unready(const Fleet *fleet) {
-    if (fleet->delivery.phase != PHASE_SERVING)
-        return "draining";
-    if (fleet->health.lost[SERVICE_KAFKA])
-        return "Kafka is away";
-    if (fleet->health.lost[SERVICE_REDIS])
-        return "Redis is away";
-    return fleet->joined ? NULL : "joining the consumer group";
-}
-
-void fleet_wake(Fleet *fleet) {
-    event_active(fleet->step, 0, 0);
-}
-
-static void on_step(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
+static bool accept_record(void *context, Lane lane, const rd_kafka_message_t *message,
+                          int64_t received_ms) {
     Fleet *fleet = context;
-    Delivery *delivery = &fleet->delivery;
-    int64_t wait_ms = delivery_step(delivery, clock_steady_ms());
-    if (intake_read(fleet->intake))
-        wait_ms = 0;
-    if (wait_ms >= 0) {
-        struct timeval wait = timeval_of_ms(wait_ms);
-        evtimer_add(fleet->step, &wait);
-    }
-    if (!fleet->joined && delivery->loaded) {
-        fleet->joined = true;
-        log_write(LEVEL_INFO, LOG_FIELDS("worker", fleet->name, "version", MAYFLY_VERSION),
-                  "ready, with %u slots", delivery->options.slots);
-    }
-    if (delivery->phase != PHASE_SERVING && delivery_is_idle(delivery))
-        event_base_loopbreak(fleet->loop);
+    Work *work = work_new(fleet->wire, &fleet->site, lane, message, received_ms);
+    if (!work)
+        return false;
+    if (!work->flaw)
+        attempts_describe(&work->attempts, presence_epoch_ms(fleet->presence, received_ms),
+                          received_ms);
+    delivery_accept(&fleet->delivery, &work->entry, &work->attempts.queued);
+    return true;
 }
 
-/* Stopping. Each phase lasts until no ticket is left, or for its time. */
+static void load(void *context, Mark *marks, size_t count) {
+    Fleet *fleet = context;
+    committer_load(fleet->committer, marks, count, intake_membership(fleet->intake));
+}
+
+static void commit(void *context, const Commit *transaction) {
+    Fleet *fleet = context;
+    committer_commit(fleet->committer, transaction, intake_membership(fleet->intake));
+}
+
+static void note(void *context, const Mark *marks, size_t count) {
+    committer_note(((Fleet *)context)->committer, marks, count);
+}
+
+static void rejoin(void *context) {
+    intake_rejoin(((Fleet *)context)->intake);
+}
+
+static void published(void *context, OwnerEntry *entry) {
+    ending_published(&((Fleet *)context)->hub, work_of_entry(entry));
+}
+
+static void ask(void *context, RunnerJob *job, LeaseRequest request) {
+    lease_ask(&((Fleet *)context)->leases, work_of(job), request);
+}
+
+static void conclude(void *context, RunnerJob *job, Conclusion conclusion) {
+    Fleet *fleet = context;
+    ending_conclude(&fleet->hub, fleet->repeats, work_of(job), conclusion);
+}
+
+static void forget(void *context, RunnerJob *job) {
+    owner_drop(&((Fleet *)context)->delivery.owner, job->peer);
+    work_free(work_of(job));
+}
+
+/* What operators see. */
+
+static void observe_attempt(void *context, Attempts *attempts, AttemptEvent event) {
+    Hub *hub = context;
+    const Work *work = work_of(&attempts->queued);
+    if (event == ATTEMPT_STARTED) {
+        metrics_observe(&hub->metrics, METRIC_QUEUE_TIME, attempts_queue_ms(attempts) * 1000);
+        if (json_array_size(attempts->history))
+            metrics_count(&hub->metrics, METRIC_RETRIES, 0);
+        work_log(LEVEL_INFO, work, "started attempt %d", attempts->number);
+    } else if (event == ATTEMPT_DISCARDED) {
+        work_log(LEVEL_WARNING, work, "attempt %d gave no verdict: %s", attempts->number,
+                 run_audit(attempts->run)->result->run.message);
+    } else {
+        RunReport report = run_report(attempts->run);
+        if (report.program_started) {
+            metrics_observe(&hub->metrics, METRIC_SETUP_TIME, report.setup_us);
+            metrics_observe(&hub->metrics, METRIC_RUN_TIME, report.run_us);
+        }
+        hub_wake(hub);
+    }
+}
+
+static const char *why_unready(void *context) {
+    const Fleet *fleet = context;
+    if (fleet->delivery.runner.phase != PHASE_SERVING)
+        return "draining";
+    if (fleet->hub.health.lost[SERVICE_KAFKA])
+        return "Kafka is away";
+    if (fleet->hub.health.lost[SERVICE_REDIS])
+        return "Redis is away";
+    if (!fleet->joined)
+        return "joining the consumer group";
+    return fleet->delivery.runner.cancellations_in_doubt ? "restoring cancellations" : NULL;
+}
+
+static void print_metrics(void *context, Buffer *text) {
+    Fleet *fleet = context;
+    Metrics *metrics = &fleet->hub.metrics;
+    const Owner *owner = &fleet->delivery.owner;
+    size_t read_ahead_bytes = 0;
+    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
+        read_ahead_bytes += owner->lanes[lane].waiting_bytes;
+        metrics_set(metrics, METRIC_BACKLOG, lane,
+                    (double)log_watch_backlog(fleet->watch, (Lane)lane));
+    }
+    for (unsigned service = 0; service < SERVICE_COUNT; service++)
+        metrics_set(metrics, METRIC_SERVICE_UP, service, !fleet->hub.health.lost[service]);
+    metrics_set(metrics, METRIC_READ_AHEAD, 0, (double)read_ahead_bytes);
+    metrics_set(metrics, METRIC_SLOTS, 0, executor_slots(fleet->executor));
+    metrics_set(metrics, METRIC_BUSY_SLOTS, 0, executor_busy_slots(fleet->executor));
+    metrics_set(metrics, METRIC_PARTITIONS, 0, (double)owner->partition_count);
+    metrics_set(metrics, METRIC_READY, 0, !why_unready(fleet));
+    metrics_print(metrics, text);
+}
+
+/* Stopping. Each phase lasts until no job is left, or for its time. */
 
 static void enter_next_phase(Fleet *fleet) {
     const int64_t lengths_ms[] = {
@@ -90,12 +155,12 @@ static void enter_next_phase(Fleet *fleet) {
         [PHASE_HANDING_BACK] = HAND_BACK_MS,
         [PHASE_CLOSING] = CLOSING_MS,
     };
-    if (fleet->delivery.phase == PHASE_CLOSING) {
-        event_base_loopbreak(fleet->loop);
+    if (fleet->delivery.runner.phase == PHASE_CLOSING) {
+        event_base_loopbreak(fleet->hub.loop);
         return;
     }
-    Phase phase = fleet->delivery.phase + 1;
-    size_t running = fleet->delivery.census.running;
+    Phase phase = fleet->delivery.runner.phase + 1;
+    size_t running = fleet->delivery.runner.census.running;
     if (phase == PHASE_DRAINING) {
         notify_manager("STOPPING=1");
         log_info("draining: %zu running jobs have %s to finish", running,
@@ -106,7 +171,7 @@ static void enter_next_phase(Fleet *fleet) {
     delivery_enter(&fleet->delivery, phase);
     struct timeval length = timeval_of_ms(lengths_ms[phase]);
     evtimer_add(fleet->next_phase, &length);
-    fleet_wake(fleet);
+    hub_wake(&fleet->hub);
 }
 
 static void on_phase_over(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
@@ -116,21 +181,34 @@ static void on_phase_over(UNUSED evutil_socket_t fd, UNUSED short what, void *co
 /* A second Ctrl-C cuts the drain short. SIGTERM does not, since supervisors may send it twice. */
 static void on_signal(evutil_socket_t signal, UNUSED short what, void *context) {
     Fleet *fleet = context;
-    Phase phase = fleet->delivery.phase;
+    Phase phase = fleet->delivery.runner.phase;
     if (phase == PHASE_SERVING || (phase == PHASE_DRAINING && signal == SIGINT))
         enter_next_phase(fleet);
 }
 
-void fleet_fail(Fleet *fleet, const char *cause) {
-    if (fleet->exit_code == 0)
-        log_error("%s", cause);
-    fleet->exit_code = 1;
-    if (fleet->delivery.phase == PHASE_SERVING)
-        enter_next_phase(fleet);
+static void on_executor_broken(const char *cause, void *context) {
+    hub_fail(context, cause);
 }
 
-static void on_executor_broken(const char *cause, void *context) {
-    fleet_fail(context, cause);
+static void on_step(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
+    Fleet *fleet = context;
+    const Owner *owner = &fleet->delivery.owner;
+    if (fleet->hub.failed && owner->phase == PHASE_SERVING)
+        enter_next_phase(fleet);
+    int64_t wait_ms = delivery_step(&fleet->delivery, clock_steady_ms());
+    if (intake_read(fleet->intake))
+        wait_ms = 0;
+    if (wait_ms >= 0) {
+        struct timeval wait = timeval_of_ms(wait_ms);
+        evtimer_add(fleet->hub.step, &wait);
+    }
+    if (!fleet->joined && owner->loaded) {
+        fleet->joined = true;
+        log_write(LEVEL_INFO, LOG_FIELDS("worker", fleet->name, "version", MAYFLY_VERSION),
+                  "ready, with %u slots", executor_slots(fleet->executor));
+    }
+    if (owner->phase != PHASE_SERVING && owner_is_idle(owner))
+        event_base_loopbreak(fleet->hub.loop);
 }
 
 /* Starting. */
@@ -145,15 +223,15 @@ static char *make_name(const Settings *settings) {
 
 static int start_loop(Fleet *fleet, Error *error) {
     static const int signals[] = {SIGTERM, SIGINT};
-    if (evthread_use_pthreads() < 0 || !(fleet->loop = event_base_new()))
+    if (evthread_use_pthreads() < 0 || !(fleet->hub.loop = event_base_new()))
         return error_errno(error, "cannot make an event loop");
-    fleet->step = evtimer_new(fleet->loop, on_step, fleet);
-    fleet->next_phase = evtimer_new(fleet->loop, on_phase_over, fleet);
+    fleet->hub.step = evtimer_new(fleet->hub.loop, on_step, fleet);
+    fleet->next_phase = evtimer_new(fleet->hub.loop, on_phase_over, fleet);
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
-        fleet->signals[i] = evsignal_new(fleet->loop, signals[i], on_signal, fleet);
+        fleet->signals[i] = evsignal_new(fleet->hub.loop, signals[i], on_signal, fleet);
         evsignal_add(fleet->signals[i], NULL);
     }
-    executor_attach(fleet->executor, fleet->loop, on_executor_broken, fleet);
+    executor_attach(fleet->executor, fleet->hub.loop, on_executor_broken, &fleet->hub);
     return 0;
 }
 
@@ -162,40 +240,45 @@ static int start_redis(Fleet *fleet, Error *error) {
     int r = redis_new(fleet->settings->redis, &redis, error);
     if (r < 0)
         return r;
-    fleet->lease_script = lease_add_script(redis);
-    fleet->presence = presence_new(fleet, redis);
+    Leases *leases = &fleet->leases;
+    *leases = (Leases){&fleet->hub, fleet->settings, lease_add_script(redis)};
+    const char *script = presence_add_script(redis);
     r = redis_connect(redis, error);
-    return r < 0 ? r : redis_async_new(fleet->loop, TAKE(redis), &fleet->redis, error);
-}
-
-static int find_brokers(Fleet *fleet, rd_kafka_t *client, Error *error) {
-    const rd_kafka_metadata_t *cluster;
-    rd_kafka_resp_err_t code = rd_kafka_metadata(client, 0, NULL, &cluster, KAFKA_TIMEOUT_MS);
-    if (code)
-        return kafka_error(client, code, "list the brokers", error);
-    fleet_protect_brokers(fleet, cluster);
-    return 0;
+    if (r >= 0)
+        r = redis_async_new(fleet->hub.loop, TAKE(redis), &leases->redis, error);
+    if (r >= 0)
+        fleet->presence = presence_new((PresenceParts){
+            &fleet->hub, &fleet->delivery, fleet->settings, fleet->name, script, leases->redis});
+    return r;
 }
 
 static int start_kafka(Fleet *fleet, Error *error) {
+    const Settings *settings = fleet->settings;
+    Hub *hub = &fleet->hub;
+    Owner *owner = &fleet->delivery.owner;
     AUTO(producer_free) Producer *producer = NULL;
-    int r = wire_new(fleet->settings, &fleet->wire, error);
+    int r = wire_new(settings, &fleet->wire, error);
+    if (r < 0)
+        return r;
+    const Topics *topics = wire_topics(fleet->wire);
+    r = producer_new(settings, NULL, &producer, error);
     if (r >= 0)
-        r = producer_new(fleet->settings, NULL, &producer, error);
+        r = topics_check(topics, producer_client(producer), error);
     if (r >= 0)
-        r = topics_check(wire_topics(fleet->wire), producer_client(producer), error);
-    if (r >= 0)
-        r = find_brokers(fleet, producer_client(producer), error);
+        r = notebook_new(settings, topics, &fleet->notebook, error);
     if (r >= 0)
         r = wire_announce(fleet->wire, WIRE_WRITES_RESULTS, producer, error);
     if (r >= 0)
-        r = intake_new(fleet, &fleet->intake, error);
+        r = intake_new(settings, (IntakeParts){hub, owner, topics, accept_record, fleet},
+                       &fleet->intake, error);
     if (r < 0)
         return r;
-    fleet->committer = committer_new(fleet);
-    fleet->repeats = repeats_new(fleet);
-    fleet->backlog = backlog_new(fleet);
-    return 0;
+    rd_kafka_t *consumer = intake_client(fleet->intake);
+    fleet->committer = committer_new(
+        (CommitterParts){hub, owner, settings, fleet->wire, consumer, fleet->notebook});
+    fleet->repeats = repeats_new(hub->loop, settings, fleet->wire);
+    LogWatchParts parts = {hub, owner, topics, consumer, fleet->notebook, fleet->executor};
+    return log_watch_new(parts, &fleet->watch, error);
 }
 
 int fleet_check_settings(const Settings *settings, Error *error) {
@@ -223,11 +306,17 @@ int fleet_new(const Settings *settings, Fleet **out, Error *error) {
         .lease_ms = settings->lease_ms,
         .read_ahead_bytes = (size_t)settings->read_ahead_bytes / LANE_COUNT,
     };
-    delivery_init(&fleet->delivery, options, &ports, fleet);
+    delivery_init(&fleet->delivery, options,
+                  (OwnerPorts){fleet, load, commit, note, rejoin, published},
+                  (RunnerPorts){attempts_ports, fleet, ask, conclude, forget});
+    fleet->site = (AttemptSite){fleet->executor, &fleet->delivery.runner, fleet->name,
+                                observe_attempt, &fleet->hub};
 
     r = start_loop(fleet, error);
     if (r >= 0 && settings->listen)
-        r = endpoint_new(fleet, &fleet->endpoint, error);
+        r = endpoint_new(fleet->hub.loop, settings->listen,
+                         (EndpointPorts){fleet, print_metrics, why_unready}, &fleet->endpoint,
+                         error);
     if (r >= 0)
         r = start_redis(fleet, error);
     if (r >= 0)
@@ -239,10 +328,10 @@ int fleet_new(const Settings *settings, Fleet **out, Error *error) {
 
 int fleet_run(Fleet *fleet) {
     notify_manager("READY=1");
-    event_base_dispatch(fleet->loop);
+    event_base_dispatch(fleet->hub.loop);
     presence_leave(fleet->presence);
     log_info("stopped");
-    return fleet->exit_code;
+    return fleet->hub.failed;
 }
 
 #define FREE_PART(destructor, part)                                                                \
@@ -253,18 +342,19 @@ int fleet_run(Fleet *fleet) {
 
 void fleet_free(Fleet *fleet) {
     /* The process may be cut short here, so what others would notice comes first. */
-    if (fleet->executor && delivery_is_idle(&fleet->delivery))
+    if (fleet->executor && TAILQ_EMPTY(&fleet->delivery.runner.jobs))
         executor_free(TAKE(fleet->executor));
     if (fleet->intake)
         intake_leave(fleet->intake);
-    FREE_PART(redis_async_free, fleet->redis);
+    FREE_PART(redis_async_free, fleet->leases.redis);
     FREE_PART(committer_free, fleet->committer);
     FREE_PART(repeats_free, fleet->repeats);
-    if (fleet->delivery.census.running) /* A run cannot be freed. Its jail dies with us. */
+    if (fleet->delivery.runner.census.running) /* A run cannot be freed. Its jail dies with us. */
         return;
     delivery_clear(&fleet->delivery);
     FREE_PART(executor_free, fleet->executor);
-    FREE_PART(backlog_free, fleet->backlog);
+    FREE_PART(log_watch_free, fleet->watch);
+    FREE_PART(notebook_free, fleet->notebook);
     FREE_PART(intake_free, fleet->intake);
     FREE_PART(wire_free, fleet->wire);
     FREE_PART(endpoint_free, fleet->endpoint);
@@ -272,8 +362,8 @@ void fleet_free(Fleet *fleet) {
     FREE_PART(event_free, fleet->signals[0]);
     FREE_PART(event_free, fleet->signals[1]);
     FREE_PART(event_free, fleet->next_phase);
-    FREE_PART(event_free, fleet->step);
-    FREE_PART(event_base_free, fleet->loop);
+    FREE_PART(event_free, fleet->hub.step);
+    FREE_PART(event_base_free, fleet->hub.loop);
     free(fleet->name);
     free(fleet);
 }

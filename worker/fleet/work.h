@@ -1,34 +1,31 @@
-/* All that a worker holds for one ticket: the job, its attempts, and in the end its two records. */
+/* All that a worker holds for one job record: the job, its attempts, and in the end two records. */
 #pragma once
 
-#include "worker/fleet/fleet.h"
-
-/* An attempt's reason until it ends in some other way. */
-#define REASON_WORKER_LOST "worker_lost"
+#include "common/kafka/wire.h"
+#include "worker/delivery/owner.h"
+#include "worker/fleet/hub.h"
+#include "worker/run/attempts.h"
 
 typedef struct Work {
-    Ticket ticket; /* First, so that work_of can cast it back. */
-    Fleet *fleet;
+    /* First, so that work_of() can cast it back. Its job is NULL if the record held none. */
+    Attempts attempts;
+    OwnerEntry entry;
+    const Wire *wire;
     Arena arena;
 
     /* From the record. */
     Source source;
-    MaybeLong submitted_ms;
     const char *name; /* Unlike the source, it differs in a topic that was made again. */
     const char *id;   /* These three are fit for keys and logs. The last two may be NULL. */
     const char *batch;
     const char *session;
-    Job *job;            /* NULL if it was no job, and once the audit record has taken it. */
     bool job_is_partial; /* It only says whom to answer. */
-    const char *flaw;    /* Why it is invalid. */
+    const char *flaw;    /* Why it is invalid, or NULL. */
     const char *flaw_reason;
     Sha256 content;
 
-    RandomId token;  /* Proves the lease. */
-    json_t *history; /* Attempts that ended without a verdict, as Redis holds them, or NULL. */
-    Run *run;
-    int attempt; /* The run's number once it has a slot, else 0. */
-    int64_t started_ms;
+    RandomId token; /* Proves the lease. */
+    Hub *hub;       /* Hears of the answer to a request for it. */
     Buffer verdict; /* For a repeat: what Redis remembers. */
 
     Arena records;
@@ -41,27 +38,24 @@ typedef struct Work {
     bool duplicate;
 } Work;
 
-static inline Work *work_of(const Ticket *ticket) {
-    return (Work *)ticket;
+static inline Work *work_of(const RunnerJob *job) {
+    return (Work *)job;
+}
+
+static inline Work *work_of_entry(const OwnerEntry *entry) {
+    return work_of(entry->peer);
 }
 
 /*
- * A record that is not a valid job makes an invalid ticket. The only failure is -EAGAIN, for a
- * schema that is being looked up: try again, with the same `received_ms`.
+ * A record that is not a valid job makes a Work with a flaw. It gives NULL only while a schema is
+ * being looked up: try again, with the same `received_ms`.
  */
-int work_new(Fleet *fleet, Place place, const rd_kafka_message_t *message, int64_t received_ms,
-             Work **out, Error *error);
+Work *work_new(Wire *wire, const AttemptSite *site, Lane lane, const rd_kafka_message_t *message,
+               int64_t received_ms);
 void work_free(Work *work);
 
 #define work_log(level, work, ...)                                                                 \
     log_write(level, LOG_FIELDS("id", (work)->id, "batch", (work)->batch), __VA_ARGS__)
-
-/* Adds the current attempt to the history. */
-void work_remember_attempt(Work *work, const char *reason, const char *message);
-/* The history as JSON. The current attempt is in it as it will read if this worker dies. */
-Bytes work_history_text(const Work *work, Arena *arena);
-/* Replaces the history. Returns whether an attempt in it ended with its worker. */
-bool work_restore_history(Work *work, Bytes text);
 
 /* Completes the audit record and its result with what only the fleet knows, and encodes both. */
 void work_seal(Work *work, Audit *audit);

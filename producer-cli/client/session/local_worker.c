@@ -2,48 +2,42 @@
 
 #include <event2/buffer.h>
 #include <event2/event.h>
-#include <sys/queue.h>
+#include <sys/param.h>
 
 #include "common/avro/codec.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "producer-cli/client/records/local_audit.h"
 #include "producer-cli/client/session/local_message.h"
-#include "worker/run/executor.h"
+#include "worker/run/attempts.h"
 
 enum {
     READ_BYTES = 256 * 1024,
     /* With jobs still waiting, results leave this far apart. Together they cost less. */
     PACE_MS = 50,
+    SPARE_JOBS = 64, /* The runner looks at each of its jobs in every step, so it gets few. */
 };
 
-typedef struct Task {
-    TAILQ_ENTRY(Task) link;
-    struct LocalWorker *worker;
-    Job *job;
-    Run *run;
-    bool cancelled;
-    int64_t submitted_ms;
-    int64_t started_ms; /* Of this attempt. 0 while it waits. */
-    __typeof__((Audit){0}.attempts) earlier;
-} Task;
+typedef struct LocalJob {
+    Attempts attempts; /* First, so that a RunnerJob can be cast back. */
+    Result *unrun;     /* Its result, if no run made it. */
+} LocalJob;
 
 typedef struct LocalWorker {
     int socket;
-    const char *name;
-    Executor *executor;
     LocalAudit audit;
+    Runner runner;
+    AttemptSite site;
+    TAILQ_HEAD(, RunnerJob) backlog; /* Jobs that the runner does not have yet, oldest first. */
     struct event_base *base;
     struct event *readable;
     struct event *writable;
-    struct event *pace; /* Pending until the next results are due. */
+    struct event *step;
+    int64_t published_ms;
     Buffer input;
     struct evbuffer *output;
-    TAILQ_HEAD(, Task) tasks; /* In order of arrival. The command bounds their number. */
     bool stopping;
 } LocalWorker;
-
-static void advance(LocalWorker *worker);
 
 /* Never blocks: a command that is slow to read must not hold up the jobs' limits. */
 static void on_writable(UNUSED int fd, UNUSED short events, void *context) {
@@ -60,15 +54,33 @@ static void reply(LocalWorker *worker, LocalKind kind, Bytes body) {
     event_active(worker->writable, EV_WRITE, 0);
 }
 
-static void publish(Task *task, Audit *audit) {
-    LocalWorker *worker = task->worker;
-    Result *result = audit->result;
-    result->attempt = (int64_t)task->earlier.count + (task->started_ms != 0);
-    result->worker = worker->name;
-    result->queue_ms =
-        (task->started_ms ? task->started_ms : clock_epoch_ms()) - task->submitted_ms;
-    audit->submitted_ms = some_long(task->submitted_ms);
-    audit->attempts = task->earlier;
+static void wake(LocalWorker *worker) {
+    event_active(worker->step, 0, 0);
+}
+
+static void observe_attempt(void *context, UNUSED Attempts *attempts, UNUSED AttemptEvent event) {
+    wake(context);
+}
+
+static void conclude(void *context, RunnerJob *job, Conclusion conclusion) {
+    if (conclusion != CONCLUSION_RUN)
+        ((LocalJob *)job)->unrun = attempts_explain(attempts_of(job), conclusion);
+    runner_concluded(&((LocalWorker *)context)->runner, job, 0);
+}
+
+static void forget(UNUSED void *context, RunnerJob *job) {
+    attempts_clear(attempts_of(job));
+    free(job);
+}
+
+static void publish(LocalWorker *worker, LocalJob *job) {
+    Attempts *attempts = &job->attempts;
+    AUTO(audit_free) Audit *own = job->unrun ? audit_new(TAKE(attempts->job), job->unrun) : NULL;
+    Audit *audit = own ? own : run_audit(attempts->run);
+    if (!attempts->number)
+        audit->result->queue_ms = clock_epoch_ms() - attempts->submitted_ms.value;
+    attempts_sign(attempts, audit);
+    attempts->queued.heard.demand = DEMAND_PUBLISHED;
 
     /* No result is shown without its audit record. */
     Error error;
@@ -77,105 +89,69 @@ static void publish(Task *task, Audit *audit) {
         return;
     }
     AUTO(buffer_clear) Buffer encoded = {0};
-    result_encode(result, &encoded);
+    result_encode(audit->result, &encoded);
     reply(worker, LOCAL_RESULT, buffer_bytes(&encoded));
 }
 
-static void retry(Task *task, const RunResult *failed) {
-    Arena *arena = &task->job->arena;
-    Attempt attempt = {(int64_t)task->earlier.count + 1, task->worker->name,
-                       some_long(task->started_ms), arena_text(arena, failed->reason),
-                       arena_text(arena, failed->message)};
-    *LIST_ADD(arena, &task->earlier) = attempt;
-    run_free(task->run);
-    task->run = run_new(task->worker->executor, task->job);
-    task->started_ms = 0;
-}
-
-static void settle(Task *task) {
-    Audit *audit = run_audit(task->run);
-    if (audit->result->run.status == STATUS_ERROR && task->started_ms && !task->cancelled &&
-        (int)task->earlier.count + 1 < job_max_attempts(task->job)) {
-        retry(task, &audit->result->run);
-        return;
-    }
-    publish(task, audit);
-    TAILQ_REMOVE(&task->worker->tasks, task, link);
-    run_free(task->run);
-    job_free(task->job);
-    free(task);
-}
-
-static void on_done(UNUSED Run *run, void *context) {
-    advance(context);
-}
-
-static void on_pace(UNUSED int fd, UNUSED short events, void *context) {
-    advance(context);
-}
-
-/* Starts the jobs that fit, and returns how many are left waiting. */
-static size_t start_waiting(LocalWorker *worker) {
-    const Run *refused = NULL;
-    size_t waiting = 0;
-    int64_t now_ms = clock_epoch_ms();
-    Task *task;
-    TAILQ_FOREACH (task, &worker->tasks, link) {
-        if (task->started_ms)
+static void publish_finished(LocalWorker *worker) {
+    RunnerJob *job;
+    TAILQ_FOREACH (job, &worker->runner.jobs, link) {
+        if (job->state != RUNNER_FINISHED || job->heard.demand == DEMAND_PUBLISHED)
             continue;
-        if (long_or(task->job->deadline_ms, INT64_MAX) < now_ms)
-            run_cancel(task->run, "deadline", "The job's deadline passed before it started.");
-        if (run_is_done(task->run))
-            continue;
-        if (run_admit(task->run, refused)) {
-            task->started_ms = now_ms;
-            run_start(task->run, on_done, worker);
-        } else if (waiting++ == 0) {
-            refused = task->run;
-        }
+        publish(worker, (LocalJob *)job);
+        worker->published_ms = worker->runner.now_ms;
+        wake(worker);
     }
-    return waiting;
-}
-
-/* Returns whether any job had ended. */
-static bool settle_ended(LocalWorker *worker) {
-    bool found = false;
-    for (Task *task = TAILQ_FIRST(&worker->tasks), *next; task; task = next) {
-        next = TAILQ_NEXT(task, link);
-        if (run_is_done(task->run)) {
-            settle(task);
-            found = true;
-        }
-    }
-    return found;
 }
 
 static void on_broken(const char *cause, void *context) {
-    settle_ended(context);
+    publish_finished(context);
     reply(context, LOCAL_FAILURE, bytes_of(cause));
 }
 
-static void advance(LocalWorker *worker) {
-    /* Only a result makes the command send another job, so a short queue must not wait. */
-    while ((start_waiting(worker) <= executor_slots(worker->executor) ||
-            !evtimer_pending(worker->pace, NULL)) &&
-           settle_ended(worker))
-        evtimer_add(worker->pace, &(struct timeval){.tv_usec = PACE_MS * 1000L});
-    if (worker->stopping && TAILQ_EMPTY(&worker->tasks))
+static void hand_to_runner(LocalWorker *worker, RunnerJob *job) {
+    TAILQ_REMOVE(&worker->backlog, job, link);
+    runner_add(&worker->runner, job);
+}
+
+static void on_step(UNUSED int fd, UNUSED short events, void *context) {
+    LocalWorker *worker = context;
+    Runner *runner = &worker->runner;
+    int64_t now_ms = clock_steady_ms(), wake_ms = runner_step(runner, now_ms);
+    size_t waiting = runner->census.ahead[LANE_BATCH];
+    for (; waiting < runner->options.slots + SPARE_JOBS && !TAILQ_EMPTY(&worker->backlog);
+         waiting++) {
+        hand_to_runner(worker, TAILQ_FIRST(&worker->backlog));
+        wake_ms = now_ms;
+    }
+    /* Only a result makes a command send another job, so a short queue must not wait. */
+    if (waiting <= runner->options.slots || now_ms >= worker->published_ms + PACE_MS)
+        publish_finished(worker);
+    else
+        wake_ms = MIN(wake_ms, worker->published_ms + PACE_MS);
+    if (wake_ms < INT64_MAX) {
+        struct timeval wait = timeval_of_ms(wake_ms - now_ms);
+        evtimer_add(worker->step, &wait);
+    }
+    if (worker->stopping && TAILQ_EMPTY(&runner->jobs))
         event_base_loopbreak(worker->base);
 }
 
 /* A NULL `batch` or `id` matches every job. */
+static bool matches(const RunnerJob *queued, const char *batch, const char *id) {
+    const Job *job = attempts_of(queued)->job;
+    return job && (!batch || text_equal(batch, job->batch)) && (!id || text_equal(id, job->id));
+}
+
 static void cancel(LocalWorker *worker, const char *batch, const char *id) {
-    Task *task;
-    TAILQ_FOREACH (task, &worker->tasks, link) {
-        if (task->cancelled || (batch && !text_equal(batch, task->job->batch)) ||
-            (id && !text_equal(id, task->job->id)))
-            continue;
-        task->cancelled = true;
-        if (!run_is_done(task->run))
-            run_cancel(task->run, "cancelled", "The job was cancelled.");
+    RunnerJob *job = TAILQ_FIRST(&worker->backlog);
+    for (RunnerJob *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (matches(job, batch, id))
+            hand_to_runner(worker, job);
     }
+    TAILQ_FOREACH (job, &worker->runner.jobs, link)
+        job->cancelled |= matches(job, batch, id);
 }
 
 static void take_message(LocalWorker *worker, LocalKind kind, Bytes body) {
@@ -186,10 +162,12 @@ static void take_message(LocalWorker *worker, LocalKind kind, Bytes body) {
     } else if (kind == LOCAL_CANCEL) {
         cancel(worker, job->batch, job->id);
     } else {
-        Task *task = xcalloc(1, sizeof *task);
-        *task = (Task){.worker = worker, .job = TAKE(job), .submitted_ms = clock_epoch_ms()};
-        task->run = run_new(worker->executor, task->job);
-        TAILQ_INSERT_TAIL(&worker->tasks, task, link);
+        Attempts *attempts = xcalloc(1, sizeof(LocalJob));
+        int64_t epoch_ms = clock_epoch_ms(), steady_ms = clock_steady_ms();
+        *attempts =
+            (Attempts){{LANE_BATCH, steady_ms}, &worker->site, TAKE(job), some_long(epoch_ms)};
+        attempts_describe(attempts, epoch_ms, steady_ms);
+        TAILQ_INSERT_TAIL(&worker->backlog, &attempts->queued, link);
     }
 }
 
@@ -208,7 +186,7 @@ static void on_readable(int fd, UNUSED short events, void *context) {
         event_del(worker->readable);
         cancel(worker, NULL, NULL);
     }
-    advance(worker);
+    wake(worker);
 }
 
 static void serve(LocalWorker *worker) {
@@ -218,30 +196,33 @@ static void serve(LocalWorker *worker) {
     worker->readable =
         event_new(worker->base, worker->socket, EV_READ | EV_PERSIST, on_readable, worker);
     worker->writable = event_new(worker->base, worker->socket, EV_WRITE, on_writable, worker);
-    worker->pace = evtimer_new(worker->base, on_pace, worker);
+    worker->step = evtimer_new(worker->base, on_step, worker);
     event_add(worker->readable, NULL);
-    executor_attach(worker->executor, worker->base, on_broken, worker);
+    executor_attach(worker->site.executor, worker->base, on_broken, worker);
 
-    unsigned slots = executor_slots(worker->executor);
+    unsigned slots = executor_slots(worker->site.executor);
+    runner_init(&worker->runner, (RunnerOptions){slots},
+                (RunnerPorts){attempts_ports, worker, NULL, conclude, forget});
     reply(worker, LOCAL_READY, (Bytes){(const char *)&slots, sizeof slots});
     event_base_dispatch(worker->base);
 
-    executor_free(worker->executor);
+    executor_free(worker->site.executor);
     event_free(worker->readable);
     event_free(worker->writable);
-    event_free(worker->pace);
+    event_free(worker->step);
     evbuffer_free(worker->output);
     event_base_free(worker->base);
     buffer_clear(&worker->input);
 }
 
 int local_worker_serve(int socket, const Settings *settings) {
-    LocalWorker worker = {.socket = socket, .name = "local"};
-    TAILQ_INIT(&worker.tasks);
+    LocalWorker worker = {.socket = socket};
+    worker.site = (AttemptSite){NULL, &worker.runner, "local", observe_attempt, &worker};
+    TAILQ_INIT(&worker.backlog);
     Error error;
     int r = local_audit_open(&worker.audit, settings, &error);
     if (r == 0) {
-        if ((r = executor_new(&worker.executor, settings, &error)) == 0)
+        if ((r = executor_new(&worker.site.executor, settings, &error)) == 0)
             serve(&worker);
         local_audit_close(&worker.audit);
     }

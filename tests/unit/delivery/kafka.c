@@ -77,8 +77,8 @@ static void heartbeat(SimWorker *worker) {
     World *world = worker->world;
     worker->heard_ms = world->now_ms;
     if (!worker->member || world->rebalancing) {
-        if (worker->delivery.assigned)
-            delivery_revoke(&worker->delivery);
+        if (worker->delivery.owner.assigned)
+            owner_revoke(&worker->delivery.owner);
         worker->member = worker->rejoined = true;
         start_rebalance(world);
     } else if (worker->generation != world->generation) {
@@ -90,7 +90,7 @@ static void heartbeat(SimWorker *worker) {
                 places[count++] = place_of(partition);
         }
         worker->generation = world->generation;
-        delivery_assign(&worker->delivery, places, count);
+        owner_assign(&worker->delivery.owner, places, count);
     }
 }
 
@@ -105,41 +105,44 @@ static JobRecord *record_from(World *world, int partition, int64_t offset) {
 
 static void fetch(SimWorker *worker, int partition) {
     World *world = worker->world;
-    Delivery *delivery = &worker->delivery;
+    Owner *owner = &worker->delivery.owner;
     Place place = place_of(partition);
     int64_t *position = &worker->positions[partition];
-    if (!delivery_partition(delivery, place))
+    if (!owner_partition(owner, place))
         return;
     if (*position < 0 && is_stable(world, partition))
         *position = world->committed[partition].offset;
 
-    while (*position >= 0 && delivery_wants(delivery, place.lane) && world_random(world, 4)) {
+    while (*position >= 0 && owner_wants(owner, place.lane) && world_random(world, 4)) {
         JobRecord *record = record_from(world, partition, *position);
         if (!record)
-            delivery_reached(delivery, place, world->ends[partition]);
+            owner_reached(owner, place, world->ends[partition]);
         if (!record || record->produced_ms > world->now_ms)
             return;
-        Offer offer = delivery_offer(delivery, place, record->offset);
+        Offer offer = owner_offer(owner, place, (Sighting){record->offset, record->produced_ms});
         if (offer == OFFER_HOLD || (offer == OFFER_TAKE && !world_random(world, 10)))
             return; /* As for a schema that has to be looked up. */
         if (offer == OFFER_TAKE)
             worker_accept(worker, record);
         bool seek = world_random(world, 2);
-        *position = seek ? delivery_next_wanted(delivery, place) : record->offset + 1;
+        *position = seek ? owner_next_wanted(owner, place) : record->offset + 1;
     }
 }
 
 /* The committer. */
 
 static void load(SimWorker *worker) {
-    const Commit *commit = &worker->delivery.commit;
-    for (Mark *mark = commit->marks; mark < commit->marks + commit->mark_count; mark++) {
+    const Commit *commit = &worker->delivery.owner.commit;
+    for (Mark *mark = commit->request.marks;
+         mark < commit->request.marks + commit->request.mark_count; mark++) {
         if (!is_stable(worker->world, partition_of(mark->place)))
             return;
         read_committed(worker->world, partition_of(mark->place), &mark->ledger);
+        notes_decode(&mark->notes, buffer_bytes(&worker->world->notes[partition_of(mark->place)]));
     }
     worker->kafka_step = KAFKA_IDLE;
-    delivery_loaded(&worker->delivery, !world_strikes(worker->world, WEATHER_BAD_COMMITS, 8));
+    owner_loaded(&worker->delivery.owner,
+                 world_strikes(worker->world, WEATHER_BAD_COMMITS, 8) ? LOAD_FAILED : LOAD_DONE);
 }
 
 static Committed encode(const Ledger *ledger, Flaw flaw) {
@@ -154,7 +157,7 @@ static Committed encode(const Ledger *ledger, Flaw flaw) {
 
 static void send_offsets(SimWorker *worker) {
     World *world = worker->world;
-    const Commit *commit = &worker->delivery.commit;
+    const Commit *commit = &worker->delivery.owner.commit;
     bool fenced = !worker->member || worker->commit_generation != world->generation;
     worker->outcome = COMMIT_ABORTED;
     worker->kafka_step = KAFKA_REPORT;
@@ -162,14 +165,15 @@ static void send_offsets(SimWorker *worker) {
         return;
 
     Transaction *transaction = &worker->transaction;
-    *transaction = (Transaction){true, world->now_ms, .count = commit->ticket_count};
-    for (const Mark *mark = commit->marks; mark < commit->marks + commit->mark_count; mark++) {
+    *transaction = (Transaction){true, world->now_ms, .count = commit->entry_count};
+    for (const Mark *mark = commit->request.marks;
+         mark < commit->request.marks + commit->request.mark_count; mark++) {
         transaction->has[partition_of(mark->place)] = true;
         transaction->offsets[partition_of(mark->place)] = encode(&mark->ledger, world->flaw);
     }
-    for (size_t i = 0; i < commit->ticket_count; i++) {
-        transaction->records[i] = ((SimTicket *)commit->tickets[i])->record;
-        transaction->said[i] = ((SimTicket *)commit->tickets[i])->said;
+    for (size_t i = 0; i < commit->entry_count; i++) {
+        transaction->records[i] = ((SimJob *)commit->entries[i]->peer)->record;
+        transaction->said[i] = ((SimJob *)commit->entries[i]->peer)->said;
     }
     worker->kafka_step = KAFKA_END;
 }
@@ -193,12 +197,30 @@ static void end_transaction(SimWorker *worker) {
     worker->kafka_step = KAFKA_REPORT;
 }
 
+/* A write is stored and answered at different times, and can fail after it was stored. */
+static void write_notes(SimWorker *worker) {
+    World *world = worker->world;
+    const OwnerRequest *request = &worker->delivery.owner.noting;
+    if (worker->noted) {
+        owner_noted(&worker->delivery.owner, !world_strikes(world, WEATHER_BAD_COMMITS, 8));
+        return;
+    }
+    worker->noted = true;
+    for (size_t i = 0; world->flaw != FLAW_NO_NOTES && i < request->mark_count; i++) {
+        Buffer *text = &world->notes[partition_of(request->marks[i].place)];
+        text->size = 0;
+        notes_encode(&request->marks[i].notes, text);
+    }
+}
+
 void kafka_serve(SimWorker *worker) {
     World *world = worker->world;
     if (world_random(world, 3) == 0)
         heartbeat(worker);
     for (int partition = 0; partition < PARTITIONS; partition++)
         fetch(worker, partition);
+    if (worker->delivery.owner.noting.pending && world_random(world, 2))
+        write_notes(worker);
 
     if (worker->kafka_step == KAFKA_IDLE || world_random(world, 2))
         return;
@@ -210,6 +232,6 @@ void kafka_serve(SimWorker *worker) {
         end_transaction(worker);
     } else {
         worker->kafka_step = KAFKA_IDLE;
-        delivery_committed(&worker->delivery, worker->outcome);
+        owner_committed(&worker->delivery.owner, worker->outcome);
     }
 }

@@ -1,62 +1,64 @@
 /* A simulated worker: the ports of the state machine, and jobs that only take time. */
 #include "tests/unit/delivery/world.h"
 
-static void ask(void *context, Ticket *ticket, UNUSED Request request) {
+static void ask(void *context, RunnerJob *job, UNUSED LeaseRequest request) {
     SimWorker *worker = context;
-    SimTicket *sim = (SimTicket *)ticket;
+    SimJob *sim = (SimJob *)job;
     sim->executed = false;
-    sim->sent_attempts = ticket->attempts;
+    sim->sent_attempts = job->attempts;
     sim->sent_death = sim->death || sim->ends_ms || sim->admitted;
     STAILQ_INSERT_TAIL(&worker->requests, sim, request_link);
 }
 
-static bool prepare(UNUSED void *context, UNUSED Ticket *ticket) {
+static bool prepare(UNUSED RunnerJob *job) {
     return true;
 }
 
-static bool admit(void *context, Ticket *ticket, UNUSED const Ticket *waiting) {
-    SimWorker *worker = context;
+static bool admit(RunnerJob *job, UNUSED const RunnerJob *waiting) {
+    SimWorker *worker = ((SimJob *)job)->worker;
     if (!world_random(worker->world, 8)) /* As if memory were short. */
         return false;
     world_require(worker->world, ++worker->busy_slots <= SLOTS, "slots are not exceeded");
-    ((SimTicket *)ticket)->admitted = true;
+    ((SimJob *)job)->admitted = true;
     return true;
 }
 
-static void free_slot(SimWorker *worker, SimTicket *ticket) {
-    worker->busy_slots -= ticket->admitted;
-    ticket->admitted = false;
+static void free_slot(SimWorker *worker, SimJob *job) {
+    worker->busy_slots -= job->admitted;
+    job->admitted = false;
 }
 
-static void start(void *context, Ticket *ticket) {
-    World *world = ((SimWorker *)context)->world;
-    SimTicket *sim = (SimTicket *)ticket;
+static void start(RunnerJob *job) {
+    World *world = ((SimJob *)job)->worker->world;
+    SimJob *sim = (SimJob *)job;
     JobRecord *record = sim->record;
     record->executions++;
     sim->ends_ms = world->now_ms + record->length_ms;
     world_require(world, sim->admitted && !record->invalid, "only admitted, valid jobs run");
     world_require(world, !record->deadline_ms || world->now_ms < record->deadline_ms,
                   "no job starts after its deadline");
+    world_require(world, !record->cancelled_ms || record->cancelled_ms > sim->claimed_ms,
+                  "a job that was cancelled in the queue does not start");
 }
 
-static void stop(UNUSED void *context, UNUSED Ticket *ticket, UNUSED StopCause cause) {
+static void stop(UNUSED RunnerJob *job) {
 }
 
-static void withdraw(void *context, Ticket *ticket) {
-    free_slot(context, (SimTicket *)ticket);
-    ((SimTicket *)ticket)->ends_ms = 0;
+static void withdraw(RunnerJob *job) {
+    free_slot(((SimJob *)job)->worker, (SimJob *)job);
+    ((SimJob *)job)->ends_ms = 0;
 }
 
-static void conclude(UNUSED void *context, Ticket *ticket, Ending ending) {
+static void conclude(void *context, RunnerJob *job, Conclusion conclusion) {
     static const Said said[] = {
-        [ENDING_INVALID] = SAID_REJECTED,   [ENDING_CANCELLED] = SAID_CANCELLED,
-        [ENDING_DEADLINE] = SAID_CANCELLED, [ENDING_EXHAUSTED] = SAID_ERROR,
-        [ENDING_REPEATED] = SAID_REPEAT,
+        [CONCLUSION_INVALID] = SAID_REJECTED,   [CONCLUSION_CANCELLED] = SAID_CANCELLED,
+        [CONCLUSION_DEADLINE] = SAID_CANCELLED, [CONCLUSION_EXHAUSTED] = SAID_ERROR,
+        [CONCLUSION_REPEATED] = SAID_REPEAT,
     };
-    if (ending != ENDING_RUN && ending != ENDING_PARKED)
-        ((SimTicket *)ticket)->said = said[ending];
-    if (ending != ENDING_REPEATED) /* That one takes a while. */
-        delivery_concluded(ticket, 1);
+    if (conclusion != CONCLUSION_RUN && conclusion != CONCLUSION_PARKED)
+        ((SimJob *)job)->said = said[conclusion];
+    if (conclusion != CONCLUSION_REPEATED) /* That one takes a while. */
+        runner_concluded(&((SimWorker *)context)->delivery.runner, job, 1);
 }
 
 static void commit(void *context, UNUSED const Commit *batch) {
@@ -65,9 +67,10 @@ static void commit(void *context, UNUSED const Commit *batch) {
     worker->kafka_step = KAFKA_SEND_OFFSETS;
 }
 
-static void published(void *context, Ticket *ticket) {
-    ((SimTicket *)ticket)->surely_ours = ((SimWorker *)context)->outcome == COMMIT_DONE;
-    world_require(((SimWorker *)context)->world, ((SimTicket *)ticket)->record->results > 0,
+static void published(void *context, OwnerEntry *entry) {
+    RunnerJob *job = entry->peer;
+    ((SimJob *)job)->surely_ours = ((SimWorker *)context)->outcome == COMMIT_DONE;
+    world_require(((SimWorker *)context)->world, ((SimJob *)job)->record->results > 0,
                   "what is called published is visible");
 }
 
@@ -75,32 +78,28 @@ static void load(void *context, UNUSED Mark *marks, UNUSED size_t count) {
     ((SimWorker *)context)->kafka_step = KAFKA_LOAD;
 }
 
-static void forget(void *context, Ticket *ticket) {
+static void forget(void *context, RunnerJob *job) {
     SimWorker *worker = context;
-    world_require(worker->world, !worker->alive || !((SimTicket *)ticket)->admitted,
-                  "no slot leaks");
-    free(ticket);
+    world_require(worker->world, !worker->alive || !((SimJob *)job)->admitted, "no slot leaks");
+    owner_drop(&worker->delivery.owner, job->peer);
+    free(job);
 }
 
-static const DeliveryPorts ports = {
-    .ask = ask,
-    .prepare = prepare,
-    .admit = admit,
-    .start = start,
-    .stop = stop,
-    .withdraw = withdraw,
-    .conclude = conclude,
-    .commit = commit,
-    .published = published,
-    .load = load,
-    .forget = forget,
-};
+static void note(void *context, UNUSED const Mark *marks, UNUSED size_t count) {
+    ((SimWorker *)context)->noted = false;
+}
+
+static void rejoin(void *context) {
+    world_require(((SimWorker *)context)->world, false, "a log that is intact is not doubted");
+}
 
 void worker_start(SimWorker *worker) {
     *worker = (SimWorker){.world = worker->world, .alive = true};
     STAILQ_INIT(&worker->requests);
     DeliveryOptions options = {.slots = SLOTS, .lease_ms = LEASE_MS, .read_ahead_bytes = 10};
-    delivery_init(&worker->delivery, options, &ports, worker);
+    delivery_init(
+        &worker->delivery, options, (OwnerPorts){worker, load, commit, note, rejoin, published},
+        (RunnerPorts){{prepare, admit, start, stop, withdraw}, worker, ask, conclude, forget});
 }
 
 void worker_die(SimWorker *worker) {
@@ -109,23 +108,24 @@ void worker_die(SimWorker *worker) {
 }
 
 void worker_accept(SimWorker *worker, JobRecord *record) {
-    SimTicket *sim = xcalloc(1, sizeof *sim);
+    SimJob *sim = xcalloc(1, sizeof *sim);
     sim->record = record;
     sim->token = ++worker->world->tokens;
-    sim->ticket = (Ticket){
-        .place = place_of(record->partition),
-        .offset = record->offset,
-        .bytes = 1,
+    sim->worker = worker;
+    sim->entry =
+        (OwnerEntry){place_of(record->partition), {record->offset, record->produced_ms}, 1};
+    sim->queued = (RunnerJob){
+        .lane = sim->entry.place.lane,
         .received_ms = worker->world->now_ms,
         .valid = !record->invalid,
         .has_network = record->network,
         .max_attempts = record->max_attempts,
         .deadline_ms = {record->deadline_ms > 0, record->deadline_ms},
     };
-    delivery_accept(&worker->delivery, &sim->ticket);
+    delivery_accept(&worker->delivery, &sim->entry, &sim->queued);
 }
 
-static void end_run(SimWorker *worker, SimTicket *sim, RunOutcome outcome) {
+static void end_run(SimWorker *worker, SimJob *sim, RunOutcome outcome) {
     static const Said said[] = {[OUTCOME_FINAL] = SAID_VERDICT,
                                 [OUTCOME_FAULT] = SAID_ERROR,
                                 [OUTCOME_STOPPED] = SAID_CANCELLED};
@@ -133,18 +133,18 @@ static void end_run(SimWorker *worker, SimTicket *sim, RunOutcome outcome) {
     sim->record->executions -= !started;
     sim->said = said[outcome];
     free_slot(worker, sim);
-    delivery_run_ended(&worker->delivery, &sim->ticket, outcome, started);
+    runner_run_ended(&worker->delivery.runner, &sim->queued, outcome, started);
 }
 
 /* Returns false if a job killed the worker. */
 static bool run_jobs(SimWorker *worker) {
     World *world = worker->world;
-    Ticket *ticket;
-    TAILQ_FOREACH (ticket, &worker->delivery.tickets, link) {
-        SimTicket *sim = (SimTicket *)ticket;
-        if (ticket->state == TICKET_CONCLUDING && world_random(world, 2))
-            delivery_concluded(ticket, 1);
-        if (ticket->state != TICKET_RUNNING)
+    RunnerJob *job;
+    TAILQ_FOREACH (job, &worker->delivery.runner.jobs, link) {
+        SimJob *sim = (SimJob *)job;
+        if (job->state == RUNNER_CONCLUDING && world_random(world, 2))
+            runner_concluded(&worker->delivery.runner, job, 1);
+        if (job->state != RUNNER_RUNNING)
             continue;
         if (world->now_ms >= sim->ends_ms && sim->record->poison)
             return false;
@@ -152,7 +152,7 @@ static bool run_jobs(SimWorker *worker) {
             end_run(worker, sim,
                     world_strikes(world, WEATHER_PLATFORM_FAULTS, 3) ? OUTCOME_FAULT
                                                                      : OUTCOME_FINAL);
-        else if (ticket->stop && world_random(world, 2))
+        else if (job->stop && world_random(world, 2))
             end_run(worker, sim, OUTCOME_STOPPED);
     }
     return true;
@@ -169,15 +169,15 @@ void worker_tick(SimWorker *worker) {
     redis_serve(worker);
     kafka_serve(worker);
     delivery_step(delivery, world->now_ms);
-    if (delivery->phase == PHASE_SERVING)
+    if (delivery->owner.phase == PHASE_SERVING)
         return;
 
     bool overdue = world->now_ms >= worker->next_phase_ms;
-    if (delivery_is_idle(delivery) || (overdue && delivery->phase == PHASE_CLOSING)) {
+    if (owner_is_idle(&delivery->owner) || (overdue && delivery->owner.phase == PHASE_CLOSING)) {
         worker_die(worker);
         kafka_leave(worker);
     } else if (overdue) {
-        delivery_enter(delivery, delivery->phase + 1);
+        delivery_enter(delivery, delivery->owner.phase + 1);
         worker->next_phase_ms = world->now_ms + 500;
     }
 }

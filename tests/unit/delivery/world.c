@@ -51,10 +51,12 @@ static void strike(World *world, SimWorker *worker) {
         worker_die(worker);
     } else if (world_strikes(world, WEATHER_STALLS, 150)) {
         worker->stalled_until_ms = world->now_ms + world_random(world, 3 * LEASE_MS);
-    } else if (delivery->phase == PHASE_SERVING && world_strikes(world, WEATHER_REBALANCES, 150)) {
+    } else if (delivery->owner.phase == PHASE_SERVING &&
+               world_strikes(world, WEATHER_REBALANCES, 150)) {
         delivery_enter(delivery, PHASE_DRAINING);
         worker->next_phase_ms = END_OF_TIME_MS;
-    } else if (delivery->phase == PHASE_SERVING && world_strikes(world, WEATHER_HAND_BACKS, 150)) {
+    } else if (delivery->owner.phase == PHASE_SERVING &&
+               world_strikes(world, WEATHER_HAND_BACKS, 150)) {
         delivery_enter(delivery, PHASE_DRAINING);
         worker->next_phase_ms = world->now_ms + world_random(world, 300);
     }
@@ -81,7 +83,7 @@ static void tick(World *world) {
 
 static bool is_at_rest(const World *world) {
     for (const SimWorker *worker = world->workers; worker < world->workers + WORKERS; worker++)
-        if (worker->alive && !delivery_is_idle(&worker->delivery))
+        if (worker->alive && !owner_is_idle(&worker->delivery.owner))
             return false;
     return world->now_ms > STORM_MS && kafka_backlog(world) == 0;
 }
@@ -101,7 +103,8 @@ static void check_record(World *world, const JobRecord *record) {
     if (record->poison && weather == WEATHER_POISON)
         world_require(world, record->executions <= record->max_attempts + 1,
                       "a job that kills workers is given up");
-    if (record->network && !(weather & WEATHER_REDIS_WIPES))
+    /* Notes are not fenced, so a worker that wakes can write one after its heir has read them. */
+    if (record->network && !((weather & WEATHER_REDIS_WIPES) && (weather & WEATHER_STALLS)))
         world_require(world, record->executions <= record->max_attempts,
                       "a job with network access keeps to its attempts");
     if (record->said == SAID_ERROR && !record->network && !record->poison)
@@ -141,5 +144,7 @@ const char *world_run(uint64_t seed, Weather weather, Flaw flaw) {
     for (SimWorker *worker = world->workers; worker < world->workers + WORKERS; worker++)
         if (worker->alive)
             worker_die(worker);
+    for (int partition = 0; partition < PARTITIONS; partition++)
+        buffer_clear(&world->notes[partition]);
     return world->violation;
 }

@@ -1,6 +1,6 @@
 /*
- * A small world for the delivery state machine: a Kafka, a Redis and some workers, all in memory
- * and driven by one seed. The workers run the real delivery.c, schedule.c and ledger.c.
+ * A small world for the delivery state machines: a Kafka, a Redis and some workers, all in memory
+ * and driven by one seed. The workers run the real owner, runner, ledger and notes.
  */
 #pragma once
 
@@ -43,6 +43,8 @@ typedef enum Flaw {
     FLAW_NO_LEASES,
     FLAW_NO_PARKING,
     FLAW_DEATHS_FORGOTTEN,
+    FLAW_NO_NOTES,
+    FLAW_NO_RESTORING,
     FLAW_COUNT,
 } Flaw;
 
@@ -52,6 +54,7 @@ typedef struct Lease {
     bool exists;
     unsigned token; /* 0 when released. */
     int64_t until_ms;
+    bool counted;
     int attempts;
     bool death;
     bool taken_over;
@@ -99,23 +102,26 @@ typedef struct Transaction {
     Said said[RECORDS];
 } Transaction;
 
-typedef struct SimTicket {
-    Ticket ticket;
+typedef struct SimJob {
+    RunnerJob queued;
+    OwnerEntry entry;
+    struct SimWorker *worker;
     JobRecord *record;
     unsigned token;
     bool admitted;
     bool death; /* As the history has it. */
+    int64_t claimed_ms;
     int64_t ends_ms;
     Said said;
     bool surely_ours; /* The broker confirmed the commit that published it. */
 
     /* Its request to Redis, as sent. */
-    STAILQ_ENTRY(SimTicket) request_link;
+    STAILQ_ENTRY(SimJob) request_link;
     int sent_attempts;
     bool sent_death;
     bool executed;
-    Answer answer;
-} SimTicket;
+    LeaseAnswer answer;
+} SimJob;
 
 typedef enum KafkaStep {
     KAFKA_IDLE,
@@ -132,7 +138,7 @@ typedef struct SimWorker {
     int64_t next_phase_ms;
     Delivery delivery;
     int busy_slots;
-    STAILQ_HEAD(, SimTicket) requests;
+    STAILQ_HEAD(, SimJob) requests;
     int cancellations_seen;
 
     /* The broker's view of it, and its own. */
@@ -146,6 +152,7 @@ typedef struct SimWorker {
     int commit_generation;
     CommitOutcome outcome;
     Transaction transaction;
+    bool noted; /* The notes on their way have been stored. */
 } SimWorker;
 
 typedef struct World {
@@ -158,12 +165,15 @@ typedef struct World {
     JobRecord records[RECORDS];
     int64_t ends[PARTITIONS];
     Committed committed[PARTITIONS];
+    Buffer notes[PARTITIONS];
     int generation;
     bool rebalancing;
     const SimWorker *owners[PARTITIONS];
 
     Identity identities[RECORDS];
     int64_t redis_down_until_ms;
+    bool restored;
+    int64_t wiped_ms;
     unsigned tokens;
 
     SimWorker workers[WORKERS];
@@ -185,6 +195,10 @@ int64_t kafka_backlog(const World *world);
 
 void redis_serve(SimWorker *worker);
 void redis_wipe(World *world);
+/* Carries out the job's request, and sets its answer. */
+void redis_execute(World *world, SimJob *job);
+/* Makes the same seeded requests of the model and of lease.lua, and fails where they differ. */
+void redis_compare_with_script(uint64_t seed_count);
 
 void worker_start(SimWorker *worker);
 void worker_tick(SimWorker *worker);

@@ -5,7 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/pool.h"
 #include "common/kafka/fit.h"
-#include "worker/fleet/kafka/intake.h"
+#include "worker/fleet/kafka/rebuild.h"
 #include "worker/fleet/work.h"
 
 enum {
@@ -14,16 +14,13 @@ enum {
     SMALL_RECORD_BYTES = 4096,
 };
 
-typedef rd_kafka_topic_partition_list_t PartitionList;
-DEFINE_AUTO(PartitionList, rd_kafka_topic_partition_list_destroy)
-
 struct Committer {
-    Fleet *fleet;
+    CommitterParts parts;
     Pool *pool;
     char *transactional_id;
     rd_kafka_resp_err_t last_logged;
 
-    /* The errand's, while one is under way. */
+    /* The thread's, while a transaction or a load is under way. */
     Producer *producer;
     const Commit *commit;
     Buffer membership;
@@ -31,12 +28,20 @@ struct Committer {
     size_t mark_count;
     int64_t started_us;
     CommitOutcome outcome;
-    int failure; /* 0 or a negative errno. */
+    bool replaced; /* The load found a log that had changed. */
+    int failure;   /* 0 or a negative errno. */
     rd_kafka_resp_err_t code;
     Error error;
+
+    /* Notes have a thread of their own, so that a job need not wait for a transaction. */
+    Pool *note_pool;
+    const Mark *noted;
+    size_t noted_count;
+    int note_failure;
+    Error note_error;
 };
 
-/* On the errands' thread. */
+/* On the pools' threads. */
 
 static bool should_repeat(Committer *committer, rd_kafka_error_t *failure) {
     if (!failure || !rd_kafka_error_is_retriable(failure) || pool_is_closing(committer->pool))
@@ -63,7 +68,7 @@ static int ensure_producer(Committer *committer) {
     if (committer->producer)
         return 0;
     AUTO(producer_free) Producer *producer = NULL;
-    if (producer_new(committer->fleet->settings, committer->transactional_id, &producer,
+    if (producer_new(committer->parts.settings, committer->transactional_id, &producer,
                      &committer->error) < 0)
         return -EPERM;
     rd_kafka_t *client = producer_client(producer);
@@ -75,43 +80,34 @@ static int ensure_producer(Committer *committer) {
     /* Connect now, so that the first result does not wait for it. */
     AUTO(arena_clear) Arena arena = {0};
     Offsets ends;
-    topic_end_offsets(client, wire_topics(committer->fleet->wire)->results, &arena, &ends, NULL);
+    topic_end_offsets(client, wire_topics(committer->parts.wire)->results, &arena, &ends, NULL);
     committer->producer = TAKE(producer);
     return 0;
-}
-
-static PartitionList *list_of(const Fleet *fleet, const Mark *marks, size_t count) {
-    PartitionList *list = rd_kafka_topic_partition_list_new((int)count);
-    for (const Mark *mark = marks; mark < marks + count; mark++)
-        rd_kafka_topic_partition_list_add(list, fleet_topic(fleet, mark->place.lane),
-                                          mark->place.partition);
-    return list;
 }
 
 typedef LIST(Record) Outgoing;
 
 /* This may wait for the blob store, so it comes before the transaction's clock starts. */
 static int fit_records(Committer *committer, Arena *arena, Outgoing *records) {
-    for (size_t i = 0; i < committer->commit->ticket_count; i++) {
-        const Work *work = work_of(committer->commit->tickets[i]);
+    for (size_t i = 0; i < committer->commit->entry_count; i++) {
+        const Work *work = work_of_entry(committer->commit->entries[i]);
         *LIST_ADD(arena, records) = work->result;
         *LIST_ADD(arena, records) = work->audit;
     }
     int r = 0;
     for (size_t i = 0; r >= 0 && i < records->count; i++)
-        r = record_fit(committer->fleet->wire, committer->producer, &records->items[i], arena,
+        r = record_fit(committer->parts.wire, committer->producer, &records->items[i], arena,
                        &committer->error);
     return r;
 }
 
 /* The broker refuses this unless the generation is still the group's. */
-static int send_offsets(Committer *committer) {
-    const Commit *commit = committer->commit;
+static int send_offsets(Committer *committer, const Mark *marks, size_t count) {
     AUTO(rd_kafka_topic_partition_list_destroy)
-    PartitionList *offsets = list_of(committer->fleet, commit->marks, commit->mark_count);
-    for (size_t i = 0; i < commit->mark_count; i++) {
+    PartitionList *offsets = partition_list_of(wire_topics(committer->parts.wire), marks, count);
+    for (size_t i = 0; i < count; i++) {
         Buffer metadata = {0};
-        offsets->elems[i].offset = ledger_encode(&commit->marks[i].ledger, &metadata);
+        offsets->elems[i].offset = ledger_encode(&marks[i].ledger, &metadata);
         offsets->elems[i].metadata = metadata.data; /* The list frees it. */
         offsets->elems[i].metadata_size = metadata.size;
     }
@@ -128,13 +124,13 @@ static int send_offsets(Committer *committer) {
     return check(committer, failure, "commit offsets");
 }
 
-static int transact(Committer *committer, Outgoing records) {
+static int transact(Committer *committer, Outgoing records, const Mark *marks, size_t count) {
     rd_kafka_t *client = producer_client(committer->producer);
     int r = check(committer, rd_kafka_begin_transaction(client), "begin a transaction");
     for (size_t i = 0; r >= 0 && i < records.count; i++)
         r = producer_send(committer->producer, &records.items[i], &committer->error);
     if (r >= 0)
-        r = send_offsets(committer);
+        r = send_offsets(committer, marks, count);
     if (r < 0)
         return r;
     committer->outcome = COMMIT_UNKNOWN;
@@ -160,36 +156,40 @@ static void roll_back(Committer *committer) {
     rd_kafka_error_destroy(failure);
 }
 
+static int publish(Committer *committer, Outgoing records, const Mark *marks, size_t count) {
+    committer->failure = transact(committer, records, marks, count);
+    if (committer->failure < 0)
+        roll_back(committer);
+    else
+        committer->outcome = COMMIT_DONE;
+    return committer->failure;
+}
+
 static void commit_errand(void *context) {
     Committer *committer = context;
-    committer->code = RD_KAFKA_RESP_ERR__FAIL;
-    committer->outcome = COMMIT_ABORTED;
+    const OwnerRequest *request = &committer->commit->request;
     AUTO(arena_clear) Arena arena = {0};
     Outgoing records = {0};
     committer->failure = ensure_producer(committer);
     if (committer->failure >= 0)
         committer->failure = fit_records(committer, &arena, &records);
-    if (committer->failure < 0)
-        return;
-    committer->failure = transact(committer, records);
-    if (committer->failure < 0)
-        roll_back(committer);
-    else
-        committer->outcome = COMMIT_DONE;
+    if (committer->failure >= 0)
+        publish(committer, records, request->marks, request->mark_count);
 }
 
 /* A read_committed consumer waits here until no transaction holds one of these offsets. */
-static int read_marks(Committer *committer) {
-    rd_kafka_t *client = intake_client(committer->fleet->intake);
+static int read_ledgers(Committer *committer, bool *missing) {
+    rd_kafka_t *client = committer->parts.consumer;
+    const Topics *topics = wire_topics(committer->parts.wire);
     AUTO(rd_kafka_topic_partition_list_destroy)
-    PartitionList *list = list_of(committer->fleet, committer->marks, committer->mark_count);
+    PartitionList *list = partition_list_of(topics, committer->marks, committer->mark_count);
     committer->code = rd_kafka_committed(client, list, CALL_TIMEOUT_MS);
     for (size_t i = 0; !committer->code && i < committer->mark_count; i++) {
         Mark *mark = &committer->marks[i];
-        const rd_kafka_topic_partition_t *found = rd_kafka_topic_partition_list_find(
-            list, fleet_topic(committer->fleet, mark->place.lane), mark->place.partition);
+        const rd_kafka_topic_partition_t *found = partition_list_find(list, topics, mark->place);
         Bytes metadata = {found->metadata, found->metadata_size};
         committer->code = found->err;
+        missing[i] = found->offset < 0;
         if (ledger_decode(&mark->ledger, found->offset, metadata, &committer->error) < 0)
             return error_wrap(&committer->error, -EPERM, "%s, partition %d", found->topic,
                               found->partition);
@@ -200,11 +200,66 @@ static int read_marks(Committer *committer) {
     return -EIO;
 }
 
+/* If Kafka gives no answer now, the watch finds a change later. */
+static void find_changed_logs(Committer *committer, bool *unfit) {
+    Mark *marks = committer->marks;
+    AUTO(free) LogCheck *checks = xcalloc(committer->mark_count + 1, sizeof *checks);
+    for (size_t i = 0; i < committer->mark_count; i++)
+        checks[i] = (LogCheck){marks[i].place, marks[i].ledger.next, marks[i].notes.witness};
+    notebook_check(committer->parts.notebook, checks, committer->mark_count);
+    for (size_t i = 0; i < committer->mark_count; i++) {
+        if (!checks[i].changed)
+            continue;
+        log_warning("partition %d of %s was recreated or truncated; rebuilding its ledger",
+                    marks[i].place.partition,
+                    topics_lane(wire_topics(committer->parts.wire), marks[i].place.lane));
+        marks[i].notes = (Notes){0};
+        unfit[i] = committer->replaced = true;
+    }
+}
+
+/* The old witness goes last: until then, any other owner would rebuild the ledger too. */
+static int mend_ledgers(Committer *committer, const bool *unfit) {
+    const CommitterParts *parts = &committer->parts;
+    AUTO(free) Mark *marks = xcalloc(committer->mark_count + 1, sizeof *marks);
+    size_t count = 0;
+    for (size_t i = 0; i < committer->mark_count; i++)
+        if (unfit[i])
+            marks[count++] = committer->marks[i];
+    if (!count)
+        return 0;
+    RebuildParts rebuild = {parts->settings, parts->wire, parts->notebook, committer->pool};
+    int r = ledgers_rebuild(rebuild, marks, count, &committer->error);
+    if (r >= 0)
+        r = publish(committer, (Outgoing){0}, marks, count);
+    if (r >= 0 && committer->replaced)
+        r = notebook_write(parts->notebook, marks, count, &committer->error);
+    for (size_t i = 0, next = 0; i < committer->mark_count; i++)
+        if (unfit[i])
+            committer->marks[i] = marks[next++];
+    return r;
+}
+
 static void load_errand(void *context) {
     Committer *committer = context;
-    committer->failure = ensure_producer(committer);
-    if (committer->failure >= 0)
-        committer->failure = read_marks(committer);
+    AUTO(free) bool *unfit = xcalloc(committer->mark_count + 1, sizeof *unfit);
+    int r = ensure_producer(committer);
+    if (r >= 0)
+        r = read_ledgers(committer, unfit);
+    if (r >= 0)
+        r = notebook_read(committer->parts.notebook, committer->marks, committer->mark_count,
+                          &committer->error);
+    if (r >= 0) {
+        find_changed_logs(committer, unfit);
+        r = mend_ledgers(committer, unfit);
+    }
+    committer->failure = r == -EACCES ? -EPERM : r;
+}
+
+static void note_errand(void *context) {
+    Committer *committer = context;
+    committer->note_failure = notebook_write(committer->parts.notebook, committer->noted,
+                                             committer->noted_count, &committer->note_error);
 }
 
 /* On the loop's thread. */
@@ -216,8 +271,8 @@ static void report_failure(Committer *committer) {
                   code == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID ||
                   code == RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS;
     if (committer->failure == -EPERM)
-        fleet_fail(committer->fleet, committer->error.text);
-    else if (code != committer->last_logged && !committer->fleet->health.lost[SERVICE_KAFKA])
+        hub_fail(committer->parts.hub, committer->error.text);
+    else if (code != committer->last_logged && !committer->parts.hub->health.lost[SERVICE_KAFKA])
         log_write(fenced ? LEVEL_INFO : LEVEL_WARNING, NULL, "%s; trying again",
                   committer->error.text);
     committer->last_logged = code;
@@ -227,8 +282,8 @@ static void report_failure(Committer *committer) {
 static void shrink_largest(Committer *committer) {
     const Commit *commit = committer->commit;
     Work *largest = NULL;
-    for (size_t i = 0; i < commit->ticket_count; i++) {
-        Work *work = work_of(commit->tickets[i]);
+    for (size_t i = 0; i < commit->entry_count; i++) {
+        Work *work = work_of_entry(commit->entries[i]);
         if (work->audit.value.size > (largest ? largest->audit.value.size : SMALL_RECORD_BYTES))
             largest = work;
     }
@@ -238,64 +293,90 @@ static void shrink_largest(Committer *committer) {
 
 static void on_committed(void *context) {
     Committer *committer = context;
-    Fleet *fleet = committer->fleet;
+    Hub *hub = committer->parts.hub;
     const Commit *commit = committer->commit;
     if (committer->outcome == COMMIT_DONE) {
         committer->last_logged = RD_KAFKA_RESP_ERR_NO_ERROR;
-        metrics_observe(&fleet->metrics, METRIC_COMMIT_TIME,
+        metrics_observe(&hub->metrics, METRIC_COMMIT_TIME,
                         clock_steady_us() - committer->started_us);
     } else {
-        metrics_count(&fleet->metrics, METRIC_COMMIT_FAILURES, 0);
+        metrics_count(&hub->metrics, METRIC_COMMIT_FAILURES, 0);
         report_failure(committer);
         /* If another worker publishes these after all, it is not at these positions. */
-        for (size_t i = 0; i < commit->ticket_count; i++) {
-            Work *work = work_of(commit->tickets[i]);
+        for (size_t i = 0; i < commit->entry_count; i++) {
+            Work *work = work_of_entry(commit->entries[i]);
             work->result_position.offset = work->audit_position.offset = -1;
         }
     }
     if (committer->failure == -EMSGSIZE)
         shrink_largest(committer);
-    delivery_committed(&fleet->delivery, committer->outcome);
-    fleet_wake(fleet);
+    owner_committed(committer->parts.owner, committer->outcome);
+    hub_wake(hub);
 }
 
 static void on_loaded(void *context) {
     Committer *committer = context;
-    if (committer->failure < 0)
+    LoadOutcome outcome = LOAD_FAILED;
+    if (committer->failure < 0) {
         report_failure(committer);
-    delivery_loaded(&committer->fleet->delivery, committer->failure >= 0);
-    fleet_wake(committer->fleet);
+    } else {
+        outcome = committer->replaced ? LOAD_REPLACED : LOAD_DONE;
+        committer->replaced = false;
+    }
+    owner_loaded(committer->parts.owner, outcome);
+    hub_wake(committer->parts.hub);
 }
 
-void committer_commit(void *context, const Commit *commit) {
-    Fleet *fleet = context;
-    Committer *committer = fleet->committer;
-    Bytes membership = intake_membership(fleet->intake);
+static void on_noted(void *context) {
+    Committer *committer = context;
+    if (committer->note_failure == -EACCES)
+        hub_fail(committer->parts.hub, committer->note_error.text);
+    else if (committer->note_failure < 0)
+        log_debug("%s; trying again", committer->note_error.text);
+    owner_noted(committer->parts.owner, committer->note_failure >= 0);
+    hub_wake(committer->parts.hub);
+}
+
+static void prepare(Committer *committer, Bytes membership) {
     committer->membership.size = 0;
     buffer_append(&committer->membership, membership.data, membership.size);
-    committer->commit = commit;
+    committer->code = RD_KAFKA_RESP_ERR__FAIL;
+    committer->outcome = COMMIT_ABORTED;
     committer->started_us = clock_steady_us();
+}
+
+void committer_commit(Committer *committer, const Commit *commit, Bytes membership) {
+    prepare(committer, membership);
+    committer->commit = commit;
     pool_submit(committer->pool, commit_errand, on_committed, committer);
 }
 
-void committer_load(void *context, Mark *marks, size_t count) {
-    Committer *committer = ((Fleet *)context)->committer;
+void committer_load(Committer *committer, Mark *marks, size_t count, Bytes membership) {
+    prepare(committer, membership);
     committer->marks = marks;
     committer->mark_count = count;
     pool_submit(committer->pool, load_errand, on_loaded, committer);
 }
 
-Committer *committer_new(Fleet *fleet) {
+void committer_note(Committer *committer, const Mark *marks, size_t count) {
+    committer->noted = marks;
+    committer->noted_count = count;
+    pool_submit(committer->note_pool, note_errand, on_noted, committer);
+}
+
+Committer *committer_new(CommitterParts parts) {
     Committer *committer = xcalloc(1, sizeof *committer);
-    committer->fleet = fleet;
-    committer->pool = pool_new(fleet->loop, (PoolOptions){"committer", 1});
+    committer->parts = parts;
+    committer->pool = pool_new(parts.hub->loop, (PoolOptions){"committer", 1});
+    committer->note_pool = pool_new(parts.hub->loop, (PoolOptions){"notes", 1});
     /* Generations do the fencing, so the id need only be unique. ACLs can match its prefix. */
-    committer->transactional_id = xasprintf("%s.%s", fleet->settings->group, random_id().hex);
+    committer->transactional_id = xasprintf("%s.%s", parts.settings->group, random_id().hex);
     return committer;
 }
 
 void committer_free(Committer *committer) {
     pool_free(committer->pool);
+    pool_free(committer->note_pool);
     if (committer->producer)
         producer_free(committer->producer);
     buffer_clear(&committer->membership);

@@ -1,13 +1,28 @@
-/* Transactions, and reads of the committed offsets. They block, so they run as errands. */
+/* The owner's requests to Kafka: transactions, loads and notes. They block, so threads make them.
+ */
 #pragma once
 
-#include "worker/fleet/fleet.h"
+#include "common/kafka/notebook.h"
+#include "common/kafka/wire.h"
+#include "worker/delivery/owner.h"
+#include "worker/fleet/hub.h"
 
 typedef struct Committer Committer;
 
-Committer *committer_new(Fleet *fleet);
+typedef struct CommitterParts {
+    Hub *hub;
+    Owner *owner;
+    const Settings *settings;
+    Wire *wire;
+    rd_kafka_t *consumer;
+    Notebook *notebook;
+} CommitterParts;
+
+Committer *committer_new(CommitterParts parts);
 void committer_free(Committer *committer);
 
-/* The delivery ports. `context` is the Fleet. */
-void committer_commit(void *context, const Commit *commit);
-void committer_load(void *context, Mark *marks, size_t count);
+/* The owner's ports. `membership` is that of the current assignment. */
+void committer_commit(Committer *committer, const Commit *commit, Bytes membership);
+/* Rebuilds and commits the ledgers that are missing, or that do not fit their logs. */
+void committer_load(Committer *committer, Mark *marks, size_t count, Bytes membership);
+void committer_note(Committer *committer, const Mark *marks, size_t count);

@@ -5,7 +5,6 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "worker/fleet/work.h"
 
 enum {
     POLL_PERIOD_MS = 1000,   /* Only to show the library that we are alive. */
@@ -26,7 +25,7 @@ typedef struct LaneQueue {
 } LaneQueue;
 
 struct Intake {
-    Fleet *fleet;
+    IntakeParts parts;
     rd_kafka_t *client;
     rd_kafka_queue_t *main_queue;
     LaneQueue lanes[LANE_COUNT];
@@ -54,17 +53,9 @@ static void drop_records(Intake *intake) {
     }
 }
 
-/*
- * The broker does not fence a commit that has no member id, and the library forgets its id when
- * the session is lost. Before 2.8 only the serialised form shows it: a tag, the generation, the
- * group's name and the member's.
- */
-static bool names_a_member(Bytes membership, const char *group) {
-    static const char tag[] = "CGMDv2:";
-    size_t member_at = strlen(tag) + sizeof(int32_t) + strlen(group) + 1;
-    if (membership.size <= member_at || memcmp(membership.data, tag, strlen(tag)) != 0)
-        return membership.size > 0;
-    return membership.data[member_at] != '\0';
+bool membership_names(Bytes membership, const char *member_id) {
+    return member_id && *member_id && membership.size &&
+           memmem(membership.data, membership.size, member_id, strlen(member_id));
 }
 
 static bool capture_membership(Intake *intake) {
@@ -78,15 +69,17 @@ static bool capture_membership(Intake *intake) {
     rd_kafka_consumer_group_metadata_destroy(group);
     buffer_append(&intake->membership, data, size);
     rd_kafka_mem_free(NULL, data);
-    return names_a_member(buffer_bytes(&intake->membership), intake->fleet->settings->group);
+    char *member_id = rd_kafka_memberid(intake->client);
+    bool named = membership_names(buffer_bytes(&intake->membership), member_id);
+    rd_kafka_mem_free(intake->client, member_id);
+    return named;
 }
 
 static void take_partitions(Intake *intake, const rd_kafka_topic_partition_list_t *partitions) {
-    Fleet *fleet = intake->fleet;
     AUTO(free) Place *places = xcalloc((size_t)partitions->cnt + 1, sizeof *places);
     for (int i = 0; i < partitions->cnt; i++) {
         const rd_kafka_topic_partition_t *partition = &partitions->elems[i];
-        bool interactive = text_equal(partition->topic, fleet_topic(fleet, LANE_INTERACTIVE));
+        bool interactive = text_equal(partition->topic, intake->parts.topics->interactive);
         places[i] = (Place){interactive ? LANE_INTERACTIVE : LANE_BATCH, partition->partition};
         rd_kafka_queue_t *queue =
             rd_kafka_queue_get_partition(intake->client, partition->topic, partition->partition);
@@ -95,8 +88,8 @@ static void take_partitions(Intake *intake, const rd_kafka_topic_partition_list_
     }
     /* Without a membership, the library is about to take the partitions back and join again. */
     if (capture_membership(intake))
-        delivery_assign(&fleet->delivery, places, (size_t)partitions->cnt);
-    metrics_count(&fleet->metrics, METRIC_REBALANCES, 0);
+        owner_assign(intake->parts.owner, places, (size_t)partitions->cnt);
+    metrics_count(&intake->parts.hub->metrics, METRIC_REBALANCES, 0);
     if (partitions->cnt)
         log_info("assigned %d partitions", partitions->cnt);
     else
@@ -107,7 +100,7 @@ static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t event,
                          rd_kafka_topic_partition_list_t *partitions, void *context) {
     Intake *intake = context;
     bool assigned = event == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-    delivery_revoke(&intake->fleet->delivery);
+    owner_revoke(intake->parts.owner);
     drop_records(intake);
     if (assigned)
         take_partitions(intake, partitions);
@@ -122,11 +115,11 @@ static void report_error(Intake *intake, const rd_kafka_message_t *message) {
     if (message->err == RD_KAFKA_RESP_ERR__FATAL ||
         message->err == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED ||
         message->err == RD_KAFKA_RESP_ERR_INCONSISTENT_GROUP_PROTOCOL)
-        fleet_fail(intake->fleet, error.text);
+        hub_fail(intake->parts.hub, error.text);
     else if (message->err == RD_KAFKA_RESP_ERR_INVALID_SESSION_TIMEOUT)
-        fleet_fail(intake->fleet, "the broker refuses this --group-timeout; keep it between the "
-                                  "broker's group.min.session.timeout.ms (6s by default) and "
-                                  "group.max.session.timeout.ms");
+        hub_fail(intake->parts.hub, "the broker refuses this --group-timeout; keep it between the "
+                                    "broker's group.min.session.timeout.ms (6s by default) and "
+                                    "group.max.session.timeout.ms");
     else if (message->err != intake->last_error)
         log_warning("%s", error.text);
     intake->last_error = message->err;
@@ -144,47 +137,43 @@ static void on_ring(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
             rd_kafka_message_destroy(message);
         }
     } while (rd_kafka_queue_length(intake->main_queue) > 0);
-    fleet_wake(intake->fleet);
+    hub_wake(intake->parts.hub);
 }
 
 /* Records. */
 
 static void on_schema_retry(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
-    fleet_wake(context);
+    hub_wake(context);
 }
 
-static bool accept_head(Intake *intake, LaneQueue *lane, Place place) {
-    Fleet *fleet = intake->fleet;
-    Work *work;
-    Error error;
-    if (work_new(fleet, place, lane->head, lane->arrived_ms, &work, &error) < 0) {
-        bool outage = clock_steady_ms() - lane->head_ms > SCHEMA_PATIENCE_MS;
-        lane->lacks_schema = outage;
-        struct timeval pause = timeval_of_ms(outage ? DELIVERY_RETRY_MS : SCHEMA_RETRY_MS);
-        evtimer_add(intake->schema_retry, &pause);
-        return false;
-    }
-    delivery_accept(&fleet->delivery, &work->ticket);
-    return true;
+static bool accept_head(Intake *intake, Lane index) {
+    LaneQueue *lane = &intake->lanes[index];
+    if (intake->parts.accept(intake->parts.context, index, lane->head, lane->arrived_ms))
+        return true;
+    lane->lacks_schema = clock_steady_ms() - lane->head_ms > SCHEMA_PATIENCE_MS;
+    struct timeval pause = timeval_of_ms(lane->lacks_schema ? DELIVERY_RETRY_MS : SCHEMA_RETRY_MS);
+    evtimer_add(intake->schema_retry, &pause);
+    return false;
 }
 
 /* Returns false if the record has to stay at the head of its lane. */
 static bool offer_head(Intake *intake, Lane lane) {
-    Delivery *delivery = &intake->fleet->delivery;
+    Owner *owner = intake->parts.owner;
     const rd_kafka_message_t *message = intake->lanes[lane].head;
     Place place = {lane, message->partition};
     if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-        delivery_reached(delivery, place, message->offset);
+        owner_reached(owner, place, message->offset);
         return true;
     }
     if (message->err) {
         report_error(intake, message);
         return true;
     }
-    Offer offer = delivery_offer(delivery, place, message->offset);
+    Sighting record = {message->offset, rd_kafka_message_timestamp(message, NULL)};
+    Offer offer = owner_offer(owner, place, record);
     if (offer != OFFER_SKIP)
-        return offer == OFFER_TAKE && accept_head(intake, &intake->lanes[lane], place);
-    int64_t wanted = delivery_next_wanted(delivery, place);
+        return offer == OFFER_TAKE && accept_head(intake, lane);
+    int64_t wanted = owner_next_wanted(owner, place);
     if (wanted - message->offset > SEEK_MIN_RECORDS) {
         rd_kafka_seek(message->rkt, message->partition, wanted, 0);
         intake->lanes[lane].arrived_count = 0;
@@ -206,7 +195,7 @@ static void take_head(LaneQueue *lane) {
 static bool read_lane(Intake *intake, Lane index) {
     LaneQueue *lane = &intake->lanes[index];
     int count = 0;
-    for (; count < READ_MAX_RECORDS && delivery_wants(&intake->fleet->delivery, index); count++) {
+    for (; count < READ_MAX_RECORDS && owner_wants(intake->parts.owner, index); count++) {
         if (!lane->head)
             take_head(lane);
         if (!lane->head || !offer_head(intake, index))
@@ -219,7 +208,7 @@ static bool read_lane(Intake *intake, Lane index) {
 bool intake_read(Intake *intake) {
     bool interactive = read_lane(intake, LANE_INTERACTIVE);
     bool batch = read_lane(intake, LANE_BATCH);
-    intake->fleet->health.lost[SERVICE_SCHEMAS] =
+    intake->parts.hub->health.lost[SERVICE_SCHEMAS] =
         intake->lanes[LANE_INTERACTIVE].lacks_schema || intake->lanes[LANE_BATCH].lacks_schema;
     return batch || interactive;
 }
@@ -274,19 +263,33 @@ static void make_queues(Intake *intake) {
         lane->queue = rd_kafka_queue_new(intake->client);
         rd_kafka_queue_io_event_enable(lane->queue, intake->bell, &one, sizeof one);
     }
-    Fleet *fleet = intake->fleet;
     struct timeval period = timeval_of_ms(POLL_PERIOD_MS);
-    intake->ring = event_new(fleet->loop, intake->bell, EV_READ | EV_PERSIST, on_ring, intake);
+    intake->ring =
+        event_new(intake->parts.hub->loop, intake->bell, EV_READ | EV_PERSIST, on_ring, intake);
     event_add(intake->ring, &period);
-    intake->schema_retry = evtimer_new(fleet->loop, on_schema_retry, fleet);
+    intake->schema_retry = evtimer_new(intake->parts.hub->loop, on_schema_retry, intake->parts.hub);
 }
 
-int intake_new(Fleet *fleet, Intake **out, Error *error) {
+static rd_kafka_resp_err_t subscribe(Intake *intake) {
+    AUTO(rd_kafka_topic_partition_list_destroy)
+    PartitionList *topics = rd_kafka_topic_partition_list_new(LANE_COUNT);
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        rd_kafka_topic_partition_list_add(topics, topics_lane(intake->parts.topics, (Lane)lane),
+                                          RD_KAFKA_PARTITION_UA);
+    return rd_kafka_subscribe(intake->client, topics);
+}
+
+void intake_rejoin(Intake *intake) {
+    if (rd_kafka_unsubscribe(intake->client) || subscribe(intake))
+        hub_fail(intake->parts.hub, "cannot join the consumer group again");
+}
+
+int intake_new(const Settings *settings, IntakeParts parts, Intake **out, Error *error) {
     AUTO(close) int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (bell < 0)
         return error_errno(error, "cannot make an eventfd");
     rd_kafka_conf_t *config;
-    int r = make_config(fleet->settings, &config, error);
+    int r = make_config(settings, &config, error);
     if (r < 0)
         return r;
     AUTO(free) Intake *intake = xcalloc(1, sizeof *intake);
@@ -295,16 +298,11 @@ int intake_new(Fleet *fleet, Intake **out, Error *error) {
     r = kafka_client_new(RD_KAFKA_CONSUMER, config, &intake->client, error);
     if (r < 0)
         return r;
-    intake->fleet = fleet;
+    intake->parts = parts;
     intake->bell = fd_take(&bell);
     make_queues(intake);
 
-    rd_kafka_topic_partition_list_t *topics = rd_kafka_topic_partition_list_new(LANE_COUNT);
-    for (int lane = 0; lane < LANE_COUNT; lane++)
-        rd_kafka_topic_partition_list_add(topics, fleet_topic(fleet, (Lane)lane),
-                                          RD_KAFKA_PARTITION_UA);
-    rd_kafka_resp_err_t code = rd_kafka_subscribe(intake->client, topics);
-    rd_kafka_topic_partition_list_destroy(topics);
+    rd_kafka_resp_err_t code = subscribe(intake);
     if (code) {
         r = kafka_error(intake->client, code, "subscribe to the job topics", error);
         intake_free(TAKE(intake));

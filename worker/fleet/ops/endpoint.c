@@ -5,12 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "worker/fleet/kafka/backlog.h"
+#include "common/base/log.h"
+#include "common/base/units.h"
 
 enum { REQUEST_MAX_BYTES = 8192, REQUEST_TIMEOUT_S = 10 };
 
 struct Endpoint {
     struct evhttp *http;
+    EndpointPorts ports;
 };
 
 typedef struct ListenAddress {
@@ -46,29 +48,10 @@ static void reply(struct evhttp_request *request, int code, const char *type, By
     evhttp_send_reply(request, code, NULL, NULL);
 }
 
-static void read_gauges(Fleet *fleet) {
-    Metrics *metrics = &fleet->metrics;
-    const Delivery *delivery = &fleet->delivery;
-    size_t read_ahead_bytes = 0;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        read_ahead_bytes += delivery->census.lanes[lane].waiting_bytes;
-        metrics_set(metrics, METRIC_BACKLOG, lane,
-                    (double)backlog_count(fleet->backlog, (Lane)lane));
-    }
-    for (unsigned service = 0; service < SERVICE_COUNT; service++)
-        metrics_set(metrics, METRIC_SERVICE_UP, service, !fleet->health.lost[service]);
-    metrics_set(metrics, METRIC_READ_AHEAD, 0, (double)read_ahead_bytes);
-    metrics_set(metrics, METRIC_SLOTS, 0, executor_slots(fleet->executor));
-    metrics_set(metrics, METRIC_BUSY_SLOTS, 0, executor_busy_slots(fleet->executor));
-    metrics_set(metrics, METRIC_PARTITIONS, 0, (double)delivery->partition_count);
-    metrics_set(metrics, METRIC_READY, 0, !fleet_why_unready(fleet));
-}
-
 static void on_metrics(struct evhttp_request *request, void *context) {
-    Fleet *fleet = context;
+    const EndpointPorts *ports = context;
     AUTO(buffer_clear) Buffer text = {0};
-    read_gauges(fleet);
-    metrics_print(&fleet->metrics, &text);
+    ports->print_metrics(ports->context, &text);
     reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", buffer_bytes(&text));
 }
 
@@ -77,7 +60,8 @@ static void on_healthz(struct evhttp_request *request, UNUSED void *context) {
 }
 
 static void on_readyz(struct evhttp_request *request, void *context) {
-    const char *why = fleet_why_unready(context);
+    const EndpointPorts *ports = context;
+    const char *why = ports->why_unready(ports->context);
     AUTO(free) char *text = why ? xasprintf("not ready: %s\n", why) : xstrdup("ok\n");
     reply(request, why ? HTTP_SERVUNAVAIL : HTTP_OK, "text/plain", bytes_of(text));
 }
@@ -86,17 +70,17 @@ static void on_library_log(UNUSED int severity, const char *message) {
     log_debug("libevent: %s", message);
 }
 
-int endpoint_new(Fleet *fleet, Endpoint **out, Error *error) {
+int endpoint_new(struct event_base *loop, const char *listen, EndpointPorts ports, Endpoint **out,
+                 Error *error) {
     ListenAddress address = {0};
-    int r = address_parse(fleet->settings->listen, &address, error);
+    int r = address_parse(listen, &address, error);
     if (r < 0)
         return r;
     event_set_log_callback(on_library_log);
-    struct evhttp *http = evhttp_new(fleet->loop);
+    struct evhttp *http = evhttp_new(loop);
     errno = EADDRNOTAVAIL; /* A name that does not resolve sets none. */
     if (evhttp_bind_socket(http, address.host, address.port) < 0) {
-        r = error_errno(error, "cannot listen on %s (choose another --listen)",
-                        fleet->settings->listen);
+        r = error_errno(error, "cannot listen on %s (choose another --listen)", listen);
         evhttp_free(http);
         return r;
     }
@@ -104,11 +88,11 @@ int endpoint_new(Fleet *fleet, Endpoint **out, Error *error) {
     evhttp_set_max_headers_size(http, REQUEST_MAX_BYTES);
     evhttp_set_max_body_size(http, 0);
     evhttp_set_timeout(http, REQUEST_TIMEOUT_S);
-    evhttp_set_cb(http, "/metrics", on_metrics, fleet);
-    evhttp_set_cb(http, "/healthz", on_healthz, fleet);
-    evhttp_set_cb(http, "/readyz", on_readyz, fleet);
-    *out = xcalloc(1, sizeof **out);
-    (*out)->http = http;
+    Endpoint *endpoint = *out = xcalloc(1, sizeof *endpoint);
+    *endpoint = (Endpoint){http, ports};
+    evhttp_set_cb(http, "/metrics", on_metrics, &endpoint->ports);
+    evhttp_set_cb(http, "/healthz", on_healthz, &endpoint->ports);
+    evhttp_set_cb(http, "/readyz", on_readyz, &endpoint->ports);
     return 0;
 }
 

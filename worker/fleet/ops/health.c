@@ -15,11 +15,11 @@ static const struct {
     [SERVICE_SCHEMAS] = {"schemas"}, /* The lookups log for themselves. */
 };
 
-const char *service_name(Service service) {
+const char *service_name(Upstream service) {
     return services[service].name;
 }
 
-void health_failed(Health *health, Service service, const char *cause) {
+void health_failed(Health *health, Upstream service, const char *cause) {
     health->failed_ms[service] = clock_steady_ms();
     if (health->lost[service])
         return;
@@ -29,7 +29,7 @@ void health_failed(Health *health, Service service, const char *cause) {
               services[service].title, services[service].effect, cause);
 }
 
-void health_answered(Health *health, Service service) {
+void health_answered(Health *health, Upstream service) {
     if (!health->lost[service] ||
         clock_steady_ms() - health->failed_ms[service] < services[service].quiet_ms)
         return;

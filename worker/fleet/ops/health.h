@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum Service { SERVICE_KAFKA, SERVICE_REDIS, SERVICE_SCHEMAS } Service;
+typedef enum Upstream { SERVICE_KAFKA, SERVICE_REDIS, SERVICE_SCHEMAS } Upstream;
 
 enum { SERVICE_COUNT = SERVICE_SCHEMAS + 1 };
 
@@ -15,6 +15,6 @@ typedef struct Health {
     int64_t failed_ms[SERVICE_COUNT];
 } Health;
 
-const char *service_name(Service service);
-void health_failed(Health *health, Service service, const char *cause);
-void health_answered(Health *health, Service service);
+const char *service_name(Upstream service);
+void health_failed(Health *health, Upstream service, const char *cause);
+void health_answered(Health *health, Upstream service);

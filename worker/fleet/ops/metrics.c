@@ -6,10 +6,10 @@
 
 #include "common/base/clock.h"
 #include "common/base/io.h"
-#include "worker/delivery/ticket.h"
+#include "common/kafka/mark.h"
 #include "worker/fleet/ops/health.h"
 
-typedef enum Kind { COUNTER, GAUGE, HISTOGRAM } Kind;
+typedef enum MetricKind { COUNTER, GAUGE, HISTOGRAM } MetricKind;
 
 /* Every label has a fixed list of values, so no job can add a series. */
 typedef struct Label {
@@ -27,67 +27,26 @@ static const char *lane_value(unsigned index) {
 }
 
 static const char *service_value(unsigned index) {
-    return service_name((Service)index);
+    return service_name((Upstream)index);
 }
 
 static const char *version_value(UNUSED unsigned index) {
     return MAYFLY_VERSION;
 }
 
-static const struct Row {
+#define PLAIN NULL
+#define BY_STATUS "status", STATUS_SKIPPED, status_value
+#define BY_LANE "lane", LANE_COUNT, lane_value
+#define BY_SERVICE "service", SERVICE_COUNT, service_value
+#define BY_VERSION "version", 1, version_value
+#define METRIC_ROW(id, name, kind, label, help) {name, kind, help, {label}},
+
+static const struct MetricRow {
     const char *name;
-    Kind kind;
+    MetricKind kind;
     const char *help;
     Label label;
-} table[METRIC_COUNT] = {
-    /* clang-format off */
-    [METRIC_JOBS] = {"mayfly_jobs_total", COUNTER,
-        "Results published.", {"status", STATUS_SKIPPED, status_value}},
-    [METRIC_DUPLICATES] = {"mayfly_duplicates_total", COUNTER,
-        "Repeated jobs answered with their first result."},
-    [METRIC_RETRIES] = {"mayfly_retries_total", COUNTER,
-        "Attempts started after one that ended without a verdict."},
-    [METRIC_TAKEOVERS] = {"mayfly_lease_takeovers_total", COUNTER,
-        "Leases taken from a worker that stopped renewing them."},
-    [METRIC_HANDOVERS] = {"mayfly_handovers_total", COUNTER,
-        "Results picked up from a partition's earlier owner."},
-    [METRIC_REBALANCES] = {"mayfly_rebalances_total", COUNTER,
-        "Partition assignments received."},
-    [METRIC_COMMIT_FAILURES] = {"mayfly_commit_failures_total", COUNTER,
-        "Transactions that failed. Their results are published later."},
-    [METRIC_QUEUE_TIME] = {"mayfly_queue_seconds", HISTOGRAM,
-        "From a job record's timestamp to the start of an attempt."},
-    [METRIC_SETUP_TIME] = {"mayfly_setup_seconds", HISTOGRAM,
-        "From the start of an attempt to its first process."},
-    [METRIC_RUN_TIME] = {"mayfly_run_seconds", HISTOGRAM,
-        "From an attempt's first process to its result."},
-    [METRIC_COMMIT_TIME] = {"mayfly_commit_seconds", HISTOGRAM,
-        "The length of a transaction."},
-    [METRIC_SLOTS] = {"mayfly_slots", GAUGE,
-        "Jobs that may run at once."},
-    [METRIC_BUSY_SLOTS] = {"mayfly_busy_slots", GAUGE,
-        "Jobs that are running."},
-    [METRIC_BACKLOG] = {"mayfly_backlog_jobs", GAUGE,
-        "Job records without a result in this worker's partitions, running ones included.",
-        {"lane", LANE_COUNT, lane_value}},
-    [METRIC_PARTITIONS] = {"mayfly_partitions", GAUGE,
-        "Partitions of both job topics that this worker owns."},
-    [METRIC_READ_AHEAD] = {"mayfly_read_ahead_bytes", GAUGE,
-        "Decoded jobs that wait for a slot."},
-    [METRIC_READY] = {"mayfly_ready", GAUGE,
-        "1 when /readyz answers 200."},
-    [METRIC_SERVICE_UP] = {"mayfly_service_up", GAUGE,
-        "1 when the service answers.", {"service", SERVICE_COUNT, service_value}},
-    [METRIC_BUILD_INFO] = {"mayfly_build_info", GAUGE,
-        "Always 1.", {"version", 1, version_value}},
-    [METRIC_MEMORY] = {"process_resident_memory_bytes", GAUGE,
-        "The worker's resident memory, without its jobs."},
-    [METRIC_DESCRIPTORS] = {"process_open_fds", GAUGE,
-        "The worker's open descriptors."},
-    [METRIC_CPU_TIME] = {"process_cpu_seconds_total", COUNTER,
-        "The worker's CPU time, without its jobs."},
-    /* clang-format on */
-};
+} table[] = {METRICS(METRIC_ROW)};
 
 static const double bounds_s[] = {0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
                                   1,      2.5,   5,      10,    30,   60,    300,  900, 3600};
@@ -149,7 +108,7 @@ void metrics_print(Metrics *metrics, Buffer *out) {
     static const char *const kinds[] = {"counter", "gauge", "histogram"};
     measure_process(metrics);
     for (size_t i = 0; i < METRIC_COUNT; i++) {
-        const struct Row *row = &table[i];
+        const struct MetricRow *row = &table[i];
         const double *cells = metrics->cells[i];
         buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", row->name, row->help, row->name,
                       kinds[row->kind]);

@@ -1,33 +1,59 @@
-/* The worker's Prometheus metrics. The table is in metrics.c. For the event loop's thread. */
+/* The worker's Prometheus metrics. For the event loop's thread. */
 #pragma once
 
 #include "common/model/result.h"
 
-typedef enum Metric {
-    METRIC_JOBS, /* By Status. */
-    METRIC_DUPLICATES,
-    METRIC_RETRIES,
-    METRIC_TAKEOVERS,
-    METRIC_HANDOVERS,
-    METRIC_REBALANCES,
-    METRIC_COMMIT_FAILURES,
-    METRIC_QUEUE_TIME,
-    METRIC_SETUP_TIME,
-    METRIC_RUN_TIME,
-    METRIC_COMMIT_TIME,
-    METRIC_SLOTS,
-    METRIC_BUSY_SLOTS,
-    METRIC_BACKLOG, /* By Lane. */
-    METRIC_PARTITIONS,
-    METRIC_READ_AHEAD,
-    METRIC_READY,
-    METRIC_SERVICE_UP, /* By Service. */
-    METRIC_BUILD_INFO,
-    METRIC_MEMORY,
-    METRIC_DESCRIPTORS,
-    METRIC_CPU_TIME,
-    METRIC_COUNT,
-} Metric;
+/* The table: METRIC_NAME, the series, its type, its label and its help. */
+/* clang-format off */
+#define METRICS(ROW)                                                                               \
+    ROW(JOBS, "mayfly_jobs_total", COUNTER, BY_STATUS,                                             \
+        "Results published.")                                                                      \
+    ROW(DUPLICATES, "mayfly_duplicates_total", COUNTER, PLAIN,                                     \
+        "Repeated jobs answered with their first result.")                                         \
+    ROW(RETRIES, "mayfly_retries_total", COUNTER, PLAIN,                                           \
+        "Attempts started after one that ended without a verdict.")                                \
+    ROW(TAKEOVERS, "mayfly_lease_takeovers_total", COUNTER, PLAIN,                                 \
+        "Leases taken from a worker that stopped renewing them.")                                  \
+    ROW(HANDOVERS, "mayfly_handovers_total", COUNTER, PLAIN,                                       \
+        "Results picked up from a partition's earlier owner.")                                     \
+    ROW(REBALANCES, "mayfly_rebalances_total", COUNTER, PLAIN,                                     \
+        "Partition assignments received.")                                                         \
+    ROW(COMMIT_FAILURES, "mayfly_commit_failures_total", COUNTER, PLAIN,                           \
+        "Transactions that failed. Their results are published later.")                            \
+    ROW(QUEUE_TIME, "mayfly_queue_seconds", HISTOGRAM, PLAIN,                                      \
+        "From a job record's timestamp to the start of an attempt.")                               \
+    ROW(SETUP_TIME, "mayfly_setup_seconds", HISTOGRAM, PLAIN,                                      \
+        "From the start of an attempt to its first process.")                                      \
+    ROW(RUN_TIME, "mayfly_run_seconds", HISTOGRAM, PLAIN,                                          \
+        "From an attempt's first process to its result.")                                          \
+    ROW(COMMIT_TIME, "mayfly_commit_seconds", HISTOGRAM, PLAIN,                                    \
+        "The length of a transaction.")                                                            \
+    ROW(SLOTS, "mayfly_slots", GAUGE, PLAIN,                                                       \
+        "Jobs that may run at once.")                                                              \
+    ROW(BUSY_SLOTS, "mayfly_busy_slots", GAUGE, PLAIN,                                             \
+        "Jobs that are running.")                                                                  \
+    ROW(BACKLOG, "mayfly_backlog_jobs", GAUGE, BY_LANE,                                            \
+        "Job records without a result in this worker's partitions, running ones included.")        \
+    ROW(PARTITIONS, "mayfly_partitions", GAUGE, PLAIN,                                             \
+        "Partitions of both job topics that this worker owns.")                                    \
+    ROW(READ_AHEAD, "mayfly_read_ahead_bytes", GAUGE, PLAIN,                                       \
+        "Decoded jobs that wait for a slot.")                                                      \
+    ROW(READY, "mayfly_ready", GAUGE, PLAIN,                                                       \
+        "1 when /readyz answers 200.")                                                             \
+    ROW(SERVICE_UP, "mayfly_service_up", GAUGE, BY_SERVICE,                                        \
+        "1 when the service answers.")                                                             \
+    ROW(BUILD_INFO, "mayfly_build_info", GAUGE, BY_VERSION,                                        \
+        "Always 1.")                                                                               \
+    ROW(MEMORY, "process_resident_memory_bytes", GAUGE, PLAIN,                                     \
+        "The worker's resident memory, without its jobs.")                                         \
+    ROW(DESCRIPTORS, "process_open_fds", GAUGE, PLAIN,                                             \
+        "The worker's open descriptors.")                                                          \
+    ROW(CPU_TIME, "process_cpu_seconds_total", COUNTER, PLAIN,                                     \
+        "The worker's CPU time, without its jobs.")
+/* clang-format on */
+
+#define METRIC_CONSTANT(id, ...) METRIC_##id,
+typedef enum Metric { METRICS(METRIC_CONSTANT) METRIC_COUNT } Metric;
 
 enum { METRIC_CELLS = 24 };
 

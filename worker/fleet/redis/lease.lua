@@ -1,13 +1,15 @@
--- A ticket's requests to Redis. The keys that only workers use, beside those of the board:
+-- The runner's requests to Redis. The keys that only workers use, beside those of the board:
 --
 --   P lease:RECORD  hash    token, until and deadline (by Redis's clock), attempts, history,
 --                           taken_over; and status, result and audit while a result is parked
 --   P holder:JOB    string  the lease key of the record that runs under this identity
 --   P verdict:JOB   string  see repeat.h
+--   P restored      string  see restore.h
 --
 -- Every answer is {word, cancelled, ...}.
 
-local lease, holder, verdict, cancel_job, cancel_batch, audit_index, latest_index = unpack(KEYS)
+local lease, holder, verdict, cancel_job, cancel_batch, restored = unpack(KEYS)
+local audit_index, latest_index = unpack(KEYS, 7)
 local request, token, partition, offset, lease_ms = unpack(ARGV, 1, 5)
 
 local LEASE_KEY_MS = 7 * 24 * 3600 * 1000 -- It holds the attempts, so it outlasts the lease by far.
@@ -43,9 +45,10 @@ end
 local requests = {}
 
 function requests.claim()
+    if redis.call('EXISTS', restored) == 0 then return {'unrestored', cancelled} end
     local owner, expiry, attempts, history, status, result, audit = unpack(redis.call(
         'HMGET', lease, 'token', 'until', 'attempts', 'history', 'status', 'result', 'audit'))
-    attempts = tonumber(attempts or 0)
+    attempts = tonumber(attempts or -1) -- With no count here, the one in Kafka stands.
     if result then
         hold(lease_ms)
         store('token', token, 'until', now + lease_ms)

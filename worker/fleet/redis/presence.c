@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "common/base/clock.h"
+#include "common/base/pool.h"
 #include "common/base/text.h"
 #include "common/redis/board.h"
+#include "worker/fleet/redis/restore.h"
 #include "worker/fleet/work.h"
 
 enum {
@@ -14,22 +16,23 @@ enum {
     CLOCK_TRIP_MAX_MS = 250, /* A slower round trip says too little about the time. */
 };
 
-/* KEYS: the workers, the report, the cancel stamp. ARGV: the name, the report, its life. */
+/* KEYS: the workers, the report, the stamp, "restored". ARGV: the name, the report, two lives. */
 static const char script[] = "local time = redis.call('TIME')\n"
                              "local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"
                              "redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])\n"
                              "redis.call('ZADD', KEYS[1], now + ARGV[3], ARGV[1])\n"
                              "redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)\n"
                              "redis.call('PEXPIRE', KEYS[1], ARGV[3])\n"
-                             "return {now, redis.call('GET', KEYS[3]) or ''}\n";
+                             "return {now, redis.call('GET', KEYS[3]) or '',\n"
+                             "        redis.call('PEXPIRE', KEYS[4], ARGV[4])}\n";
 
 struct Presence {
-    Fleet *fleet;
+    PresenceParts parts;
     Arena arena;
-    const char *digest;
     const char *workers_key;
     const char *report_key;
     const char *stamp_key;
+    const char *restored_key;
     struct event *timer;
     int64_t started_ms;
 
@@ -38,55 +41,89 @@ struct Presence {
     bool reported_idle;
     char *stamp;
     int64_t epoch_offset_ms; /* Redis's clock less the steady one. */
+
+    Pool *pool;
+    bool restoring;
+    bool warned;
+    int restore_failure; /* These two are the thread's while it restores. */
+    Error restore_error;
 };
 
 static char *make_report(const Presence *presence) {
-    const Fleet *fleet = presence->fleet;
-    const Delivery *delivery = &fleet->delivery;
+    const Owner *owner = &presence->parts.delivery->owner;
+    const Runner *runner = &presence->parts.delivery->runner;
     json_t *running = json_array();
-    const Ticket *ticket;
-    TAILQ_FOREACH (ticket, &delivery->tickets, link) {
-        const Work *work = work_of(ticket);
-        if (ticket->state == TICKET_RUNNING)
-            json_array_append_new(running, json_pack("{ss ss? si sI}", "id", work->id, "batch",
-                                                     work->batch, "attempt", work->attempt,
-                                                     "started_ms", (json_int_t)work->started_ms));
+    const RunnerJob *job;
+    TAILQ_FOREACH (job, &runner->jobs, link) {
+        const Work *work = work_of(job);
+        if (job->state == RUNNER_RUNNING)
+            json_array_append_new(running,
+                                  json_pack("{ss ss? si sI}", "id", work->id, "batch", work->batch,
+                                            "attempt", work->attempts.number, "started_ms",
+                                            (json_int_t)work->attempts.started_ms));
     }
-    const LaneCensus *lanes = delivery->census.lanes;
     json_auto_t *report = json_pack(
-        "{ss ss si si si sb sI so}", "name", fleet->name, "version", MAYFLY_VERSION, "slots",
-        (int)delivery->options.slots, "partitions", (int)delivery->partition_count, "waiting",
-        (int)(lanes[LANE_BATCH].waiting + lanes[LANE_INTERACTIVE].waiting), "draining",
-        delivery->phase != PHASE_SERVING, "started_ms", (json_int_t)presence->started_ms, "running",
-        running);
+        "{ss ss si si si sb sI so}", "name", presence->parts.worker, "version", MAYFLY_VERSION,
+        "slots", (int)runner->options.slots, "partitions", (int)owner->partition_count, "waiting",
+        (int)(owner->lanes[LANE_BATCH].waiting + owner->lanes[LANE_INTERACTIVE].waiting),
+        "draining", runner->phase != PHASE_SERVING, "started_ms", (json_int_t)presence->started_ms,
+        "running", running);
     return report ? json_dumps(report, JSON_COMPACT) : xstrdup("{}");
+}
+
+static void restore(void *context) {
+    Presence *presence = context;
+    presence->restore_failure =
+        cancellations_restore(presence->parts.settings, &presence->restore_error);
+}
+
+static void on_restored(void *context) {
+    Presence *presence = context;
+    Hub *hub = presence->parts.hub;
+    bool failed = presence->restore_failure < 0;
+    if (failed && !presence->warned && !hub->health.lost[SERVICE_REDIS])
+        log_warning("new jobs wait until the cancellations are back in Redis: %s",
+                    presence->restore_error.text);
+    presence->warned = failed;
+    presence->restoring = false;
+    presence->parts.delivery->runner.cancellations_in_doubt = failed;
+    hub_wake(hub);
 }
 
 static void on_reply(void *context, const RedisReplies *replies, const Error *error) {
     Presence *presence = context;
-    Fleet *fleet = presence->fleet;
+    Hub *hub = presence->parts.hub;
+    Runner *runner = &presence->parts.delivery->runner;
     presence->calling = false;
-    delivery_set_redis_up(&fleet->delivery, replies != NULL);
+    runner->redis_up = replies != NULL;
+    /* After an outage, Redis may be a copy that lacks the last writes. */
+    runner->cancellations_in_doubt |= !replies || !replies->items[0]->element[2]->integer;
     if (!replies) {
-        health_failed(&fleet->health, SERVICE_REDIS, error->text);
+        health_failed(&hub->health, SERVICE_REDIS, error->text);
         return;
     }
-    health_answered(&fleet->health, SERVICE_REDIS);
+    health_answered(&hub->health, SERVICE_REDIS);
     redisReply **items = replies->items[0]->element;
     if (clock_steady_ms() - presence->called_ms <= CLOCK_TRIP_MAX_MS)
         presence->epoch_offset_ms = items[0]->integer - clock_steady_ms();
     if (items[1]->len && !text_equal(items[1]->str, presence->stamp)) {
         free(presence->stamp);
         presence->stamp = xstrdup(items[1]->str);
-        delivery_recheck(&fleet->delivery);
+        runner->cancellations++;
     }
-    fleet_wake(fleet);
+    if (runner->cancellations_in_doubt && !presence->restoring) {
+        presence->restoring = true;
+        pool_submit(presence->pool, restore, on_restored, presence);
+    }
+    hub_wake(hub);
 }
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
     Presence *presence = context;
-    Fleet *fleet = presence->fleet;
-    bool idle = delivery_is_idle(&fleet->delivery) && !fleet_why_unready(fleet);
+    const PresenceParts *parts = &presence->parts;
+    const Owner *owner = &parts->delivery->owner;
+    bool idle = owner_is_idle(owner) && owner->loaded && !parts->hub->health.lost[SERVICE_REDIS] &&
+                !parts->delivery->runner.cancellations_in_doubt;
     int64_t now_ms = clock_steady_ms();
     if (presence->calling ||
         (idle && presence->reported_idle && now_ms - presence->called_ms < IDLE_PERIOD_MS))
@@ -97,25 +134,31 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
 
     AUTO(free) char *report = make_report(presence);
     AUTO(redis_pipeline_clear) RedisPipeline pipeline = {0};
-    redis_pipeline_add(&pipeline, "EVALSHA %s 3 %s %s %s %s %s %d", presence->digest,
+    redis_pipeline_add(&pipeline, "EVALSHA %s 4 %s %s %s %s %s %s %d %d", parts->script,
                        presence->workers_key, presence->report_key, presence->stamp_key,
-                       fleet->name, report, REPORT_LIFE_MS);
-    redis_async_send(fleet->redis, &pipeline, on_reply, presence);
+                       presence->restored_key, parts->worker, report, REPORT_LIFE_MS,
+                       RESTORED_LIFE_MS);
+    redis_async_send(parts->redis, &pipeline, on_reply, presence);
 }
 
-Presence *presence_new(Fleet *fleet, Redis *redis) {
-    const char *prefix = fleet->settings->topic_prefix;
+const char *presence_add_script(Redis *redis) {
+    return redis_add_script(redis, script);
+}
+
+Presence *presence_new(PresenceParts parts) {
+    const char *prefix = parts.settings->topic_prefix;
     Presence *presence = xcalloc(1, sizeof *presence);
-    presence->fleet = fleet;
-    presence->digest = redis_add_script(redis, script);
+    presence->parts = parts;
     presence->workers_key = board_key(&presence->arena, prefix, "workers", NULL);
-    presence->report_key = board_key(&presence->arena, prefix, "worker", fleet->name);
+    presence->report_key = board_key(&presence->arena, prefix, "worker", parts.worker);
     presence->stamp_key = board_key(&presence->arena, prefix, "cancel-stamp", NULL);
+    presence->restored_key = board_key(&presence->arena, prefix, "restored", NULL);
     presence->started_ms = clock_epoch_ms();
     presence->epoch_offset_ms = presence->started_ms - clock_steady_ms();
+    presence->pool = pool_new(parts.hub->loop, (PoolOptions){"restore", 1});
 
     struct timeval period = timeval_of_ms(BUSY_PERIOD_MS);
-    presence->timer = event_new(fleet->loop, -1, EV_PERSIST, on_timer, presence);
+    presence->timer = event_new(parts.hub->loop, -1, EV_PERSIST, on_timer, presence);
     event_add(presence->timer, &period);
     event_active(presence->timer, EV_TIMEOUT, 0);
     return presence;
@@ -124,19 +167,17 @@ Presence *presence_new(Fleet *fleet, Redis *redis) {
 void presence_leave(Presence *presence) {
     AUTO(redis_pipeline_clear) RedisPipeline pipeline = {0};
     redis_pipeline_add(&pipeline, "DEL %s", presence->report_key);
-    redis_async_send(presence->fleet->redis, &pipeline, NULL, NULL);
+    redis_async_send(presence->parts.redis, &pipeline, NULL, NULL);
 }
 
 void presence_free(Presence *presence) {
+    pool_free(presence->pool);
     event_free(presence->timer);
     arena_clear(&presence->arena);
     free(presence->stamp);
     free(presence);
 }
 
-int64_t presence_steady_ms(const Presence *presence, int64_t epoch_ms) {
-    int64_t steady_ms;
-    if (__builtin_sub_overflow(epoch_ms, presence->epoch_offset_ms, &steady_ms))
-        return epoch_ms;
-    return steady_ms;
+int64_t presence_epoch_ms(const Presence *presence, int64_t steady_ms) {
+    return steady_ms + presence->epoch_offset_ms;
 }

@@ -1,15 +1,31 @@
-/* The worker's regular call to Redis: it leaves a report, and learns the time and of cancelling. */
+/*
+ * The worker's regular call to Redis: it leaves a report, and learns the time, of cancelling, and
+ * whether Redis has lost its data. If so it has the cancellations restored.
+ */
 #pragma once
 
-#include "worker/fleet/fleet.h"
+#include "common/redis/async.h"
+#include "common/settings/settings.h"
+#include "worker/delivery/delivery.h"
+#include "worker/fleet/hub.h"
 
 typedef struct Presence Presence;
 
-/* Adds a script to `redis`. The calls start with the event loop. */
-Presence *presence_new(Fleet *fleet, Redis *redis);
+typedef struct PresenceParts {
+    Hub *hub;
+    Delivery *delivery;
+    const Settings *settings;
+    const char *worker;
+    const char *script; /* From presence_add_script(). */
+    RedisAsync *redis;
+} PresenceParts;
+
+const char *presence_add_script(Redis *redis);
+/* The calls start with the event loop. */
+Presence *presence_new(PresenceParts parts);
 /* Takes the report down. */
 void presence_leave(Presence *presence);
 void presence_free(Presence *presence);
 
-/* A time since 1970 by Redis's clock, which the whole fleet shares, on the steady clock. */
-int64_t presence_steady_ms(const Presence *presence, int64_t epoch_ms);
+/* The time since 1970 by Redis's clock, which the whole fleet shares, at this steady time. */
+int64_t presence_epoch_ms(const Presence *presence, int64_t steady_ms);

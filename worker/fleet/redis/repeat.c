@@ -2,32 +2,34 @@
 
 #include <string.h>
 
+#include "common/base/pool.h"
 #include "common/base/text.h"
 #include "common/kafka/reader.h"
 #include "common/redis/board.h"
-#include "worker/fleet/ending.h"
-#include "common/base/pool.h"
 
 enum { HASH_BYTES = sizeof(Sha256) - 1, INLINE_MAX_BYTES = 2048, OUTAGE_PAUSE_US = 200000 };
 
 struct Repeats {
-    Fleet *fleet;
+    const Settings *settings;
+    Wire *wire;
     Pool *pool;
     size_t lookup_count;
-    /* The errands'. It would go on fetching, so it lasts only while it is needed. */
+    /* The thread's. It would go on fetching, so it lasts only while it is needed. */
     Reader *reader;
 };
 
 typedef struct Lookup {
     Repeats *repeats;
     Work *work;
+    RepeatAnswered *answered;
+    void *context;
     Result *first;
     Error error;
 } Lookup;
 
-Repeats *repeats_new(Fleet *fleet) {
+Repeats *repeats_new(struct event_base *loop, const Settings *settings, Wire *wire) {
     Repeats *repeats = xcalloc(1, sizeof *repeats);
-    *repeats = (Repeats){.fleet = fleet, .pool = pool_new(fleet->loop, (PoolOptions){"repeats", 1})};
+    *repeats = (Repeats){settings, wire, pool_new(loop, (PoolOptions){"repeats", 1})};
     return repeats;
 }
 
@@ -65,7 +67,7 @@ static int fetch(Repeats *repeats, Bytes position, Bytes *record, Error *error) 
     Source at;
     if (!board_position_parse(position, &arena, &at))
         return error_set(error, -EBADMSG, "its position is damaged");
-    int r = repeats->reader ? 0 : reader_new(repeats->fleet->settings, &repeats->reader, error);
+    int r = repeats->reader ? 0 : reader_new(repeats->settings, &repeats->reader, error);
     if (r >= 0)
         r = reader_start_partition(repeats->reader, at.topic, (int32_t)at.partition, at.offset,
                                    error);
@@ -100,8 +102,8 @@ static int read_first(Lookup *lookup) {
                 ? fetch(lookup->repeats, record, &record, &lookup->error)
                 : 0;
     return r < 0 ? r
-                 : wire_decode_result(lookup->repeats->fleet->wire, record, WIRE_WAIT,
-                                      &lookup->first, &lookup->error);
+                 : wire_decode_result(lookup->repeats->wire, record, WIRE_WAIT, &lookup->first,
+                                      &lookup->error);
 }
 
 static void look_up(void *context) {
@@ -122,28 +124,28 @@ static void on_looked_up(void *context) {
     }
     if (result) {
         result->duplicate = true;
-        result->labels = work->job->labels;
+        result->labels = work->attempts.job->labels;
     } else {
-        result = result_new(work->job);
+        result = result_new(work->attempts.job);
         result_set(result, STATUS_ERROR, "first_result_lost",
                    "This job has run before, but its result cannot be read (%s); give it a new id.",
                    lookup->error.text);
     }
-    ending_conclude_with(work, result);
+    lookup->answered(lookup->context, work, result);
 }
 
-void repeats_answer(Repeats *repeats, Work *work) {
+void repeats_answer(Repeats *repeats, Work *work, RepeatAnswered *answered, void *context) {
     if (work->verdict.size > HASH_BYTES &&
         memcmp(work->verdict.data, work->content.hex, HASH_BYTES) == 0) {
         Lookup *lookup = arena_alloc(&work->arena, 1, sizeof *lookup);
-        *lookup = (Lookup){.repeats = repeats, .work = work};
+        *lookup = (Lookup){repeats, work, answered, context};
         repeats->lookup_count++;
         pool_submit(repeats->pool, look_up, on_looked_up, lookup);
         return;
     }
-    Result *result = result_new(work->job);
+    Result *result = result_new(work->attempts.job);
     result_set(result, STATUS_REJECTED, "id_conflict",
                "A different job with this id and batch already has a result; give this one a new "
                "id or batch.");
-    ending_conclude_with(work, result);
+    answered(context, work, result);
 }

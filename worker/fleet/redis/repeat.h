@@ -4,14 +4,17 @@
  */
 #pragma once
 
+#include <event2/event.h>
+
 #include "worker/fleet/work.h"
 
 typedef struct Repeats Repeats;
 
-Repeats *repeats_new(Fleet *fleet);
+Repeats *repeats_new(struct event_base *loop, const Settings *settings, Wire *wire);
 void repeats_free(Repeats *repeats);
 
 /* What to remember of a published result. Empty if it binds nothing. */
 Bytes repeat_verdict_of(const Work *work, Arena *arena);
-/* Concludes, now or later, with the first result again or with a conflict. */
-void repeats_answer(Repeats *repeats, Work *work);
+/* Hands over, now or later, the first result again or a conflict. */
+typedef void RepeatAnswered(void *context, Work *work, Result *result);
+void repeats_answer(Repeats *repeats, Work *work, RepeatAnswered *answered, void *context);

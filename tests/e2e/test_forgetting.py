@@ -1,0 +1,160 @@
+"""Every job record gets one result, also after Kafka or Redis has forgotten something."""
+
+import signal
+import subprocess
+
+import confluent_kafka as kafka
+import pytest
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from support import wait_until
+from support.tally import IMPATIENT, ROOMY, Tally, shell, starts
+
+
+def send_all(tally, stem, count, **job):
+    names = [f"{stem}-{n}" for n in range(count)]
+    for name in names:
+        tally.send(name, shell("true", **job))
+    return names
+
+
+def results(tally):
+    return [result for found in list(tally.seen["result"].values()) for result in found]
+
+
+def expect_one_result_each(tally, names):
+    def answered():
+        return sorted(result["id"] for result in results(tally))
+
+    wait_until(lambda: set(answered()) >= set(names), lambda: f"more than {answered()}", 40)
+    tally.doubled()
+    assert answered() == sorted(names)
+
+
+def committed(fleet, group, offset=None):
+    """Reads the group's offset in the job topic, after setting it if one is given."""
+    consumer = kafka.Consumer(
+        {"bootstrap.servers": fleet.settings["brokers"], "group.id": f"{fleet.prefix}.{group}"}
+    )
+    if offset:
+        consumer.commit(offsets=[offset], asynchronous=False)
+    (found,) = consumer.committed([kafka.TopicPartition(f"{fleet.prefix}.jobs", 0)], 30)
+    consumer.close()
+    return found
+
+
+def recreate_job_topic(fleet, tally):
+    admin = AdminClient(tally.config)
+    topic = f"{fleet.prefix}.jobs"
+    admin.delete_topics([topic])[topic].result()
+    wait_until(lambda: not admin.create_topics([NewTopic(topic, 1)])[topic].exception(), topic)
+    tally.producer = kafka.Producer(tally.config | {"enable.idempotence": True})
+
+
+@pytest.mark.parametrize(
+    "count",
+    [pytest.param(3, id="shorter", marks=pytest.mark.heavy), pytest.param(12, id="regrown")],
+)
+def test_a_stored_ledger_of_another_log_skips_no_job(new_fleet, count):
+    fleet = new_fleet(partitions=1)
+    with Tally(fleet, 1) as tally:
+        old = send_all(tally, "old", 8)
+        tally.check()
+        assert fleet.workers[0].stop() == 0
+        # Deleting a topic deletes its offsets, and losing its records does not.
+        stored = {group: committed(fleet, group) for group in ("workers", "workers.notes")}
+        recreate_job_topic(fleet, tally)
+        new = send_all(tally, "new", count)
+        for group, offset in stored.items():
+            if offset.offset >= 0:
+                committed(fleet, group, offset)
+        worker = fleet.start_worker()
+        expect_one_result_each(tally, old + new)
+        assert "was recreated or truncated" in worker.log
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("count", [3, 8, 12], ids=["shorter", "as-long", "regrown"])
+def test_a_topic_that_is_recreated_under_a_worker_skips_no_job(new_fleet, count):
+    fleet = new_fleet(partitions=1, group_timeout="30s")
+    worker = fleet.workers[0]
+    with Tally(fleet, 1) as tally:
+        old = send_all(tally, "old", 8)
+        tally.check()
+        worker.signal(signal.SIGSTOP)
+        recreate_job_topic(fleet, tally)
+        new = send_all(tally, "new", count)
+        worker.signal(signal.SIGCONT)
+        expect_one_result_each(tally, old + new)
+        later = send_all(tally, "later", 2)
+        expect_one_result_each(tally, old + new + later)
+
+
+def test_a_group_that_lost_its_offsets_runs_only_unfinished_jobs(new_fleet):
+    fleet = new_fleet(partitions=1, drain_timeout="100ms", **ROOMY)
+    with Tally(fleet, 1) as tally:
+        before = send_all(tally, "before", 3)
+        slow = tally.send("slow", shell("sleep 290", batch="b"))
+        after = send_all(tally, "after", 3)
+        expect_one_result_each(tally, before + after)
+        assert fleet.workers[0].stop() == 0
+        # Expiry removes an empty group just as this does.
+        admin = AdminClient(tally.config)
+        group = f"{fleet.prefix}.workers"
+        admin.delete_consumer_groups([group])[group].result(30)
+        assert committed(fleet, "workers").offset < 0
+        send_all(tally, "new", 1)
+
+        heir = fleet.start_worker()
+        wait_until(lambda: starts(heir)["slow"], "the unfinished job to start")
+        fleet.mayfly("cancel", "--batch", "b")
+        assert tally.result(slow)["status"] == "cancelled"
+        tally.check()
+        assert starts(heir) == {"slow": 1, "new-0": 1}
+
+
+def wipe(redis):
+    subprocess.run(["redis-cli", "-u", redis, "flushall"], check=True, capture_output=True)
+
+
+def test_cancellations_and_attempts_outlast_redis(new_fleet, private_stack):
+    private_stack.start("redis")
+    policy = {"egress_hosts": "example.test", "redis": private_stack.redis, "slots": 3}
+    fleet = new_fleet(partitions=1, **policy, **ROOMY, **IMPATIENT)
+    with Tally(fleet, 1) as tally:
+        again = tally.send("again", shell("sleep 290", batch="long"))
+        wait_until(lambda: starts(*fleet.workers)["again"], "the first job to start")
+        tally.result(tally.send("pause", shell("sleep 0.5")))  # Until its attempt is noted.
+        online = tally.send("online", shell("sleep 290", allow_hosts=["example.test"]))
+        wait_until(lambda: starts(*fleet.workers)["online"], "the second job to start")
+        fleet.workers[0].kill()
+        cancelled = send_all(tally, "cancelled", 20, batch="b")
+        fleet.mayfly("cancel", "--batch", "b")
+        resumed = tally.send("resumed", shell("true", batch="b"))
+        wipe(private_stack.redis)
+
+        heir = fleet.start_worker()
+        assert tally.result(resumed)["status"] == "ok"
+        assert not set(starts(heir)) & set(cancelled)
+        assert not tally.wait_for([online], 20)
+        assert tally.result(online)["reason"] == "attempts_exhausted"
+        fleet.mayfly("cancel", "--batch", "long")
+        assert tally.result(again)["attempt"] == 2
+        tally.check()
+        assert starts(heir) == {"again": 1, "resumed": 1}
+
+
+@pytest.mark.heavy
+def test_a_wipe_under_a_worker_brings_back_no_cancelled_job(new_fleet, private_stack):
+    private_stack.start("redis")
+    fleet = new_fleet(partitions=1, redis=private_stack.redis, group_timeout="30s")
+    worker = fleet.workers[0]
+    with Tally(fleet, 1) as tally:
+        worker.signal(signal.SIGSTOP)
+        send_all(tally, "cancelled", 20, batch="b")
+        fleet.mayfly("cancel", "--batch", "b")
+        wipe(private_stack.redis)
+        worker.signal(signal.SIGCONT)
+        tally.check()
+        assert {result["status"] for result in results(tally)} == {"cancelled"}
+        assert not starts(worker)
