@@ -68,6 +68,7 @@ PROGRAMS = {
     "fork-pool": "import multiprocessing as m\nwith m.Pool(2) as p: print(p.map(abs, [-1, -2]))",
     "spawn-pool": "import multiprocessing as m\ndef f(x): return -x\nif __name__ == '__main__':\n"
     " with m.get_context('spawn').Pool(1) as p: print(p.map(f, [1]))",
+    "string-hash": "print(hash('a'), set('abcdef'))",
     "seeded": "import random; random.seed(1); print(random.random())",
     "process": "import os, resource as r\n"
     "print(os.getppid(), os.getsid(0) == os.getpid(), os.getcwd(), os.umask(0), os.uname()[1])\n"
@@ -97,6 +98,55 @@ UNCLOSED = {
     "database-and-exit": OPEN_DATABASE + "raise SystemExit",
 }
 
+DEEP = """
+import functools, sys, threading
+sys.setrecursionlimit(10**7)
+@functools.cache
+def depth(n): return n and depth(n - 1) + 1
+"""
+CPUS = """
+import os, concurrent.futures as f
+print(os.cpu_count(), len(os.sched_getaffinity(0)), f.ProcessPoolExecutor()._max_workers)
+"""
+LINES = "for n in range(5000): print(n)\n"  # More than are written at once.
+PRINTED = "".join(f"{n}\n" for n in range(5000))
+
+# What a job has by default, each with the status and output that show it.
+DEFAULTS = {
+    "fixed-seed": ({"code": "import sys; print(sys.flags.hash_randomization)"}, "ok", "0\n"),
+    "deep": ({"code": DEEP + "print(depth(100000))"}, "ok", "100000\n"),
+    "deep-in-a-thread": (
+        {"code": DEEP + "threading.Thread(target=lambda: print(depth(100000))).start()"},
+        "ok",
+        "100000\n",
+    ),
+    "small-stack": (
+        {
+            "code": DEEP + "try: depth(100000)\nexcept RecursionError: sys.exit(3)",
+            "limits": {"stack": "8m"},
+        },
+        "signaled",
+        "",
+    ),
+    "one-cpu": ({"code": CPUS}, "ok", "1 1 1\n"),
+    "two-cpus": ({"code": CPUS, "limits": {"cpus": 2}}, "ok", "2 2 2\n"),
+    "printed-before-memory": (
+        {"code": "print('kept'); b = b'x' * 2**28", "limits": {"memory": "64m"}},
+        "memory_limit",
+        "kept\n",
+    ),
+    "printed-before-timeout": (
+        {"code": LINES + "import time; time.sleep(60)", "limits": {"timeout": "1s"}},
+        "timeout",
+        PRINTED,
+    ),
+    "printed-before-cpu-time": (
+        {"code": LINES + "while True: pass", "limits": {"cpu_time": "500ms"}},
+        "cpu_limit",
+        PRINTED,
+    ),
+}
+
 JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
     "argv": {"code": "import sys; print(sys.argv, sys.orig_argv)", "args": ["é", "", "-c"]},
     "env": {
@@ -106,6 +156,7 @@ JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
     "stdin": {"code": "import sys; print(input(), sys.stdin.read(), sys.stdin)", "stdin": "a\nb"},
     "inputs": {"code": "import lib; print(lib.x)", "files": {"lib.py": "x = 1", "json.txt": ""}},
     **{f"unclosed-{name}": {"code": code, "collect": ["out*"]} for name, code in UNCLOSED.items()},
+    **{name: job for name, (job, *_) in DEFAULTS.items()},
     "memory": {"code": "b = b'x' * 2**28", "limits": {"memory": "64m"}},
     "cpu-time": {"code": "while True: pass", "limits": {"cpu_time": "200ms"}},
     "timeout": {"code": "import time; time.sleep(60)", "limits": {"timeout": "200ms"}},
@@ -174,7 +225,14 @@ def test_the_result_is_the_same_cold_and_warm(both_ways, name):
     check_alike(both_ways, name)
 
 
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_a_warm_job_has_the_defaults_of_a_cold_one(both_ways, name):
+    warm = both_ways[1][name]
+    assert (warm["status"], warm["stdout"]) == DEFAULTS[name][1:], warm["stderr"]
+
+
 @pytest.mark.conda
+@pytest.mark.heavy
 def test_a_newer_python_is_the_same_cold_and_warm(local):
     jobs = JOBS | COLD | {"newer": {"code": "import sys; print(sys.version_info >= (3, 14))"}}
     results = run_both_ways(local, jobs, prefix=as_usr_local(CONDA_TOOLS))

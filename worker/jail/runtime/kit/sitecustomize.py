@@ -81,10 +81,10 @@ def take_command(argv: "list[bytes | None]", env: "list[bytes | None]") -> None:
     sys.argv = arguments[1:]
     if hasattr(sys, "orig_argv"):
         sys.orig_argv = arguments
+    os.environb.clear()  # So that the variables are in the job's order, too.
     for variable in until_null(env):
         name, _, value = variable.partition(b"=")
-        if os.environb.get(name) != value:
-            os.environb[name] = value
+        os.environb[name] = value
 
 
 def serve() -> None:
@@ -124,8 +124,7 @@ def serve() -> None:
         measure_stack(thread_state)
     if may_shadow(".", loaded):
         library.warm_decline()
-    if plan:
-        take_command(plan[0], plan[1])
+    take_command(plan[0], plan[1])
     accept()
 
 

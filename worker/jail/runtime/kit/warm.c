@@ -20,10 +20,7 @@
 
 /* Returns only in a child, which is confined in a jail of its own. */
 EXPORTED void warm_serve(void);
-/*
- * Waits for the job, and returns its command, or NULL if that is the template's own. Runs it cold
- * if its streams or its script are unusual.
- */
+/* Waits for the job, and returns its command. Runs it cold if its streams or script are unusual. */
 EXPORTED const JailPlan *warm_await_job(void);
 /* The two ways on from there. */
 EXPORTED void warm_accept(void);
@@ -116,13 +113,6 @@ static bool is_plain_script(const char *path) {
     return !is_zip;
 }
 
-static bool is_own_environment(char **env) {
-    size_t i = 0;
-    while (env[i] && environ[i] && strcmp(env[i], environ[i]) == 0)
-        i++;
-    return !env[i] && !environ[i];
-}
-
 const JailPlan *warm_await_job(void) {
     JailMessage message = jail_message(JAIL_MESSAGE_READY);
     message.pid = getpid();
@@ -135,7 +125,7 @@ const JailPlan *warm_await_job(void) {
     if (!is_of_type(STDIN_FILENO, S_IFREG) || !is_of_type(STDOUT_FILENO, S_IFIFO) ||
         !is_of_type(STDERR_FILENO, S_IFIFO) || !plan.argv[1] || !is_plain_script(plan.argv[1]))
         warm_decline();
-    return plan.argv[2] || !is_own_environment(plan.env) ? &plan : NULL;
+    return &plan;
 }
 
 void warm_accept(void) {
