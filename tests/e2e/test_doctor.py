@@ -71,6 +71,8 @@ def test_doctor_finds_a_ledger_past_the_end_of_its_partition(new_fleet):
     consumer.commit(offsets=[TopicPartition(f"{fleet.prefix}.jobs", 1, 20)], asynchronous=False)
     consumer.close()
     assert has_line(doctor(fleet.mayfly, 1), "FAILED +offsets: .* past the end of 1 ")
+    fleet.start_worker()
+    wait_until(lambda: has_line(doctor(fleet.mayfly, None), "ok +offsets"), "the repair", 30)
 
 
 def test_doctor_refuses_a_redis_that_evicts_or_is_a_replica(new_fleet, private_stack):
