@@ -60,11 +60,14 @@ def test_without_its_later_fields_a_schema_is_the_first_edition(name):
     schema = load(name)
     editions = {node["since"] for node in nodes(schema) if "since" in node}
     assert editions == {2}, "teach bare.c and wire.py the new edition"
+    with (ROOT / f"tests/fixtures/v1/{name}s.avro").open("rb") as file:
+        first = fastavro.reader(file).writer_schema
+    enums = {node["name"].split(".")[-1]: node for node in nodes(first) if "symbols" in node}
     for node in nodes(schema):
         if "fields" in node:
             node["fields"] = [field for field in node["fields"] if "since" not in field]
-    with (ROOT / f"tests/fixtures/v1/{name}s.avro").open("rb") as file:
-        first = fastavro.reader(file).writer_schema
+        if "symbols" in node:  # One that is added at the end changes no earlier record.
+            del node["symbols"][len(enums[node["name"]]["symbols"]) :]
     assert to_parsing_canonical_form(schema) == to_parsing_canonical_form(first)
 
 
