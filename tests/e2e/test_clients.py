@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from mayfly import Client
-from support import plain
+from support import Programs, plain
 from support.plain import PlainClient
 
 
@@ -155,6 +155,16 @@ def test_a_cancellation_is_kept_in_kafka(new_fleet, kind, batch):
     assert record.key()[:1] == b"\0" and len(record.key()) > 16  # Or compaction would drop it.
     ends = {f"{fleet.prefix}.jobs:0": 1, f"{fleet.prefix}.jobs.interactive:0": 0}
     assert json.loads(record.value())["cancel"] == [{"batch": batch, "id": None, "ends": ends}]
+
+
+@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.heavy)])
+def test_callers_that_share_one_event_loop_each_get_their_own_result(mayfly, count):
+    command = [Programs.path("bench_waiters"), str(count), *mayfly.where]
+    lines = subprocess.check_output(command, env=mayfly.env, text=True, timeout=300).splitlines()
+    # On a fleet, every second job has the id of the one before, and other content.
+    assert sorted(lines) == sorted(
+        f"{n} ok {n}" if mayfly.where or n % 2 == 0 else f"{n} rejected " for n in range(count)
+    )
 
 
 def send_plainly(producer, batch, id):
