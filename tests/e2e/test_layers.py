@@ -15,7 +15,7 @@ SOUND = {
     "worker/run/task.h": '#include "worker/jail/client/jail.h"\n#include <stdio.h>',
     "worker/fleet/fleet.h": '#include "worker/run/task.h"\n#include <hiredis/hiredis.h>',
     "producer-cli/commands/mcp.c": '#include "producer-cli/mcp/server.h"',
-    "producer-cli/mcp/server.h": '#include "producer-cli/client/session.h"',
+    "producer-cli/mcp/server.h": '#include "producer-cli/client/local.h"',
     "producer-cli/python/mayfly/job.py": "class Job: pass",
 }
 

@@ -7,10 +7,10 @@
 #include <sys/wait.h>
 
 #include "common/avro/codec.h"
+#include "producer-cli/client/local/local_message.h"
+#include "producer-cli/client/local/local_worker.h"
+#include "producer-cli/client/local/scope.h"
 #include "producer-cli/client/records/local_audit.h"
-#include "producer-cli/client/session/local_message.h"
-#include "producer-cli/client/session/local_worker.h"
-#include "producer-cli/client/session/scope.h"
 
 #define WORKER_LOST "the process that runs local jobs has died"
 

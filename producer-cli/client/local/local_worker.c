@@ -1,4 +1,4 @@
-#include "producer-cli/client/session/local_worker.h"
+#include "producer-cli/client/local/local_worker.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -7,8 +7,8 @@
 #include "common/avro/codec.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "producer-cli/client/local/local_message.h"
 #include "producer-cli/client/records/local_audit.h"
-#include "producer-cli/client/session/local_message.h"
 #include "worker/run/attempts.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "producer-cli/client/session/local_message.h"
+#include "producer-cli/client/local/local_message.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "producer-cli/client/session/scope.h"
+#include "producer-cli/client/local/scope.h"
 
 #include <fcntl.h>
 #include <spawn.h>

@@ -1,4 +1,4 @@
-/* The messages between a local session and its worker. Both are one program, so none has a version.
+/* The messages between a local client and its worker. Both are one program, so none has a version.
  */
 #pragma once
 
