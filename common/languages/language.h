@@ -8,14 +8,17 @@ typedef struct Language {
     const char *name;
     Strings aliases;
     Strings endings;
-    const char *file;    /* What the code is called in scratch. */
-    const char *prepare; /* A shell script that runs once per image, and sees no job. Or NULL. */
-    const char *build;   /* A shell script, or NULL. */
-    Strings run;         /* A command, with placeholders. */
+    const char *file;     /* What the code is called in scratch. */
+    const char *prepare;  /* A shell script that runs once per image, and sees no job. Or NULL. */
+    const char *speed_up; /* Likewise, but builds can do without what it makes. */
+    const char *build;    /* A shell script, or NULL. */
+    const char *check;    /* A shell script that exits with 1 for a syntax error, or NULL. */
+    Strings run;          /* A command, with placeholders. */
     Pairs env;
     Pairs runtime_env;         /* For every job, since any may start this language's runtime. */
     Pairs search_paths;        /* Each goes at the front of its variable's list of folders. */
     const char *out_of_memory; /* A regular expression, or NULL. */
+    const char *junit;         /* Where in scratch the run leaves a report, or NULL. */
     Limits build_limits;       /* Only those that the language sets. */
 } Language;
 

@@ -105,6 +105,7 @@ typedef struct Result {
     LIST(SkippedFile) skipped_files;
     Connections connections;
     RunResult *build;
+    bool build_reused;
     LIST(RunResult) cases;
     int64_t cases_passed, cases_judged;
     TestResults tests;

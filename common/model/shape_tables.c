@@ -216,7 +216,8 @@ const Shape result_shape = TOP_RECORD(Result,
     FIELD(Result, cases_passed, &whole),
     FIELD(Result, cases_judged, &whole),
     FIELD(Result, tests, ARRAY_OF(TestResult, test_result)),
-    FIELD(Result, tenant, &text));
+    FIELD(Result, tenant, &text),
+    FIELD(Result, build_reused, &boolean));
 
 static const Shape policy = RECORD(AuditPolicy,
     FIELD(AuditPolicy, image, &text),

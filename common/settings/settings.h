@@ -71,6 +71,7 @@ typedef struct Settings {
     const char *npm_registry;
     Strings package_hosts;
     int64_t package_cache_bytes;
+    int64_t build_cache_bytes;
     bool rebuild_packages;
     int64_t install_timeout_ms;
     int64_t install_memory_bytes;

@@ -101,6 +101,8 @@ const Setting settings_table[] = {
      "Other hosts from which the index or the registry serves its files."},
     {"package-cache", JOBS(SIZE, package_cache_bytes), "SIZE", "10g",
      "The disk space for installed packages."},
+    {"build-cache", JOBS(SIZE, build_cache_bytes), "SIZE", "1g",
+     "The disk space for programs that were built, to run them again. 0 keeps none.", 0, 1LL << 50},
     {"rebuild-packages", JOBS(SWITCH, rebuild_packages), NULL, "false",
      "Install a lockfile's packages anew for every run."},
     {"install-timeout", JOBS(DURATION, install_timeout_ms), "TIME", "10m",

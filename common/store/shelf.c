@@ -90,7 +90,7 @@ static int compare_usage(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-static void evict(const Shelf *shelf) {
+void shelf_sweep(const Shelf *shelf) {
     /* Through a descriptor of its own, so that this user's locks count as well. */
     AUTO(close) int lock_fd = open_or_create(shelf->dir_fd, "lock");
     AUTO(arena_clear) Arena arena = {0};
@@ -142,7 +142,7 @@ static int make_entry(Shelf *shelf, const char *hex, const ShelfMaker *maker, Er
         code = publish(shelf, hex, bytes, error);
     if (code < 0)
         tree_remove(shelf->dir_fd, part.text);
-    shelf->made++;
+    shelf->made += !maker->sweeps_itself;
     shelf->bytes_since_sweep += bytes;
     return code;
 }
@@ -151,7 +151,7 @@ static int make_entry(Shelf *shelf, const char *hex, const ShelfMaker *maker, Er
 static void sweep_when_due(Shelf *shelf) {
     if (shelf->made < 2 * shelf->made_at_sweep && shelf->bytes_since_sweep < shelf->max_bytes / 16)
         return;
-    evict(shelf);
+    shelf_sweep(shelf);
     shelf->made_at_sweep = shelf->made;
     shelf->bytes_since_sweep = 0;
 }
@@ -171,7 +171,7 @@ int shelf_obtain(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *
     if (is_ours_to_make)
         code = make_entry(shelf, hex, maker, error);
     try_lock(shelf->lock_fd, hex, LOCK_MAKE, F_UNLCK);
-    if (is_ours_to_make)
+    if (is_ours_to_make && !maker->sweeps_itself)
         sweep_when_due(shelf);
     return code;
 }
@@ -198,7 +198,7 @@ void shelf_free(Shelf *shelf) {
         return;
     fd_close(&shelf->lock_fd);
     if (shelf->made > shelf->made_at_sweep)
-        evict(shelf);
+        shelf_sweep(shelf);
     fd_close(&shelf->dir_fd);
     free(shelf);
 }

@@ -19,6 +19,7 @@ typedef struct ShelfMaker {
     /* Optional. Asked now and then while someone else is making the entry. */
     bool (*is_cancelled)(void *context);
     void *context;
+    bool sweeps_itself; /* Room is made only when the caller calls shelf_sweep. */
 } ShelfMaker;
 
 /* Opens `folder` among this user's caches, making it if need be. */
@@ -34,6 +35,9 @@ DEFINE_AUTO(Shelf, shelf_free)
  * Returns the maker's failure as it is, or -ECANCELED.
  */
 int shelf_obtain(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *error);
+
+/* Evicts entries until the folder is within its size. */
+void shelf_sweep(const Shelf *shelf);
 
 /* Removes an entry now, unless someone else uses it. */
 void shelf_discard(Shelf *shelf, const char *hex);

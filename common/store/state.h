@@ -1,8 +1,8 @@
 /*
  * The state folder.
  *
- *     images/                       root's
- *     caches/UID/{blobs,layers}/    a pair for each user that runs jobs; safe to delete when idle
+ *     images/                              root's
+ *     caches/UID/{blobs,builds,layers}/    for each user that runs jobs; safe to delete when idle
  */
 #pragma once
 

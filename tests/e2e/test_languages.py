@@ -17,6 +17,7 @@ GREETINGS = {
     "java": f"public class Main {{ {JAVA_MAIN} }}",
     "go": GO,
     "rust": 'fn main() { println!("é {}", std::env::args().nth(1).unwrap()); }',
+    "typescript": "const mark: string = 'é'; console.log(mark, process.argv[2])",
 }
 
 BUILDS = {
@@ -66,6 +67,86 @@ BUILDS = {
             limits={"memory": "64m"},
         ),
         "memory_limit",
+    ),
+}
+
+C_USES_N = '#include <stdio.h>\nint n(void);\nint main() { printf("%d %s", n(), WORDS); }'
+HOSTILE = "a  b;$(exit 1) * '"
+JAVA_CLASS_PATH = """public class Main { public static void main(String[] a) {
+    System.out.print(System.getProperty("java.class.path")); } }"""
+RUST_WRAPS = 'fn main() { let async = 255u8 + std::env::args().count() as u8; print!("{}", async) }'
+
+ARGUMENTS = {
+    "c-arguments": gives(
+        code(
+            "c",
+            C_USES_N,
+            files={"my lib.c": "int n(void) { return N; }"},
+            build_args=["my lib.c", "-DN=2", f'-DWORDS="{HOSTILE}"'],
+        ),
+        stdout=f"2 {HOSTILE}",
+    ),
+    "cpp-standard": gives(
+        code(
+            "cpp",
+            "#include <iostream>\nint main() { std::cout << __cplusplus; }",
+            build_args=["-std=c++11"],
+        ),
+        stdout="201103",
+    ),
+    "java-arguments": gives(
+        code("java", JAVA_CLASS_PATH, build_args=["-cp", "my lib:.", "-Xlint:all"]),
+        stdout="/build/.build:my lib:.",
+    ),
+    "go-arguments": gives(
+        code(
+            "go",
+            "package main\nvar words string\nfunc main() { print(n, words) }",
+            files={"my lib.go": "package main\nconst n = 2"},
+            build_args=["my lib.go", "-ldflags", '-X "main.words=a  *"'],
+        ),
+        stderr="2a  *",
+    ),
+    "rust-arguments": gives(
+        code("rust", RUST_WRAPS, build_args=["--edition", "2015", "-C", "opt-level=0"]),
+        "failed",
+        stderr=Has("overflow"),
+    ),
+    "typescript-arguments": gives(
+        code("ts", "console.log(WORDS)", build_args=[f'--define:WORDS="{HOSTILE}"']),
+        stdout=HOSTILE + "\n",
+    ),
+    "arguments-with-no-build": refused(
+        python("", build_args=["-O"]), "build_args_unsupported", "build_args", "python"
+    ),
+}
+
+TYPESCRIPT = {
+    "typescript-modules": gives(
+        code(
+            "typescript",
+            "import { Size } from './size'; import * as os from 'os';\n"
+            "if (require.main === module) console.log(Size.Large, os.EOL.length)",
+            files={"size.ts": "export enum Size { Small = 1, Large }"},
+        ),
+        stdout="2 1\n",
+    ),
+    "typescript-awaits": gives(
+        code(
+            "typescript", "console.log(await Promise.resolve(require('os').EOL.length as number))"
+        ),
+        stdout="1\n",
+    ),
+    "typescript-throws": gives(
+        code("typescript", "interface A {}\n\n\nthrow new Error('no')"),
+        "failed",
+        stderr=Has("main.ts:4"),
+    ),
+    "typescript-syntax": gives(
+        code("typescript", "let n: = 1"),
+        "build_failed",
+        message=Has("Unexpected"),
+        build__stderr=Has("main.ts:1"),
     ),
 }
 
@@ -133,7 +214,7 @@ ORDINARY = {
     "scratch-exec": gives(sh("cp /bin/echo /tmp && /tmp/echo a", scratch_exec=True), stdout="a\n"),
 }
 
-TABLE = BUILDS | ORDINARY
+TABLE = BUILDS | ARGUMENTS | TYPESCRIPT | ORDINARY
 TABLE |= {
     name: gives(code(name, text, args=["you"]), stdout="é you\n", stderr="")
     for name, text in GREETINGS.items()

@@ -3,3 +3,13 @@ add_library(mayfly-run STATIC ${sources})
 target_link_libraries(mayfly-run PUBLIC mayfly-common mayfly-egress mayfly-jail-client mayfly-delivery)
 mayfly_embed(mayfly-run pip_install_script packages/pip.sh)
 mayfly_embed(mayfly-run npm_install_script packages/npm.sh)
+
+# What is built or prepared with the hooks is good only for as long as they stay the same.
+file(GLOB hooks CONFIGURE_DEPENDS ../jail/runtime/hooks/*.*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${hooks})
+foreach(hook ${hooks})
+  file(SHA256 ${hook} hash)
+  string(SHA256 all_hooks "${all_hooks}${hash}")
+endforeach()
+set_source_files_properties(build/cache.c build/prepare.c PROPERTIES
+                            COMPILE_DEFINITIONS "HOOKS_SHA256=\"${all_hooks}\"")

@@ -30,15 +30,21 @@ static bool gather(Task *task, StepContext *context, Program *program, Mapping *
 
 static bool build(Task *task, StepContext *context, Program *program) {
     Result *result = task->result;
+    bool is_built = program_build(program, context, &result->build, &result->run);
+    result->build_reused = program->built.reused;
     /* A shell is the place to find out why a build fails, so it opens all the same. */
-    return program_build(program, context, &result->build, &result->run) ||
-           (task->terminal && status_is_verdict(result->run.status));
+    return is_built || (task->terminal && status_is_verdict(result->run.status));
 }
 
 void task_execute(Task *task) {
     const Job *job = task->job;
     StepContext context = {task->services, &task->plan, task->cancel_fd, &task->result->arena};
-    Program program = {&task->plan.program, job->code, job->argv, .variables.chosen = job->env};
+    Program program = {&task->plan.program,
+                       job->code,
+                       job->argv,
+                       .variables.chosen = job->env,
+                       .build_args = job->build_args,
+                       .tenant = job->tenant};
     AUTO(mapping_clear) Mapping restored = {0};
 
     cases_skip(job, task->result);

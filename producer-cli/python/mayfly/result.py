@@ -112,6 +112,7 @@ class Result(Run):
     worker: str | None = None
     warm: bool = False
     cold_reason: str | None = None
+    build_reused: bool = False
     runtime: str = "native"
     image_digest: str | None = None
     job_sha256: str | None = None

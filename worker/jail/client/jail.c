@@ -42,6 +42,8 @@ static int describe(const JailSpec *spec, JailKind *kind, JailOpening *opening, 
     opening->scratch_exec = spec->scratch_exec;
     opening->keep_scratch = spec->keep_scratch;
     int result = copy_digest(kind->image, spec->image, error);
+    if (result >= 0)
+        result = copy_digest(opening->kept_build, spec->kept_build, error);
     return result < 0 ? result : copy_digest(opening->layer, spec->layer, error);
 }
 

@@ -41,11 +41,12 @@ typedef struct JailSpec {
     /* Made in order, by the jail itself and following no links. A path may appear only once. */
     JailFiles files;
     bool scratch_exec;
-    bool keep_scratch;   /* For jail_scratch_fd, and to be another jail's `build`. */
-    Jail *build;         /* It exited, with keep_scratch: its /scratch is JAIL_BUILD here. */
-    const char *layer;   /* 64 hex digits: shown at JAIL_PACKAGES. May be NULL. */
-    uint16_t proxy_port; /* Not 0: listen on the jail's 127.0.0.1, for jail_take_listener. */
-    JailNetwork network; /* What else leads to that listener. */
+    bool keep_scratch;      /* For jail_scratch_fd, and to be another jail's `build`. */
+    Jail *build;            /* It exited, with keep_scratch: its /scratch is JAIL_BUILD here. */
+    const char *kept_build; /* Or 64 hex digits: an entry of the build cache is. */
+    const char *layer;      /* 64 hex digits: shown at JAIL_PACKAGES. May be NULL. */
+    uint16_t proxy_port;    /* Not 0: listen on the jail's 127.0.0.1, for jail_take_listener. */
+    JailNetwork network;    /* What else leads to that listener. */
     /*
      * Not NULL: the command that jail_exec will be given, {python, script, arguments...}, is to
      * start warm. If it cannot it runs cold, and the outcome says which.

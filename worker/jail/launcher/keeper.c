@@ -129,7 +129,8 @@ static bool limit(Keeper *keeper, double cpus) {
 /* Returns false if the empty jail is already over the memory limit. */
 static bool open_jail(Keeper *keeper) {
     AUTO(jail_message_close) JailMessage request = hear_worker(keeper);
-    if (request.type != JAIL_MESSAGE_OPEN || request.fds[JAIL_SLOT_LAYER] >= 0)
+    if (request.type != JAIL_MESSAGE_OPEN || request.fds[JAIL_SLOT_LAYER] >= 0 ||
+        (request.opening.kept_build[0] && request.fds[JAIL_SLOT_BUILD] >= 0))
         quit(keeper);
     /* A jail that was built ahead would show a deleted tree. The worker tries again. */
     if (keeper->order.root->image[0] &&
@@ -142,6 +143,9 @@ static bool open_jail(Keeper *keeper) {
     if (request.opening.layer[0])
         request.fds[JAIL_SLOT_LAYER] =
             store_mount(keeper->launcher->cache_dir, STORE_LAYER, request.opening.layer);
+    if (request.opening.kept_build[0])
+        request.fds[JAIL_SLOT_BUILD] =
+            store_mount(keeper->launcher->cache_dir, STORE_BUILD, request.opening.kept_build);
     /* If init has just died, the next thing that we hear is why. */
     jail_message_send(keeper->init_socket, &request, MSG_DONTWAIT);
     return true;

@@ -13,6 +13,7 @@ static const struct StorePlace {
     [STORE_IMAGE] = {"image", "images/sha256/", "/rootfs", S_IFDIR},
     [STORE_LAYER] = {"layer", "layers/", "", S_IFDIR},
     [STORE_BLOB] = {"blob", "blobs/", "", S_IFREG},
+    [STORE_BUILD] = {"build", "builds/", "/tree", S_IFDIR},
 };
 
 int store_open(const char *state_dir, StoreKind kind, const char *digest) {

@@ -43,7 +43,8 @@ static bool prepare_is_valid(const JailMessage *message) {
 static bool opening_is_valid(const JailMessage *message) {
     const JailOpening *opening = &message->opening;
     return jail_limits_are_valid(&opening->limits) &&
-           (!opening->layer[0] || jail_digest_is_valid(opening->layer));
+           (!opening->layer[0] || jail_digest_is_valid(opening->layer)) &&
+           (!opening->kept_build[0] || jail_digest_is_valid(opening->kept_build));
 }
 
 static bool start_is_valid(const JailMessage *message) {

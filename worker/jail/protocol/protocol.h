@@ -75,7 +75,7 @@ typedef struct JailOpening {
     JailNetwork network;
     uint16_t proxy_port;
     uint8_t scratch_exec, keep_scratch;
-    char layer[JAIL_DIGEST_SIZE]; /* Or empty. */
+    char layer[JAIL_DIGEST_SIZE], kept_build[JAIL_DIGEST_SIZE]; /* Or empty. */
 } JailOpening;
 
 /* Starts the command that is in the plan. */

@@ -19,6 +19,11 @@ EMBED(warm_hook, KIT_SOURCE "/sitecustomize.py");
 EMBED(hook_python, KIT_SOURCE "/../hooks/sitecustomize.py");
 EMBED(hook_node, KIT_SOURCE "/../hooks/node.cjs");
 EMBED(hook_java, KIT_SOURCE "/../hooks/java-main.awk");
+EMBED(check_node, KIT_SOURCE "/../hooks/check.cjs");
+EMBED(build_gcc, KIT_SOURCE "/../hooks/build-gcc.sh");
+EMBED(build_go, KIT_SOURCE "/../hooks/build-go.sh");
+EMBED(build_java, KIT_SOURCE "/../hooks/build-java.sh");
+EMBED(go_test, KIT_SOURCE "/../hooks/go-test.sh");
 EMBED(hook_stdio, KIT_BUILT "/stdio.o");
 
 static const struct KitHook {
@@ -27,6 +32,11 @@ static const struct KitHook {
     {"sitecustomize.py", hook_python_start, hook_python_end},
     {"node.cjs", hook_node_start, hook_node_end},
     {"java-main.awk", hook_java_start, hook_java_end},
+    {"check.cjs", check_node_start, check_node_end},
+    {"build-gcc.sh", build_gcc_start, build_gcc_end},
+    {"build-go.sh", build_go_start, build_go_end},
+    {"build-java.sh", build_java_start, build_java_end},
+    {"go-test.sh", go_test_start, go_test_end},
     {"stdio.o", hook_stdio_start, hook_stdio_end},
 };
 

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include "common/store/shelf.h"
-#include "common/store/tree.h"
 
 enum { MAX_LAYER_FILES = 1000000, BLOCK_BYTES = 4096 };
 
@@ -22,24 +21,35 @@ typedef struct Making {
     int build_code;
 } Making;
 
+static int make_folder(int dir_fd, const char *name) {
+    if (mkdirat(dir_fd, name, 0700) < 0 || fchmodat(dir_fd, name, 0755, 0) < 0)
+        return -1;
+    return tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+}
+
 /* Goes through an archive, so that the one careful reader and the one careful writer do it. */
-static int copy_tree(int from_fd, int dir_fd, const char *name, const TreeRules *rules,
-                     TreeSize *size, Error *error) {
-    AUTO(close) int tar_fd = openat(dir_fd, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+int layer_copy(const Jail *jail, const char *folder, int dir_fd, const char *name, TreeSize limit,
+               uint64_t *bytes, Error *error) {
     AUTO(close)
-    int to_fd = tar_fd < 0 || mkdirat(dir_fd, name, 0700) < 0
-                    ? -1
-                    : tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+    int from_fd = tree_open(jail_scratch_fd(jail), folder, O_PATH | O_DIRECTORY,
+                            RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    if (from_fd < 0)
+        return error_errno(error, "the build left no folder %s", folder);
+    AUTO(close) int tar_fd = openat(dir_fd, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    AUTO(close) int to_fd = tar_fd < 0 ? -1 : make_folder(dir_fd, name);
     if (to_fd < 0)
-        return error_errno(error, "cannot write in the package cache");
-    int code = tree_pack(from_fd, tar_fd, rules, error);
+        return error_errno(error, "cannot write in the cache");
+    TreeRules rules = {.limit = limit};
+    TreeSize size = {0};
+    int code = tree_pack(from_fd, tar_fd, &rules, error);
     if (code < 0)
         return code;
     lseek(tar_fd, 0, SEEK_SET);
-    code = tree_unpack(tar_fd, to_fd, rules, size, error);
-    fd_close(&tar_fd);
-    if (code == 0 && (fchmod(to_fd, 0755) < 0 || syncfs(to_fd) < 0))
-        return error_errno(error, "cannot write in the package cache");
+    code = tree_unpack(tar_fd, to_fd, &rules, &size, error);
+    if (code == 0 && fchmod(to_fd, 0755) < 0)
+        return error_errno(error, "cannot write in the cache");
+    /* On average half a block goes unused for each file. */
+    *bytes += size.bytes + size.entries * (BLOCK_BYTES / 2);
     return code;
 }
 
@@ -50,22 +60,22 @@ static int make_layer(void *context, int dir_fd, const char *name, uint64_t *byt
     making->build_code = recipe->build(recipe->context, &jail, error);
     if (making->build_code < 0)
         return making->build_code;
-    AUTO(close)
-    int from_fd = tree_open(jail_scratch_fd(jail), recipe->folder, O_PATH | O_DIRECTORY,
-                            RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
-    if (from_fd < 0)
-        return error_errno(error, "the build left no folder %s", recipe->folder);
-    TreeRules rules = {.limit = {making->max_bytes, MAX_LAYER_FILES}};
-    TreeSize size = {0};
-    int code = copy_tree(from_fd, dir_fd, name, &rules, &size, error);
-    /* On average half a block goes unused for each file. */
-    *bytes = size.bytes + size.entries * (BLOCK_BYTES / 2);
+    TreeSize limit = {making->max_bytes, MAX_LAYER_FILES};
+    int code = jail ? layer_copy(jail, recipe->folder, dir_fd, name, limit, bytes, error) : 0;
+    if (!jail || (code == -EFBIG && recipe->is_empty_if_too_large)) {
+        tree_remove(dir_fd, name);
+        AUTO(close) int fd = make_folder(dir_fd, name);
+        *bytes = 0;
+        return fd < 0 ? error_errno(error, "cannot write in the cache") : 0;
+    }
+    if (code == 0 && syncfs(dir_fd) < 0)
+        code = error_errno(error, "cannot write in the cache");
     return code < 0 ? error_wrap(error, code, "cannot keep what was installed") : 0;
 }
 
 static bool is_cancelled(void *context) {
     const LayerRecipe *recipe = ((Making *)context)->recipe;
-    return poll(&(struct pollfd){recipe->cancel_fd, POLLIN}, 1, 0) > 0;
+    return recipe->never_waits || poll(&(struct pollfd){recipe->cancel_fd, POLLIN}, 1, 0) > 0;
 }
 
 int layer_obtain(const Settings *settings, const LayerRecipe *recipe, Layer **out, Error *error) {

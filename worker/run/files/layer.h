@@ -6,18 +6,22 @@
 
 #include "common/base/digest.h"
 #include "common/settings/settings.h"
+#include "common/store/tree.h"
 #include "worker/jail/client/jail.h"
 
 typedef struct Layer Layer;
 
 typedef struct LayerRecipe {
     Sha256 key; /* Covers everything that the content depends on. */
-    /* Runs a jail with keep_scratch to its end, and on success hands it over. */
+    /* Runs a jail with keep_scratch to its end, and hands it over. With none, the layer is empty.
+     */
     int (*build)(void *context, Jail **jail, Error *error);
     void *context;
     const char *folder; /* The folder in its scratch that becomes the layer. */
     int cancel_fd;      /* Once it is readable, the wait for someone else's build ends. */
     bool is_single_use; /* Build it anew under a key of its own, and delete it afterwards. */
+    bool never_waits;   /* If someone else is building it, fail with -ECANCELED. */
+    bool is_empty_if_too_large;
 } LayerRecipe;
 
 /*
@@ -29,3 +33,7 @@ int layer_obtain(const Settings *settings, const LayerRecipe *recipe, Layer **ou
 const char *layer_hex(const Layer *layer);
 void layer_free(Layer *layer);
 DEFINE_AUTO(Layer, layer_free)
+
+/* Copies `folder` out of an ended jail's scratch, and adds the disk that it takes to `bytes`. */
+int layer_copy(const Jail *jail, const char *folder, int dir_fd, const char *name, TreeSize limit,
+               uint64_t *bytes, Error *error);

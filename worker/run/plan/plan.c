@@ -41,7 +41,7 @@ static void plan_build(const Policy *policy, Limits ceilings, ProgramPlan *progr
     const Language *language = program->language;
     if (!language || !language->build)
         return;
-    if (language->prepare) {
+    if (language->prepare || language->speed_up) {
         program->prepare_limits.timeout_ms = some_long(PREPARE_TIMEOUT_MS);
         limits_fill(&program->prepare_limits, language->build_limits, policy->ceilings);
         limits_finish(&program->prepare_limits, build_defaults, policy->ceilings);
@@ -93,6 +93,15 @@ static bool plan_language(const Policy *policy, const char *name, ProgramPlan *p
     return result_refuse(result, "unknown_language",
                          "This worker has no language \"%s\", only %s%s", name, known.data,
                          nearest.best ? "" : ".");
+}
+
+static bool check_build_args(const Job *job, const Language *language, Result *result) {
+    if (job->build_args.count == 0 ||
+        (language && language->build && strstr(language->build, "$@")))
+        return true;
+    return result_refuse(result, "build_args_unsupported",
+                         "build_args: %s has no build that takes them; a program's own go in args.",
+                         language ? language->name : "a command");
 }
 
 /* What an untrusted job asks for that it may not have, or NULL. */
@@ -174,6 +183,7 @@ static bool check_globs(const Job *job, Result *result) {
 
 bool plan_make(const Policy *policy, const Job *job, Plan *plan, Result *result) {
     return plan_language(policy, job->language, &plan->program, result) &&
+           check_build_args(job, plan->program.language, result) &&
            plan_isolation(policy, job, plan, result) && plan_limits(policy, job, plan, result) &&
            plan_secrets(policy, job, plan, result) && check_globs(job, result);
 }

@@ -81,6 +81,7 @@ static void describe_jail(Running *running) {
         .scratch_exec = step->scratch_exec,
         .keep_scratch = step->keep_scratch,
         .build = step->build,
+        .kept_build = step->kept_build,
         .layer = step->layer,
         .proxy_port = step->hosts.count > 0 ? PROXY_PORT : 0,
         .network = egress_describe_network(step->hosts),

@@ -20,8 +20,9 @@ typedef struct Step {
     Strings argv;
     Variables variables;
     JailFiles files;
-    Jail *build;       /* Shown at JAIL_BUILD. May be NULL. */
-    const char *layer; /* Shown at JAIL_PACKAGES. May be NULL. */
+    Jail *build;            /* Shown at JAIL_BUILD. May be NULL. */
+    const char *kept_build; /* Or this entry of the build cache is. May be NULL. */
+    const char *layer;      /* Shown at JAIL_PACKAGES. May be NULL. */
     bool scratch_exec;
     bool keep_scratch;
     bool warm; /* Try to start from a warm interpreter. */
