@@ -1,14 +1,16 @@
 """Every job record gets one result, also after Kafka or Redis has forgotten something."""
 
+import re
 import signal
 import subprocess
+import time
 
 import confluent_kafka as kafka
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from support import wait_until
-from support.tally import IMPATIENT, ROOMY, Tally, shell, starts
+from support.tally import IMPATIENT, ROOMY, Tally, encode_job, shell, starts
 
 
 def send_all(tally, stem, count, **job):
@@ -43,6 +45,10 @@ def committed(fleet, group, offset=None):
     return found
 
 
+def offsets_finding(fleet):
+    return fleet.mayfly("doctor", "--services", expect=None).stdout
+
+
 def recreate_job_topic(fleet, tally):
     admin = AdminClient(tally.config)
     topic = f"{fleet.prefix}.jobs"
@@ -68,8 +74,10 @@ def test_a_stored_ledger_of_another_log_skips_no_job(new_fleet, count):
         for group, offset in stored.items():
             if offset.offset >= 0:
                 committed(fleet, group, offset)
+        assert re.search("FAILED +offsets: .* recreated", offsets_finding(fleet))
         worker = fleet.start_worker()
         expect_one_result_each(tally, old + new)
+        assert re.search("ok +offsets", offsets_finding(fleet))
         assert "was recreated or truncated" in worker.log
 
 
@@ -88,6 +96,58 @@ def test_a_topic_that_is_recreated_under_a_worker_skips_no_job(new_fleet, count)
         expect_one_result_each(tally, old + new)
         later = send_all(tally, "later", 2)
         expect_one_result_each(tally, old + new + later)
+
+
+def send_stamped(tally, stamps):
+    for name, timestamp in stamps.items():
+        tally.produce(encode_job(id=name, **shell("true")), name, timestamp=timestamp)
+    tally.flush()
+    return list(stamps)
+
+
+def wait_for_witness(fleet, offset):
+    def noted():
+        return (committed(fleet, "workers.notes").metadata or "").split()[1:2] == [str(offset)]
+
+    wait_until(noted, f"the notes to name offset {offset}")
+
+
+@pytest.mark.heavy
+def test_a_truncated_log_runs_only_its_new_records(new_fleet):
+    fleet = new_fleet(partitions=1, group_timeout="30s")
+    worker = fleet.workers[0]
+    now = int(time.time() * 1000)
+    kept = {f"kept-{n}": now + n for n in range(4)}
+    with Tally(fleet, 1) as tally:
+        old = send_stamped(tally, kept | {f"lost-{n}": now + 10 + n for n in range(4)})
+        tally.check()
+        wait_for_witness(fleet, 7)
+        worker.signal(signal.SIGSTOP)
+        recreate_job_topic(fleet, tally)
+        send_stamped(tally, kept)
+        new = send_all(tally, "new", 6)
+        worker.signal(signal.SIGCONT)
+        expect_one_result_each(tally, old + new)
+
+
+@pytest.mark.heavy
+def test_skewed_clocks_and_expired_records_are_no_change_of_log(new_fleet):
+    fleet = new_fleet(partitions=1)
+    now = int(time.time() * 1000)
+    with Tally(fleet, 1) as tally:
+        send_stamped(tally, {"first": now, "ahead": now + 600_000, "behind": now - 600_000})
+        tally.check()
+        wait_for_witness(fleet, 2)
+        admin = AdminClient(tally.config)
+        (deleted,) = admin.delete_records(
+            [kafka.TopicPartition(f"{fleet.prefix}.jobs", 0, 2)]
+        ).values()
+        assert deleted.result(30).low_watermark == 2
+        assert fleet.workers[0].stop() == 0
+        fleet.start_worker()
+        send_all(tally, "later", 2)
+        tally.check()
+        assert not any("recreated or truncated" in worker.log for worker in fleet.workers)
 
 
 def test_a_group_that_lost_its_offsets_runs_only_unfinished_jobs(new_fleet):

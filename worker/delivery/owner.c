@@ -42,9 +42,9 @@ static bool place_equal(Place a, Place b) {
 }
 
 OwnedPartition *owner_partition(const Owner *owner, Place place) {
-    FOR_EACH_PARTITION(partition, owner)
-    if (place_equal(partition->mark.place, place))
-        return partition;
+    FOR_EACH_PARTITION (partition, owner)
+        if (place_equal(partition->mark.place, place))
+            return partition;
     return NULL;
 }
 
@@ -131,8 +131,8 @@ void owner_vouch(Owner *owner, Place place, Witness next) {
 
 void owner_doubt(Owner *owner) {
     owner->doubting = true;
-    FOR_EACH_PARTITION(partition, owner)
-    partition->unnoted = true; /* Deleting a topic deletes its notes. */
+    FOR_EACH_PARTITION (partition, owner)
+        partition->unnoted = true; /* Deleting a topic deletes its notes. */
 }
 
 /* Reading. */
@@ -290,8 +290,8 @@ static bool end(Owner *owner, OwnerRequest *request, bool success) {
 static void start_load(Owner *owner) {
     OwnerRequest *request = &owner->commit.request;
     begin(owner, request);
-    FOR_EACH_PARTITION(partition, owner)
-    mark_of(request, partition);
+    FOR_EACH_PARTITION (partition, owner)
+        mark_of(request, partition);
     request->started_ms -= PACE_MAX_MS; /* The first result need not keep its distance. */
     owner->ports.load(owner->ports.context, request->marks, request->mark_count);
 }
@@ -340,7 +340,7 @@ static void start_commit(Owner *owner) {
         if (commit->entry_count == OWNER_COMMIT_MAX_ENTRIES || bytes >= COMMIT_MAX_BYTES)
             break;
     }
-    FOR_EACH_PARTITION(partition, owner) {
+    FOR_EACH_PARTITION (partition, owner) {
         if (partition->moved)
             mark_of(&commit->request, partition);
         partition->moved = false;
@@ -387,9 +387,9 @@ static int64_t commit_due_ms(const Owner *owner) {
     if (results)
         return !is_full && owner->lanes[LANE_BATCH].waiting ? last_ms + shortest_ms : 0;
     /* Without a result, a commit only keeps the reported backlog true, and can wait for quiet. */
-    FOR_EACH_PARTITION(partition, owner)
-    if (partition->moved && TAILQ_EMPTY(&owner->entries))
-        return last_ms + PACE_MAX_MS;
+    FOR_EACH_PARTITION (partition, owner)
+        if (partition->moved && TAILQ_EMPTY(&owner->entries))
+            return last_ms + PACE_MAX_MS;
     return INT64_MAX;
 }
 
@@ -422,15 +422,15 @@ void owner_drop(Owner *owner, OwnerEntry *entry) {
 static int64_t write_notes(Owner *owner, bool awaited) {
     OwnerRequest *request = &owner->noting;
     bool changed = false;
-    FOR_EACH_PARTITION(partition, owner)
-    changed |= partition->unnoted;
+    FOR_EACH_PARTITION (partition, owner)
+        changed |= partition->unnoted;
     if (!changed || request->pending)
         return INT64_MAX;
     int64_t due_ms = MAX(request->retry_ms, awaited ? 0 : request->started_ms + DELIVERY_TICK_MS);
     if (due_ms > owner->now_ms)
         return due_ms;
     begin(owner, request);
-    FOR_EACH_PARTITION(partition, owner) {
+    FOR_EACH_PARTITION (partition, owner) {
         if (partition->unnoted)
             mark_of(request, partition);
         partition->unnoted = false;
@@ -471,8 +471,8 @@ int64_t owner_step(Owner *owner, int64_t now_ms) {
 
     if (owner->loaded && now_ms - owner->renewed_ms > RENEW_MS) {
         owner->renewed_ms = now_ms;
-        FOR_EACH_PARTITION(partition, owner)
-        partition->moved = partition->unnoted = true;
+        FOR_EACH_PARTITION (partition, owner)
+            partition->moved = partition->unnoted = true;
     }
 
     int64_t wake_ms = write_notes(owner, awaited);

@@ -1,5 +1,6 @@
 /* Whether Kafka keeps what it has acknowledged, and whether the workers' ledgers fit the topics. */
 #include "common/base/text.h"
+#include "common/kafka/notebook.h"
 #include "producer-cli/client/cluster/backlog.h"
 #include "producer-cli/client/cluster/topic_plan.h"
 #include "producer-cli/commands/doctor/checkup.h"
@@ -63,10 +64,38 @@ static void check_internal_topics(Checkup *checkup, rd_kafka_t *client) {
                            "that broker. Fix: add replicas with kafka-reassign-partitions");
 }
 
+/* Returns how many job partitions no longer hold the records that the workers saw in them. */
+static int count_replaced(Cluster *cluster, Error *error) {
+    AUTO(arena_clear) Arena arena = {0};
+    LIST(Mark) marks = {0};
+    for (Lane lane = 0; lane <= LANE_INTERACTIVE; lane++) {
+        int count =
+            topic_partition_count(cluster->client, topics_lane(cluster->topics, lane), error);
+        if (count < 0)
+            return count;
+        for (int i = 0; i < count; i++)
+            LIST_ADD(&arena, &marks)->place = (Place){lane, i};
+    }
+    AUTO(notebook_free) Notebook *notebook = NULL;
+    int r = notebook_new(cluster->settings, cluster->topics, &notebook, error);
+    if (r < 0 || (r = notebook_read(notebook, marks.items, marks.count, error)) < 0)
+        return r;
+    LogCheck *checks = arena_alloc(&arena, marks.count, sizeof *checks);
+    for (size_t i = 0; i < marks.count; i++)
+        checks[i] = (LogCheck){marks.items[i].place, 0, marks.items[i].notes.witness};
+    if (notebook_check(notebook, checks, marks.count) < 0)
+        return error_set(error, -EIO, "Kafka does not say what the job partitions hold");
+    int replaced = 0;
+    for (size_t i = 0; i < marks.count; i++)
+        replaced += checks[i].changed;
+    return replaced;
+}
+
 static void check_ledgers(Checkup *checkup, Cluster *cluster) {
     Backlog backlog;
     Error error;
-    if (backlog_read(cluster, &backlog, &error) < 0)
+    int replaced = count_replaced(cluster, &error);
+    if (replaced < 0 || backlog_read(cluster, &backlog, &error) < 0)
         checkup_report(checkup, FINDING_FAILURE, "offsets", "%s", error.text);
     else if (backlog.overrun_count)
         checkup_report(
@@ -74,6 +103,12 @@ static void check_ledgers(Checkup *checkup, Cluster *cluster) {
             "the workers' ledger is past the end of %d of the job partitions, so a topic was "
             "recreated or lost records. Fix: restart the workers, which repair it as they start",
             backlog.overrun_count);
+    else if (replaced)
+        checkup_report(
+            checkup, FINDING_FAILURE, "offsets",
+            "%d of the job partitions hold other records than the workers saw, so a topic was "
+            "recreated or lost records. Fix: restart the workers, which repair it as they start",
+            replaced);
     else
         checkup_report(checkup, FINDING_OK, "offsets", "the ledgers match the job topics");
 }
