@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "common/base/json_exact.h"
+#include "common/base/units.h"
 
 #include <openssl/evp.h>
 
@@ -97,17 +98,29 @@ void text_append_escaped(Buffer *out, Bytes bytes, const char *keep) {
     }
 }
 
-static int append_dumped(const char *data, size_t size, void *out) {
-    uint32_t c = 0;
-    for (Bytes bytes = {data, size}; append_harmless(out, &bytes, NULL, &c) > 0;)
-        buffer_printf(out, "\\u%04x", c);
+typedef struct Dump {
+    Buffer *out;
+    bool in_string;
+} Dump;
+
+/* jansson hands over whole numbers and characters, and each quote round a string by itself. */
+static int append_dumped(const char *data, size_t size, void *context) {
+    Dump *dump = context;
+    dump->in_string ^= size == 1 && *data == '"';
+    if (!dump->in_string && size > 16 && memchr(data, '.', size)) {
+        UnitText real = real_text(strtod(data, NULL));
+        buffer_printf(dump->out, "%s%s", real.text, strpbrk(real.text, ".e") ? "" : ".0");
+        return 0;
+    }
+    uint32_t c = 0; /* jansson itself escapes only the codes below a space. */
+    for (Bytes bytes = {data, size}; append_harmless(dump->out, &bytes, NULL, &c) > 0;)
+        buffer_printf(dump->out, "\\u%04x", c);
     return 0;
 }
 
-/* jansson hands over whole characters, and itself escapes only the codes below a space. */
 void text_append_json(Buffer *out, const json_t *value, size_t flags) {
     size_t start = out->size;
-    json_dump_callback(value, append_dumped, out, flags);
+    json_dump_callback(value, append_dumped, &(Dump){out}, flags);
     json_exact_restore(out, start);
 }
 

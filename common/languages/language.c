@@ -26,11 +26,13 @@ static const struct Key {
     {"build", TEXT, offsetof(Language, build)},
     {"check", TEXT, offsetof(Language, check)},
     {"run", WORDS, offsetof(Language, run)},
+    {"call", WORDS, offsetof(Language, call)},
+    {"junit", TEXT, offsetof(Language, junit)},
     {"env", VARIABLES, offsetof(Language, env)},
     {"runtime-env", VARIABLES, offsetof(Language, runtime_env)},
     {"search-paths", VARIABLES, offsetof(Language, search_paths)},
     {"out-of-memory", TEXT, offsetof(Language, out_of_memory)},
-    {"junit", TEXT, offsetof(Language, junit)},
+    {"uncaught", TEXT, offsetof(Language, uncaught)},
     {"build-timeout", DURATION, offsetof(Language, build_limits.timeout_ms)},
     {"build-cpus", NUMBER, offsetof(Language, build_limits.cpus)},
     {"build-memory", SIZE, offsetof(Language, build_limits.memory_bytes)},
@@ -152,10 +154,13 @@ static int check_language(const Language *language, Error *error) {
         return error_set(error, -EINVAL, "\"file\" must be a plain name, such as main.py");
     if (language->prepare && !language->build)
         return error_set(error, -EINVAL, "\"prepare\" is of no use without \"build\"");
-    regex_t pattern;
-    if (regcomp(&pattern, language->out_of_memory ?: "", REG_EXTENDED | REG_NOSUB) != 0)
-        return error_set(error, -EINVAL, "\"out-of-memory\" is not a regular expression");
-    regfree(&pattern);
+    const char *patterns[] = {language->out_of_memory, language->uncaught};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        regex_t pattern;
+        if (regcomp(&pattern, patterns[i] ?: "", REG_EXTENDED | REG_NOSUB) != 0)
+            return error_set(error, -EINVAL, "\"%s\" is not a regular expression", patterns[i]);
+        regfree(&pattern);
+    }
     return 0;
 }
 
@@ -245,13 +250,23 @@ const char *language_fill(const char *text, Pairs values, Arena *arena) {
     return out.data ? arena_printf(arena, "%s%s", out.data, text) : text;
 }
 
-bool language_ran_out_of_memory(const Language *language, Bytes errors) {
+/* The first match, or absent. */
+static Bytes search(const char *expression, Bytes text) {
     regex_t pattern;
-    if (!language->out_of_memory || errors.size == 0 ||
-        regcomp(&pattern, language->out_of_memory, REG_EXTENDED | REG_NOSUB) != 0)
-        return false;
-    regmatch_t range = {0, (regoff_t)errors.size};
-    bool found = regexec(&pattern, errors.data, 1, &range, REG_STARTEND) == 0;
+    if (!expression || text.size == 0 || regcomp(&pattern, expression, REG_EXTENDED) != 0)
+        return (Bytes){0};
+    regmatch_t range = {0, (regoff_t)text.size};
+    bool found = regexec(&pattern, text.data, 1, &range, REG_STARTEND) == 0;
     regfree(&pattern);
-    return found;
+    return found ? (Bytes){text.data + range.rm_so, (size_t)(range.rm_eo - range.rm_so)}
+                 : (Bytes){0};
+}
+
+bool language_ran_out_of_memory(const Language *language, Bytes errors) {
+    return search(language->out_of_memory, errors).data;
+}
+
+bool language_crashed(const Language *language, Bytes errors, Bytes input) {
+    Bytes words = search(language->uncaught, errors);
+    return words.data && !memmem(input.data, input.size, words.data, words.size);
 }

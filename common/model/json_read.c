@@ -37,13 +37,10 @@ static const char *scalar_text(const json_t *json, UnitText *scratch) {
     if (json_is_integer(json))
         snprintf(scratch->text, sizeof scratch->text, "%" JSON_INTEGER_FORMAT,
                  json_integer_value(json));
-    else if (!json_is_real(json))
+    else if (json_is_real(json))
+        *scratch = real_text(json_real_value(json));
+    else
         return string_bytes(json).data;
-    for (int digits = 15; json_is_real(json) && digits <= 17; digits++) {
-        snprintf(scratch->text, sizeof scratch->text, "%.*g", digits, json_real_value(json));
-        if (strtod(scratch->text, NULL) == json_real_value(json))
-            break;
-    }
     return scratch->text;
 }
 

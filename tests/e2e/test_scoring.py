@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 
+import mayfly as mayfly_client
 import pytest
 
 from support.table import Has, check, code, gives, python, run_table, sh
@@ -17,6 +18,17 @@ def echoes(*pairs):
 DOUBLE = '#include <stdio.h>\nint main() { int n; scanf("%d", &n); printf("%d\\n", 2 * n); }'
 MIXED = echoes(("a", "a"), ("b", "x"), ("c", "c"))
 NUMBERS = "".join(f"{n}\n" for n in range(1, 20001))
+
+REPORT = """<?xml version="1.0"?><testsuites><testsuite>
+<testcase classname="m" name="good"><system-out>noise</system-out></testcase>
+<testcase name="bad"><failure message="1 &lt; 0">trace</failure></testcase>
+<testcase name="broken"><skipped/><error><![CDATA[in teardown]]></error></testcase>
+<testcase name="later"><skipped/></testcase></testsuite></testsuites>"""
+
+
+def reports(text, then=""):
+    return sh(f"mkdir out; cat >out/r.xml; {then}", stdin=text, junit="out/r.xml")
+
 
 TABLE = {
     "one-build": gives(
@@ -119,6 +131,74 @@ TABLE = {
     "some-compared": gives(
         sh("cat", cases=[{}, *echoes(("a", "a"))]), message=Has("1 have no expected output")
     ),
+    "lines": gives(
+        sh("cat", compare="lines", cases=echoes(("a  b \n\n", "a  b"), ("a  b", "a b"))),
+        "wrong_answer",
+        cases__score=[1, 0],
+        score=0.5,
+    ),
+    "any-case": gives(
+        sh("cat", compare={"ignore_case": True, "float": 0.1}, cases=echoes(("Yes 1", "YES 1.01")))
+    ),
+    "only-judged-cases-count": gives(
+        sh("cat", cases=[{}, *MIXED], stop_on_failure=True),
+        "wrong_answer",
+        cases__score=[None, 1, 0, 0],
+        cases_passed=1,
+        cases_judged=3,
+        score=1 / 3,
+    ),
+    "no-build-scores-zero": gives(code("c", "", cases=MIXED), "build_failed", score=0),
+    "no-verdict-has-no-score": gives(
+        {"argv": ["absent"], "cases": MIXED}, "rejected", score=None, cases__score=[None] * 3
+    ),
+    "a-cases-own-name-files-and-limits": gives(
+        sh("cat a b; ulimit -s", files={"a": "1", "b": "2"}, limits={"stack": "9m"})
+        | {
+            "cases": [
+                {"files": {"b": "3"}, "limits": {"stack": "2m"}},
+                {"name": "big/2", "expected_stdout": ""},
+            ]
+        },
+        "wrong_answer",
+        cases__stdout=["132048\n", "129216\n"],
+        cases__name=[None, "big/2"],
+        message=Has("Case 2 of 2 (big/2)"),
+    ),
+    "a-case-over-the-ceiling": gives(
+        sh("", cases=[{}, {"limits": {"memory": "9t"}}]),
+        "rejected",
+        message=Has("cases[1].limits.memory"),
+    ),
+    "max-timeouts": gives(
+        sh("sleep $1", limits={"timeout": 0.3}, max_timeouts=2)
+        | {"cases": [{"args": [t]} for t in "9090"]},
+        "timeout",
+        cases__status=["timeout", "ok", "timeout", "skipped"],
+    ),
+    "report": gives(
+        reports(REPORT, "exit 1"),
+        "failed",
+        tests=[
+            {"name": "m.good", "status": "passed", "message": None},
+            {"name": "bad", "status": "failed", "message": "1 < 0"},
+            {"name": "broken", "status": "error", "message": "in teardown"},
+            {"name": "later", "status": "skipped", "message": None},
+        ],
+    ),
+    "report-outweighs-the-exit-code": gives(reports(REPORT), "wrong_answer", reason="tests_failed"),
+    "report-agrees": gives(reports("<testcase name='a'/>"), tests__status=["passed"]),
+    **{
+        f"report-{name}": gives(job, "wrong_answer", reason="no_test_report", tests=[])
+        for name, job in {
+            "is-cut-off": reports(REPORT[:-20]),
+            "is-empty": reports("<testsuite/>"),
+            "has-entities": reports("<!DOCTYPE a [<!ENTITY e 'x'>]><testcase name='&e;'/>"),
+            "is-deep": reports("<a>" * 100000),
+            "is-a-link": sh("ln -s /etc/passwd r", junit="r"),
+            "was-given": sh("", junit="r", files={"r": "<testcase/>"}),
+        }.items()
+    },
     "marker-past-the-output-limit": gives(
         sh("seq 9999; echo THE-VERY-END", end_marker="THE-VERY-END", limits={"output": 4})
     ),
@@ -141,6 +221,16 @@ def test_no_result_tells_the_answer(local):
     for result in local.submit([sh("cat", compare=mode, cases=cases) for mode in modes]):
         assert result["status"] == "wrong_answer"
         assert "winkle" not in json.dumps(result)
+
+
+@pytest.mark.heavy
+def test_ten_thousand_cases_and_a_large_one(mayfly):
+    many = sh("read n; echo $n", cases=echoes(*((f"{n}\n", str(n)) for n in range(10000))))
+    check(mayfly.job(**many), gives({}, cases_passed=10000, score=1))
+    text = "123456789\n" * 10_000_000
+    with mayfly_client.Client(**mayfly.client_options) as client:
+        for checker in (None, sh('cmp "$2" "$3"')):
+            assert client.run(argv=["cat"], cases=echoes((text, text)), checker=checker).score == 1
 
 
 def test_many_loud_cases_still_fit_in_a_result(local):

@@ -1,6 +1,8 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(mayfly-run STATIC ${sources})
 target_link_libraries(mayfly-run PUBLIC mayfly-common mayfly-egress mayfly-jail-client mayfly-delivery)
+pkg_check_modules(expat REQUIRED IMPORTED_TARGET expat)
+target_link_libraries(mayfly-run PRIVATE PkgConfig::expat)
 mayfly_embed(mayfly-run pip_install_script packages/pip.sh)
 mayfly_embed(mayfly-run npm_install_script packages/npm.sh)
 

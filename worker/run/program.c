@@ -168,7 +168,9 @@ Step program_step(const Program *program, const StepContext *context, const Limi
         Pairs values = environment_placeholders(context, limits, arena);
         *LIST_ADD(arena, &values) = (Pair){"file", program->code_file};
         *LIST_ADD(arena, &values) = (Pair){"build", JAIL_BUILD "/" SCRIPT_OUT};
-        FOR_EACH (word, language->run)
+        *LIST_ADD(arena, &values) = (Pair){"entry_point", program->entry_point};
+        Strings command = program->entry_point ? language->call : language->run;
+        FOR_EACH (word, command)
             *LIST_ADD(arena, &step.argv) = language_fill(*word, values, arena);
     }
     FOR_EACH (word, program->argv)

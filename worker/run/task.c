@@ -1,7 +1,11 @@
 #include "worker/run/task.h"
 
+#include <sys/param.h>
+
 #include "common/base/clock.h"
-#include "worker/run/cases.h"
+#include "common/base/text.h"
+#include "worker/run/cases/cases.h"
+#include "worker/run/cases/keep.h"
 #include "worker/run/files/inputs.h"
 #include "worker/run/packages/packages.h"
 
@@ -9,6 +13,15 @@ enum {
     STEP_OVERHEAD_MS = 5000,         /* Generous, for making a jail and for ending it. */
     TRANSFER_ALLOWANCE_MS = 1800000, /* For blobs, snapshots and layers. */
 };
+
+/* One from a snapshot would pass for the report of a program that wrote none. */
+static void drop_old_report(JailFiles *files, const char *path) {
+    size_t kept = 0;
+    FOR_EACH (file, *files)
+        if (!text_equal(file->path, path))
+            files->items[kept++] = *file;
+    files->count = kept;
+}
 
 static bool gather(Task *task, StepContext *context, Program *program, Mapping *restored) {
     const Job *job = task->job;
@@ -20,6 +33,7 @@ static bool gather(Task *task, StepContext *context, Program *program, Mapping *
         (job->snapshot.from && !inputs_add_snapshot(context, job->snapshot.from, &program->files,
                                                     restored, &result->run)))
         return false;
+    drop_old_report(&program->files, keep_report_path(job, program->plan->language));
     program_add_code(program, context);
     /* Contest programs look for this, and otherwise read their author's files. */
     if (job->cases.count > 0)
@@ -44,13 +58,14 @@ void task_execute(Task *task) {
                        job->argv,
                        .variables.chosen = job->env,
                        .build_args = job->build_args,
-                       .tenant = job->tenant};
+                       .entry_point = job->entry_point, .tenant = job->tenant};
     AUTO(mapping_clear) Mapping restored = {0};
 
     cases_skip(job, task->result);
     if (gather(task, &context, &program, &restored) && build(task, &context, &program))
         cases_run(&(Grading){job, &context, &program, task->terminal, task->result});
 
+    cases_score(job, task->result);
     program_clear(&program);
     context_close(&context);
     task->program_started = context.first_start_us > 0;
@@ -58,25 +73,36 @@ void task_execute(Task *task) {
     task->run_us = clock_steady_us() - task->started_us - task->setup_us;
 }
 
+static bool has_blobs(JobFiles files) {
+    FOR_EACH (file, files)
+        if (file->content.blob)
+            return true;
+    return false;
+}
+
 static bool moves_data(const Task *task) {
     const Job *job = task->job;
     bool found = job->input.blob || job->snapshot.from || job->snapshot.save ||
-                 job->lockfile.text || job->collect.count > 0 ||
-                 task->plan.program.prepare_limits.timeout_ms.set;
-    FOR_EACH (file, job->files)
-        found |= file->content.blob != NULL;
+                 job->lockfile.text || job->collect.count > 0 || has_blobs(job->files) ||
+                 has_blobs(job->checker.files) ||
+                 task->plan.program.prepare_limits.timeout_ms.set ||
+                 task->plan.checker.prepare_limits.timeout_ms.set;
     FOR_EACH (test, job->cases)
-        found |= test->input.blob || test->expected_stdout.blob;
+        found |= test->input.blob || test->expected_stdout.blob || test->call.blob ||
+                 test->expected.blob || has_blobs(test->files);
     return found;
 }
 
 int64_t task_worst_case_ms(const Task *task) {
     const Plan *plan = &task->plan;
-    int64_t runs = task->job->cases.count > 0 ? (int64_t)task->job->cases.count : 1;
-    int64_t limit_ms = long_or(plan->program.build_limits.timeout_ms, 0) +
-                       runs * long_or(plan->program.limits.timeout_ms, 0);
-    if (limit_ms > plan->total_timeout_ms)
-        limit_ms = plan->total_timeout_ms;
+    int64_t runs = MAX((int64_t)task->job->cases.count, 1);
+    int64_t limit_ms = MIN(plan->program.build_limits.timeout_ms.value + plan->runs_timeout_ms,
+                           plan->total_timeout_ms);
+    if (plan->checker.language) {
+        limit_ms += plan->checker.build_limits.timeout_ms.value +
+                    runs * plan->checker.limits.timeout_ms.value;
+        runs = 2 * runs + 1;
+    }
     return limit_ms * (1 + STEP_GRACE_FACTOR) + (runs + 1) * STEP_OVERHEAD_MS +
            (moves_data(task) ? TRANSFER_ALLOWANCE_MS : 0);
 }

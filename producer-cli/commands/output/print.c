@@ -15,7 +15,7 @@ void print_json(json_t *value) {
         log_show_status(NULL);
 
     AUTO(buffer_clear) Buffer line = {0};
-    text_append_json(&line, value, JSON_REAL_PRECISION(15));
+    text_append_json(&line, value, 0);
     buffer_append(&line, "\n", 1);
     fwrite(line.data, 1, line.size, stdout);
     json_decref(value);

@@ -16,8 +16,8 @@ from mayfly.errors import (
     Rejected,
     Unavailable,
 )
-from mayfly.job import Case, Content, File, Job, Limits
-from mayfly.result import Audit, CollectedFile, Connection, Result, Run, Source
+from mayfly.job import Case, Checker, Content, File, Job, Limits
+from mayfly.result import Audit, CollectedFile, Connection, Result, Run, Source, TestResult
 from mayfly.ticket import Ticket
 
 __version__ = "0.1.0"
@@ -27,6 +27,7 @@ __all__ = [
     "Audit",
     "Cancelled",
     "Case",
+    "Checker",
     "Client",
     "CollectedFile",
     "Connection",
@@ -42,6 +43,7 @@ __all__ = [
     "Result",
     "Run",
     "Source",
+    "TestResult",
     "Ticket",
     "Unavailable",
 ]

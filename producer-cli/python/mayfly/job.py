@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from mayfly import units
+from mayfly import units, values
 from mayfly.errors import InvalidJob
 
 # A Path is read on this machine. A mapping has one of the keys text, base64 and blob.
@@ -47,6 +47,23 @@ class Case(TypedDict, total=False):
     stdin: Content
     args: Sequence[str]
     expected_stdout: Content
+    name: str
+    files: Mapping[str, Content | File]
+    limits: Limits
+    call: Sequence[object]
+    expected: object  # None too is a value here.
+    call_blob: str
+    expected_blob: str
+
+
+class Checker(TypedDict, total=False):
+    language: str
+    code: str
+    files: Mapping[str, Content | File]
+    args: Sequence[str]
+    limits: Limits
+    protocol: Literal["testlib", "kattis"]
+    interactive: bool
 
 
 class Job(TypedDict, total=False):
@@ -75,7 +92,7 @@ class Job(TypedDict, total=False):
     lockfile: Mapping[str, str] | None
     collect: Sequence[str]
     cases: Sequence[Case]
-    compare: Literal["exact", "tokens"] | Mapping[str, float | bool]
+    compare: Literal["exact", "tokens", "lines"] | Mapping[str, float | bool]
     stop_on_failure: bool
     end_marker: str | None
     snapshot: Mapping[str, str | bool | None] | None
@@ -84,6 +101,12 @@ class Job(TypedDict, total=False):
     deadline: datetime | str | None
     warm: bool
     replay_of: str | None
+    build_args: Sequence[str]
+    checker: Checker | None
+    entry_point: str | None
+    max_timeouts: int | None
+    junit: str | None
+    tenant: str | None
 
 
 Convert = Callable[[Any], Any]
@@ -175,7 +198,7 @@ def _record(fields: Mapping[str, Convert]) -> Convert:
                 near = [f"limits={{{name!r}: ...}}"] if name in LIMITS else near
                 hint = f"; did you mean {near[0]}?" if near else ""
                 raise InvalidJob(f"{name}: unknown field{hint}")
-            if each is not None:
+            if each is not None or fields[name] is values.expected_text:
                 record[name + SUFFIXES.get(fields[name], "")] = _inside(name, fields[name], each)
         return record
 
@@ -213,11 +236,12 @@ def _file(value: object) -> Record:
 
 def _compare(value: object) -> Record:
     if not isinstance(value, Mapping):
-        return {"compare": _choice("tokens", "exact")(value)}
+        return {"compare": _choice("tokens", "exact", "lines")(value)}
     if not value or value.keys() - COMPARE_KEYS.keys():
-        raise ValueError('expected "exact", "tokens" or {"float": TOLERANCE}')
+        raise ValueError('expected "exact", "tokens", "lines" or {"float": TOLERANCE}')
     keys = {name: _inside(name, COMPARE_KEYS[name], each) for name, each in value.items()}
     record: Record = {"loose_integers": not keys.get("exact_integers", True)}
+    record["ignore_case"] = keys.get("ignore_case", False)
     return record | ({"compare": "float", "tolerance": keys["float"]} if "float" in keys else {})
 
 
@@ -225,6 +249,8 @@ def _cases(value: object) -> Any:
     # On the wire an empty list means no cases, and the job would pass by merely exiting.
     if not (cases := _list(_record(CASE_FIELDS))(value)):
         raise ValueError("the list is empty, so nothing would be judged; give a case, or None")
+    for case in cases:
+        case |= {name: case.pop(f"{name}_blob") for name in VALUES if f"{name}_blob" in case}
     return cases
 
 
@@ -234,12 +260,7 @@ CONTENT_FORMS: dict[str, Convert] = {
     "base64": _base64,
     "blob": lambda digest: {"blob": _text(digest)},
 }
-CASE_FIELDS: dict[str, Convert] = {
-    "stdin": _content,
-    "args": _list(_text),
-    "expected_stdout": _content,
-}
-COMPARE_KEYS: dict[str, Convert] = {"float": _number, "exact_integers": _flag}
+COMPARE_KEYS: dict[str, Convert] = {"float": _number, "exact_integers": _flag, "ignore_case": _flag}
 FILE_FLAGS: dict[str, Convert] = {"executable": _flag, "writable": _flag}
 LIMITS: dict[str, Convert] = {
     "timeout": units.milliseconds,
@@ -251,12 +272,33 @@ LIMITS: dict[str, Convert] = {
     "output": units.byte_count,
     "stack": units.byte_count,
 }
+VALUES = ("call", "expected")
+CASE_FIELDS: dict[str, Convert] = {
+    "stdin": _content,
+    "args": _list(_text),
+    "expected_stdout": _content,
+    "name": _text,
+    "files": _map(_file),
+    "limits": _record(LIMITS),
+    "call": values.call_text,
+    "expected": values.expected_text,
+    **{f"{name}_blob": CONTENT_FORMS["blob"] for name in VALUES},
+}
+CHECKER_FIELDS: dict[str, Convert] = {
+    "language": _text,
+    "code": _source,
+    "files": _map(_file),
+    "args": _list(_text),
+    "limits": _record(LIMITS),
+    "protocol": _choice("testlib", "kattis"),
+    "interactive": _flag,
+}
 FIELDS: dict[str, Convert] = {
     **dict.fromkeys(("id", "batch", "session", "language", "image"), _text),
-    **dict.fromkeys(("end_marker", "replay_of"), _text),
+    **dict.fromkeys(("end_marker", "replay_of", "entry_point", "junit", "tenant"), _text),
     **dict.fromkeys(("untrusted", "scratch_exec", "stop_on_failure", "warm"), _flag),
     **dict.fromkeys(("labels", "env"), _map(_text)),
-    **dict.fromkeys(("args", "argv"), _list(_text)),
+    **dict.fromkeys(("args", "argv", "build_args"), _list(_text)),
     **dict.fromkeys(("secrets", "allow_hosts", "collect"), _names),
     **dict.fromkeys(("limits", "build_limits"), _record(LIMITS)),
     "code": _source,
@@ -264,12 +306,14 @@ FIELDS: dict[str, Convert] = {
     "stdin": _content,
     "runtime": _choice("native", "gvisor"),
     "total_timeout": units.milliseconds,
-    "lockfile": _record({"kind": _choice("pip", "npm"), "text": _text}),
+    "lockfile": _record({"kind": _choice("pip", "npm", "uv", "pylock"), "text": _text}),
     "cases": _cases,
     "compare": _compare,
     "snapshot": _record({"from": _text, "save": _flag}),
     "lane": _choice("batch", "interactive"),
     "max_attempts": _whole,
+    "max_timeouts": _whole,
+    "checker": _record(CHECKER_FIELDS),
     "deadline": units.epoch_milliseconds,
 }
 
@@ -296,8 +340,8 @@ def labels_of(job: object) -> dict[str, str]:
 def content_places(record: Record) -> list[tuple[Record, str]]:
     """Where a record holds data in place of a blob's digest, as pairs of a dict and a key."""
     places = [(record, "stdin")]
-    places += [(file, "content") for file in record.get("files", {}).values()]
-    places += [
-        (case, key) for case in record.get("cases", []) for key in ("stdin", "expected_stdout")
-    ]
+    cases = record.get("cases", [])
+    owners = [record, record.get("checker", {}), *cases]
+    places += [(file, "content") for owner in owners for file in owner.get("files", {}).values()]
+    places += [(case, key) for case in cases for key in ("stdin", "expected_stdout", *VALUES)]
     return [(at, key) for at, key in places if isinstance(at.get(key), str | bytes | Path)]

@@ -33,6 +33,11 @@ class Run:
     wall_ms: int = 0
     cpu_ms: int = 0
     peak_memory_bytes: int = 0
+    score: float | None = None
+    # Only a case has these.
+    name: str | None = None
+    checker_message: str | None = None
+    returned: str | None = None
 
     @property
     def stdout(self) -> str:
@@ -86,6 +91,15 @@ class Connection:
 
 
 @dataclass(frozen=True)
+class TestResult:
+    """One test of a JUnit report."""
+
+    name: str = ""
+    status: str = "error"
+    message: str | None = None
+
+
+@dataclass(frozen=True)
 class Source:
     """A record's place in Kafka."""
 
@@ -119,6 +133,10 @@ class Result(Run):
     source: Source | None = None
     duplicate: bool = False
     replay_of: str | None = None
+    cases_passed: int = 0
+    cases_judged: int = 0
+    tests: list[TestResult] = field(default_factory=list)
+    tenant: str | None = None
     overflow: str | None = None
 
 
@@ -183,6 +201,7 @@ def result_of(record: Mapping[str, Any]) -> Result:
         **_streams(record),
         files=[_file(each) for each in record.get("files", [])],
         connections=[_make(Connection, each) for each in record.get("connections", [])],
+        tests=[_make(TestResult, each) for each in record.get("tests", [])],
         build=_run(record["build"]) if record.get("build") else None,
         cases=[_run(each) for each in record.get("cases", [])],
         source=_make(Source, record["source"]) if record.get("source") else None,

@@ -18,6 +18,8 @@ EMBED(warm_library, KIT_BUILT "/mayfly-warm");
 EMBED(warm_hook, KIT_SOURCE "/sitecustomize.py");
 EMBED(hook_python, KIT_SOURCE "/../hooks/sitecustomize.py");
 EMBED(hook_node, KIT_SOURCE "/../hooks/node.cjs");
+EMBED(call_python, KIT_SOURCE "/../hooks/call.py");
+EMBED(call_node, KIT_SOURCE "/../hooks/call.cjs");
 EMBED(hook_java, KIT_SOURCE "/../hooks/java-main.awk");
 EMBED(check_node, KIT_SOURCE "/../hooks/check.cjs");
 EMBED(build_gcc, KIT_SOURCE "/../hooks/build-gcc.sh");
@@ -31,6 +33,8 @@ static const struct KitHook {
 } hooks[] = {
     {"sitecustomize.py", hook_python_start, hook_python_end},
     {"node.cjs", hook_node_start, hook_node_end},
+    {"call.py", call_python_start, call_python_end},
+    {"call.cjs", call_node_start, call_node_end},
     {"java-main.awk", hook_java_start, hook_java_end},
     {"check.cjs", check_node_start, check_node_end},
     {"build-gcc.sh", build_gcc_start, build_gcc_end},

@@ -1,6 +1,9 @@
 #include "worker/run/files/inputs.h"
 
-bool inputs_add_files(StepContext *context, JobFiles given, JailFiles *files, RunResult *run) {
+#include "common/base/text.h"
+
+static bool add_files(StepContext *context, JobFiles given, JailFiles *files, Arena *arena,
+                      RunResult *run) {
     FOR_EACH (each, given) {
         JailFile file = {.path = each->path,
                          .content = each->content.bytes,
@@ -13,9 +16,26 @@ bool inputs_add_files(StepContext *context, JobFiles given, JailFiles *files, Ru
             file.kind = JAIL_FILE_BLOB;
             file.content = bytes_of(digest_hex(each->content.blob));
         }
-        *LIST_ADD(&context->arena, files) = file;
+        *LIST_ADD(arena, files) = file;
     }
     return true;
+}
+
+bool inputs_add_files(StepContext *context, JobFiles given, JailFiles *files, RunResult *run) {
+    return add_files(context, given, files, &context->arena, run);
+}
+
+bool inputs_lay_over(StepContext *context, JobFiles given, const char *spared, JailFiles *files,
+                     Arena *arena, RunResult *run) {
+    json_auto_t *replaced = json_object();
+    FOR_EACH (file, given)
+        json_object_set_new_nocheck(replaced, file->path, json_true());
+    JailFiles under = *files;
+    *files = (JailFiles){0};
+    FOR_EACH (file, under)
+        if (!json_object_get(replaced, file->path) || text_equal(file->path, spared))
+            *LIST_ADD(arena, files) = *file;
+    return add_files(context, given, files, arena, run);
 }
 
 bool inputs_add_snapshot(StepContext *context, const char *digest, JailFiles *files,

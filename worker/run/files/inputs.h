@@ -8,7 +8,11 @@
  */
 bool inputs_add_files(StepContext *context, JobFiles given, JailFiles *files, RunResult *run);
 
-/* The same for a snapshot. Its files give way to those that are there, and last as `restored`. */
+/* Makes `files` a new list in `arena`, where `given` replace all of the same path but `spared`. */
+bool inputs_lay_over(StepContext *context, JobFiles given, const char *spared, JailFiles *files,
+                     Arena *arena, RunResult *run);
+
+/* Adds a snapshot's files. They give way to those that are there, and last as `restored`. */
 bool inputs_add_snapshot(StepContext *context, const char *digest, JailFiles *files,
                          Mapping *restored, RunResult *run);
 

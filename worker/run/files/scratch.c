@@ -57,16 +57,27 @@ int scratch_open_entry(int folder, const char *name, int flags) {
                      RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
+int scratch_read(int folder, const char *path, size_t max_bytes, Buffer *out) {
+    AUTO(close) int fd = scratch_open_entry(folder, path, 0);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -errno;
+    if (!S_ISREG(status.st_mode))
+        return -EINVAL;
+    return (size_t)status.st_size > max_bytes ? -EFBIG : fd_read_all(fd, max_bytes, out);
+}
+
 bool scratch_is_untouched_input(const Scratch *scratch, ScratchEntry entry) {
+    if (text_equal(entry.path, scratch->own_file))
+        return true;
     const json_t *place = json_object_get(scratch->places, entry.path);
     if (!place || !S_ISREG(entry.status->st_mode))
         return false;
     const JailFile *file = &scratch->given.items[json_integer_value(place)];
     if (file->kind != JAIL_FILE_REGULAR || (size_t)entry.status->st_size != file->content.size)
         return false;
-    AUTO(close) int fd = scratch_open_entry(entry.folder, entry.name, 0);
     AUTO(buffer_clear) Buffer text = {0};
-    return fd >= 0 && fd_read_all(fd, file->content.size, &text) == 0 &&
+    return scratch_read(entry.folder, entry.name, file->content.size, &text) == 0 &&
            (text.size == 0 || bytes_equal(buffer_bytes(&text), file->content));
 }
 

@@ -11,6 +11,7 @@ typedef struct Scratch {
     int fd;
     JailFiles given;
     const char *code_file; /* Or NULL. */
+    const char *own_file;  /* One that Mayfly had written for itself, or NULL. */
     int64_t max_bytes;     /* Sparse files and hard links can claim far more than scratch holds. */
     Pairs secrets;
     Result *result;
@@ -35,7 +36,11 @@ void scratch_close(Scratch *scratch);
 /* Opens to read, following no link. Returns -1 and sets errno. */
 int scratch_open_entry(int folder, const char *name, int flags);
 
-/* Whether it is a read-only input or the code, as it was given, and so no work of the job's. */
+/* Appends a regular file beneath `folder`. Returns -EFBIG if it is over `max_bytes`. */
+int scratch_read(int folder, const char *path, size_t max_bytes, Buffer *out);
+
+/* Whether it is no work of the job's: Mayfly's own file, or the code or a read-only input as given.
+ */
 bool scratch_is_untouched_input(const Scratch *scratch, ScratchEntry entry);
 
 /* Whether a secret is in its path, its content or its link. If so it is listed as skipped. */

@@ -264,7 +264,8 @@ static bool leaves_out(void *context, int folder, const char *name, const char *
                        const struct stat *status) {
     Scratch *scratch = context;
     ScratchEntry entry = {folder, name, path, status};
-    return (text_equal(path, scratch->code_file) && scratch_is_untouched_input(scratch, entry)) ||
+    return text_equal(path, scratch->own_file) ||
+           (text_equal(path, scratch->code_file) && scratch_is_untouched_input(scratch, entry)) ||
            may_go_stale(entry) || scratch_withholds(scratch, entry);
 }
 

@@ -37,7 +37,14 @@ void check_expect(Check *check, CompareRules rules, Bytes expected) {
     check->readings[check->reading_count++] = (Comparison){rules, expected};
 }
 
+void check_hold(Check *check, Buffer *held, size_t max_bytes) {
+    check->held = held;
+    check->max_held_bytes = max_bytes;
+}
+
 static void compare(Check *check, Bytes output) {
+    if (check->held && check->held->size <= check->max_held_bytes)
+        buffer_append(check->held, output.data, output.size);
     for (size_t i = 0; i < check->reading_count; i++)
         comparison_feed(&check->readings[i], output);
 }
@@ -88,7 +95,7 @@ static bool finish_marker(Check *check, Mismatch *mismatch) {
                                      : "never printed the job's end_marker, so it stopped early");
         return false;
     }
-    if (check->reading_count > 0 && !final_marker(check, check->readings[0].expected))
+    if (check->reading_count == 0 || !final_marker(check, check->readings[0].expected))
         tail.size = (size_t)(start - tail.data);
     compare(check, tail);
     return true;
@@ -96,7 +103,15 @@ static bool finish_marker(Check *check, Mismatch *mismatch) {
 
 void check_finish(Check *check, Mismatch *mismatch) {
     mismatch->reason = NULL;
-    if ((check->marker && !finish_marker(check, mismatch)) || check->reading_count == 0)
+    if (check->marker && !finish_marker(check, mismatch))
+        return;
+    if (check->held && check->held->size > check->max_held_bytes) {
+        mismatch->reason = "output_too_large";
+        error_set(&mismatch->sentence, 0,
+                  "The output is over the %s that its checker would be given",
+                  size_text((int64_t)check->max_held_bytes).text);
+    }
+    if (check->reading_count == 0)
         return;
     Error difference;
     for (size_t i = 0; i < check->reading_count; i++)

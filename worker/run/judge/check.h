@@ -12,6 +12,8 @@ typedef struct Check {
     Comparison readings[2];
     size_t reading_count;
     Buffer converted;
+    Buffer *held; /* The output, for a checker. It stops growing once it is over the bound. */
+    size_t max_held_bytes;
 } Check;
 
 /* What was wrong with the output. `reason` is NULL if nothing was. */
@@ -22,6 +24,8 @@ typedef struct Mismatch {
 
 /* Set `marker` and `quotes` in a zeroed Check, then call this if there is an expected output. */
 void check_expect(Check *check, CompareRules rules, Bytes expected);
+/* Or this, to have the output put in `held`. */
+void check_hold(Check *check, Buffer *held, size_t max_bytes);
 void check_feed(Check *check, Bytes output);
 void check_finish(Check *check, Mismatch *mismatch);
 void check_clear(Check *check);

@@ -111,16 +111,23 @@ void verdict_out_of_total_time(const Plan *plan, Arena *arena, RunResult *run) {
                    duration_text(plan->total_timeout_ms).text);
 }
 
+bool verdict_doubt_timeout(int64_t charged_ms, int64_t timeout_ms, Arena *arena, RunResult *run) {
+    if ((charged_ms + 1) * 100 >= timeout_ms * FAIR_SHARE_PERCENT)
+        return false;
+    run_result_set(arena, run, STATUS_ERROR, "cpu_starved",
+                   "The host was so busy that the job got only %s of its %s; this says nothing "
+                   "about the program.",
+                   duration_text(charged_ms > 0 ? charged_ms : 0).text,
+                   duration_text(timeout_ms).text);
+    return true;
+}
+
 static void judge_timeout(const Evidence *evidence, Arena *arena, RunResult *run) {
     int64_t timeout_ms = (int64_t)evidence->spec->limits.timeout_ms;
-    int64_t charged_ms = verdict_charged_ms(&evidence->outcome);
     if (evidence->outcome.cpu_wait_us > 0 &&
-        (charged_ms + 1) * 100 < timeout_ms * FAIR_SHARE_PERCENT) {
-        run_result_set(arena, run, STATUS_ERROR, "cpu_starved",
-                       "The host was so busy that the job got only %s of its %s; this says nothing "
-                       "about the program.",
-                       duration_text(charged_ms).text, duration_text(timeout_ms).text);
-    } else if (timeout_ms < evidence->limits->timeout_ms.value) {
+        verdict_doubt_timeout(verdict_charged_ms(&evidence->outcome), timeout_ms, arena, run))
+        return;
+    if (timeout_ms < evidence->limits->timeout_ms.value) {
         verdict_out_of_total_time(evidence->plan, arena, run);
     } else {
         const char *more = advice_on_failure(evidence, run, arena);

@@ -1,6 +1,7 @@
 #include "worker/run/plan/plan.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -73,8 +74,33 @@ static bool plan_limits(const Policy *policy, const Job *job, Plan *plan, Result
     if (job->lockfile.text)
         limits_finish(&program->build_limits, install_defaults(policy->settings), ceilings);
     plan_build(policy, ceilings, program);
-    plan->files_bytes =
-        MIN(program->limits.scratch_bytes.value, program->limits.memory_bytes.value);
+    plan->ceilings = ceilings;
+    return true;
+}
+
+Limits plan_case_limits(const Plan *plan, const Job *job, const JobCase *test) {
+    Limits limits = test->limits;
+    if (!limits.timeout_ms.set)
+        limits.timeout_ms = job->limits.timeout_ms;
+    limits_fill(&limits, job->limits, plan->ceilings);
+    limits_finish(&limits, run_defaults, plan->ceilings);
+    return limits;
+}
+
+static bool plan_runs(const Job *job, Plan *plan, Result *result) {
+    for (size_t i = 0; i < MAX(job->cases.count, 1); i++) {
+        const JobCase *test = job->cases.count > 0 ? &job->cases.items[i] : &(JobCase){0};
+        char field[48];
+        snprintf(field, sizeof field, "cases[%zu].limits", i);
+        if (!limits_check(field, test->limits, plan->ceilings, result))
+            return false;
+        Limits limits = plan_case_limits(plan, job, test);
+        plan->runs_timeout_ms += limits.timeout_ms.value;
+        plan->most_memory_bytes = MAX(plan->most_memory_bytes, limits.memory_bytes.value);
+        plan->most_cpus = fmax(plan->most_cpus, limits.cpus.value);
+        plan->files_bytes =
+            MAX(plan->files_bytes, MIN(limits.scratch_bytes.value, limits.memory_bytes.value));
+    }
     return true;
 }
 
@@ -102,6 +128,24 @@ static bool check_build_args(const Job *job, const Language *language, Result *r
     return result_refuse(result, "build_args_unsupported",
                          "build_args: %s has no build that takes them; a program's own go in args.",
                          language ? language->name : "a command");
+}
+
+static bool plan_judging(const Policy *policy, const Job *job, Plan *plan, Result *result) {
+    const Language *language = plan->program.language;
+    if (job->entry_point && language->call.count == 0)
+        return result_refuse(result, "entry_point_unsupported",
+                             "entry_point: a function in %s cannot be called; give the cases stdin "
+                             "and expected_stdout.",
+                             language->name);
+    if (!job->checker.language)
+        return true;
+    if (!plan_language(policy, job->checker.language, &plan->checker, result) ||
+        !limits_check("checker.limits", job->checker.limits, plan->ceilings, result))
+        return false;
+    plan->checker.limits = job->checker.limits;
+    limits_finish(&plan->checker.limits, run_defaults, plan->ceilings);
+    plan_build(policy, policy->ceilings, &plan->checker);
+    return true;
 }
 
 /* What an untrusted job asks for that it may not have, or NULL. */
@@ -185,17 +229,29 @@ bool plan_make(const Policy *policy, const Job *job, Plan *plan, Result *result)
     return plan_language(policy, job->language, &plan->program, result) &&
            check_build_args(job, plan->program.language, result) &&
            plan_isolation(policy, job, plan, result) && plan_limits(policy, job, plan, result) &&
+           plan_runs(job, plan, result) && plan_judging(policy, job, plan, result) &&
            plan_secrets(policy, job, plan, result) && check_globs(job, result);
 }
 
-/* A build's scratch lasts while the program runs. */
+/* A build's scratch lasts while its program runs. */
+static int64_t memory_of(const ProgramPlan *program, int64_t running_bytes) {
+    return MAX(
+        running_bytes + program->build_limits.scratch_bytes.value,
+        MAX(program->build_limits.memory_bytes.value, program->prepare_limits.memory_bytes.value));
+}
+
+static double cpus_of(const ProgramPlan *program, double running) {
+    return fmax(running,
+                fmax(program->build_limits.cpus.value, program->prepare_limits.cpus.value));
+}
+
+/* The program and its checker may both hold memory, but they take turns on the CPU. */
 Resources plan_needs(const Plan *plan, Resources capacity) {
-    const Limits *run = &plan->program.limits;
-    const Limits *build = &plan->program.build_limits;
-    const Limits *prepare = &plan->program.prepare_limits;
-    int64_t memory = MAX(run->memory_bytes.value + build->scratch_bytes.value,
-                         MAX(build->memory_bytes.value, prepare->memory_bytes.value));
-    double cpus = fmax(run->cpus.value, fmax(build->cpus.value, prepare->cpus.value));
+    const ProgramPlan *checker = &plan->checker;
+    int64_t memory = memory_of(&plan->program, plan->most_memory_bytes) +
+                     memory_of(checker, checker->limits.memory_bytes.value);
+    double cpus = fmax(cpus_of(&plan->program, plan->most_cpus),
+                       cpus_of(checker, checker->limits.cpus.value));
     return (Resources){.slots = 1,
                        .millicpus = llround(1000 * cpus),
                        .memory_bytes = MIN(memory, capacity.memory_bytes)};

@@ -14,6 +14,11 @@ typedef struct ProgramPlan {
 
 typedef struct Plan {
     ProgramPlan program;
+    ProgramPlan checker; /* Its language is NULL if there is none. */
+    Limits ceilings;
+    /* Over the program's runs, each of which may have limits of its own. */
+    int64_t runs_timeout_ms, most_memory_bytes;
+    double most_cpus;
     const char *image;
     Runtime runtime;
     /* The most that scratch can really hold. Sparse files claim more, at no cost to the job. */
@@ -24,6 +29,9 @@ typedef struct Plan {
 
 /* Returns false if the job is refused, and says why in `result`, whose arena the plan uses. */
 bool plan_make(const Policy *policy, const Job *job, Plan *plan, Result *result);
+
+/* The limits on one run of the program. */
+Limits plan_case_limits(const Plan *plan, const Job *job, const JobCase *test);
 
 /* The most that the job holds at once. */
 Resources plan_needs(const Plan *plan, Resources capacity);

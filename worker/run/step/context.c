@@ -3,8 +3,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "common/base/io.h"
+
+/* Once a job's cases have kept this much, far more than a result holds, the rest keep little. */
+#define JOB_MAX_KEPT_BYTES (2 * RESULT_MAX_BYTES)
+#define LITTLE_BYTES KIB
 
 bool context_open(StepContext *context, RunResult *run) {
     const Settings *settings = context->services->policy->settings;
@@ -28,6 +33,11 @@ void context_close(StepContext *context) {
 
 bool context_is_cancelled(const StepContext *context) {
     return poll(&(struct pollfd){context->cancel_fd, POLLIN}, 1, 0) > 0;
+}
+
+size_t context_output_limit(const StepContext *context, const Limits *limits) {
+    int64_t limit = limits->output_bytes.value;
+    return (size_t)(context->output_kept > JOB_MAX_KEPT_BYTES ? MIN(limit, LITTLE_BYTES) : limit);
 }
 
 void context_fail_to_fetch(StepContext *context, const char *refusal, const Error *error,

@@ -34,6 +34,9 @@ void context_close(StepContext *context);
 
 bool context_is_cancelled(const StepContext *context);
 
+/* How much of each of its streams the next step may keep. */
+size_t context_output_limit(const StepContext *context, const Limits *limits);
+
 /* Returns a read-only descriptor for a blob. On failure it sets `run` and returns -1. */
 int context_open_blob(StepContext *context, const char *digest, RunResult *run);
 /* The same for any content. It is a regular file, since programs seek in stdin and ask its size. */

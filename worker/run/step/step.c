@@ -7,10 +7,6 @@
 #include "common/base/clock.h"
 #include "worker/run/judge/verdict.h"
 
-/* Once a job's cases have kept this much, far more than a result holds, the rest keep little. */
-#define JOB_MAX_KEPT_BYTES (2 * RESULT_MAX_BYTES)
-#define LITTLE_BYTES KIB
-
 enum { PROXY_PORT = 3128, FREE_SETUP_MS = 1000, SMALL_READ_BYTES = 1024, NAP_MS = 1 };
 
 static const struct StepRole {
@@ -18,12 +14,13 @@ static const struct StepRole {
     const char *limits_field;
 } roles[] = {
     [STEP_PROGRAM] = {"The program", "limits"},
+    [STEP_CHECKER] = {"The checker", "checker.limits"},
     [STEP_BUILD] = {"The build", "build_limits"},
     [STEP_LAYER] = {"The build", "build_limits"},
 };
 
 /* A step while it runs. */
-typedef struct Running {
+struct Running {
     StepContext *context;
     Step *step;
     RunResult *run;
@@ -33,7 +30,7 @@ typedef struct Running {
     Output output;
     Jail *jail;
     Proxy *proxy;
-} Running;
+};
 
 static bool fail(Running *running, Status status, const char *reason, const Error *error) {
     run_result_set(running->context->texts, running->run, status, reason, "%s.", error->text);
@@ -95,14 +92,14 @@ static void describe_jail(Running *running) {
 static bool open_streams(Running *running) {
     StepContext *context = running->context;
     const Step *step = running->step;
-    int64_t limit = step->limits->output_bytes.value;
-    if (context->output_kept > JOB_MAX_KEPT_BYTES)
-        limit = MIN(limit, LITTLE_BYTES);
-    running->output = output_make((size_t)limit, context->plan->secrets, step->check);
+    running->output = output_make(context_output_limit(context, step->limits),
+                                  context->plan->secrets, step->check);
     if (step->terminal)
         return true;
     int *stdio = running->command.stdio;
-    if ((stdio[STDIN_FILENO] = context_open_content(context, step->input, running->run)) < 0)
+    stdio[STDIN_FILENO] =
+        step->input_fd ? *step->input_fd : context_open_content(context, step->input, running->run);
+    if (stdio[STDIN_FILENO] < 0)
         return false;
     Error error;
     if (output_make_pipes(&running->output, &error) < 0)
@@ -155,6 +152,8 @@ static void watch(Running *running) {
         for (int stream = 0; stream < 2; stream++)
             if (fds[OUT + stream].revents)
                 size += output_read(&running->output, stream);
+        if (fds[OUT].revents == POLLHUP) /* After a dialogue, which holds no writing end. */
+            fds[OUT].fd = -1;
         /* Waking us for each line would cost a program that prints many more than the writes do. */
         if (size > 0 && size < SMALL_READ_BYTES)
             poll(fds, OUT, NAP_MS);
@@ -201,7 +200,7 @@ static void finish(Running *running) {
         .limits = step->limits,
         .command = step->argv.items[0],
         .spec = &running->spec,
-        .is_build = step->kind != STEP_PROGRAM,
+        .is_build = step->kind == STEP_BUILD || step->kind == STEP_LAYER,
     };
     Error error;
     Error proxy_error;
@@ -218,6 +217,8 @@ static void finish(Running *running) {
     verdict_reach(&evidence, context->texts, run);
     if (step->kind != STEP_LAYER)
         context->spent_ms += spent_ms(&evidence.outcome);
+    step->charged_ms = verdict_charged_ms(&evidence.outcome);
+    step->waited_ms = run->wall_ms - step->charged_ms;
     step->ran_warm = evidence.outcome.warm;
     if (proxy_code < 0)
         fail(running, STATUS_ERROR, "proxy_failed", &proxy_error);
@@ -234,25 +235,48 @@ static bool may_start(StepContext *context, const Step *step, RunResult *run) {
     return false;
 }
 
-Jail *step_run(StepContext *context, Step *step, RunResult *run) {
-    Running running = {.context = context, .step = step, .run = run};
+static void running_free(Running *running) {
+    if (running->jail)
+        jail_close(running->jail);
+    if (running->proxy)
+        proxy_free(running->proxy);
+    output_close(&running->output);
+    arena_clear(&running->arena);
+    free(running);
+}
+
+DEFINE_AUTO(Running, running_free)
+
+Running *step_start(StepContext *context, Step *step, RunResult *run) {
     if (!may_start(context, step, run))
         return NULL;
-    describe_jail(&running);
-    bool started = open_streams(&running) && start(&running);
-    fd_close(&running.command.stdio[STDIN_FILENO]);
-    if (started) {
-        if (step->terminal)
-            terminal_relay(step->terminal, running.jail, context->cancel_fd, &running.output);
-        else
-            watch(&running);
-        finish(&running);
-    } else if (running.jail) {
-        jail_close(TAKE(running.jail));
-    }
-    if (running.proxy)
-        proxy_free(running.proxy);
-    output_close(&running.output);
-    arena_clear(&running.arena);
-    return running.jail;
+    AUTO(running_free) Running *running = xcalloc(1, sizeof *running);
+    *running = (Running){context, step, run};
+    describe_jail(running);
+    bool started = open_streams(running) && start(running);
+    if (!step->input_fd)
+        fd_close(&running->command.stdio[STDIN_FILENO]);
+    return started ? TAKE(running) : NULL;
+}
+
+void step_join(Running *running, Party *party) {
+    party->jail = running->jail;
+    party->output = &running->output;
+}
+
+Jail *step_finish(Running *running) {
+    const RunTerminal *terminal = running->step->terminal;
+    if (terminal)
+        terminal_relay(terminal, running->jail, running->context->cancel_fd, &running->output);
+    else
+        watch(running);
+    finish(running);
+    Jail *jail = TAKE(running->jail);
+    running_free(running);
+    return jail;
+}
+
+Jail *step_run(StepContext *context, Step *step, RunResult *run) {
+    Running *running = step_start(context, step, run);
+    return running ? step_finish(running) : NULL;
 }

@@ -1,14 +1,16 @@
 /* One command in one fresh jail: a job's program, one of its cases, its build, or a layer's. */
 #pragma once
 
+#include "worker/run/step/dialogue.h"
 #include "worker/run/step/environment.h"
 #include "worker/run/step/terminal.h"
 
 /* A step that is kept waiting for a CPU may overrun its timeout by this many times as much. */
-enum { STEP_GRACE_FACTOR = 9 };
+enum { STEP_GRACE_FACTOR = 29 };
 
 typedef enum StepKind {
     STEP_PROGRAM,
+    STEP_CHECKER,
     STEP_BUILD,
     STEP_LAYER, /* Other jobs will share what it makes, so it is off the job's clock. */
 } StepKind;
@@ -27,6 +29,7 @@ typedef struct Step {
     bool keep_scratch;
     bool warm; /* Try to start from a warm interpreter. */
     Content input;
+    const int *input_fd;         /* In place of `input`. May be NULL. */
     Check *check;                /* May be NULL. */
     const RunTerminal *terminal; /* In place of `input` and the pipes. May be NULL. */
     Strings hosts;               /* To reach through the proxy. A layer's are the operator's own. */
@@ -34,7 +37,9 @@ typedef struct Step {
     /* With `hosts`: every attempt is added here, in the result's arena. */
     Connections *connections;
 
-    bool ran_warm; /* Set by step_run. */
+    /* Set once it has run. */
+    bool ran_warm;
+    int64_t charged_ms, waited_ms; /* Its wall time: what counts, and what it waited for a CPU. */
 } Step;
 
 /*
@@ -42,3 +47,10 @@ typedef struct Step {
  * in the result's arena. Returns the ended jail, which the caller frees, or NULL if there was none.
  */
 Jail *step_run(StepContext *context, Step *step, RunResult *run);
+
+/* The same in two halves, for steps that run side by side. NULL if it did not start. */
+typedef struct Running Running;
+Running *step_start(StepContext *context, Step *step, RunResult *run);
+/* Gives a party to a dialogue its jail and its output. */
+void step_join(Running *running, Party *party);
+Jail *step_finish(Running *running);

@@ -1,0 +1,19 @@
+/* The value of a call equals itself, and still does once it has been written and read again. */
+#include <assert.h>
+
+#include "common/base/text.h"
+#include "worker/run/judge/value.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    json_auto_t *value = value_load((Bytes){size > 0 ? (const char *)data : "", size});
+    if (!value)
+        return 0;
+    AUTO(buffer_clear) Buffer text = {0};
+    AUTO(buffer_clear) Buffer place = {0};
+    text_append_json(&text, value, JSON_ENCODE_ANY);
+    json_auto_t *again = value_load(buffer_bytes(&text));
+    assert(again && value_matches(&(CompareRules){0}, again, value, &place));
+    return 0;
+}
