@@ -5,7 +5,6 @@
 #include <sys/param.h>
 
 #include "common/base/json_exact.h"
-#include "common/base/units.h"
 
 #include <openssl/evp.h>
 
@@ -98,6 +97,14 @@ void text_append_escaped(Buffer *out, Bytes bytes, const char *keep) {
     }
 }
 
+void text_of_real(char *out, size_t size, double value) {
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(out, size, "%.*g", digits, value);
+        if (strtod(out, NULL) == value)
+            return;
+    }
+}
+
 typedef struct Dump {
     Buffer *out;
     bool in_string;
@@ -108,8 +115,9 @@ static int append_dumped(const char *data, size_t size, void *context) {
     Dump *dump = context;
     dump->in_string ^= size == 1 && *data == '"';
     if (!dump->in_string && size > 16 && memchr(data, '.', size)) {
-        UnitText real = real_text(strtod(data, NULL));
-        buffer_printf(dump->out, "%s%s", real.text, strpbrk(real.text, ".e") ? "" : ".0");
+        char real[32];
+        text_of_real(real, sizeof real, strtod(data, NULL));
+        buffer_printf(dump->out, "%s%s", real, strpbrk(real, ".e") ? "" : ".0");
         return 0;
     }
     uint32_t c = 0; /* jansson itself escapes only the codes below a space. */

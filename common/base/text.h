@@ -22,6 +22,8 @@ void utf8_append_lossy(Buffer *out, Bytes bytes);
  * such as "\n\t", pass as they are.
  */
 void text_append_escaped(Buffer *out, Bytes bytes, const char *keep);
+/* Writes a number in the fewest digits that read back the same. 32 bytes hold any. */
+void text_of_real(char *out, size_t size, double value);
 /* Appends JSON on one line, with the same characters as \u escapes. `flags` are jansson's. */
 void text_append_json(Buffer *out, const json_t *value, size_t flags);
 

@@ -175,13 +175,3 @@ UnitText time_text(int64_t epoch_ms) {
     snprintf(out.text + size, sizeof out.text - size, ".%03dZ", ms);
     return out;
 }
-
-UnitText real_text(double value) {
-    UnitText text;
-    for (int digits = 15; digits <= 17; digits++) {
-        snprintf(text.text, sizeof text.text, "%.*g", digits, value);
-        if (strtod(text.text, NULL) == value)
-            break;
-    }
-    return text;
-}

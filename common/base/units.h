@@ -26,5 +26,3 @@ typedef struct UnitText {
 UnitText duration_text(int64_t ms);
 UnitText size_text(int64_t bytes);
 UnitText time_text(int64_t epoch_ms);
-/* In the fewest digits that read back the same. */
-UnitText real_text(double value);

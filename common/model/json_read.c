@@ -38,7 +38,7 @@ static const char *scalar_text(const json_t *json, UnitText *scratch) {
         snprintf(scratch->text, sizeof scratch->text, "%" JSON_INTEGER_FORMAT,
                  json_integer_value(json));
     else if (json_is_real(json))
-        *scratch = real_text(json_real_value(json));
+        text_of_real(scratch->text, sizeof scratch->text, json_real_value(json));
     else
         return string_bytes(json).data;
     return scratch->text;

@@ -8,6 +8,7 @@ import subprocess
 import mayfly as mayfly_client
 import pytest
 
+from support.examples import run_examples
 from support.table import Has, check, code, gives, python, run_table, sh
 
 
@@ -261,3 +262,7 @@ def test_load_changes_no_verdict(local, rivals):
         results = run_table(local, UNDER_LOAD, **pinned)
     for name, row in UNDER_LOAD.items():
         check(results[name], row)
+
+
+def test_the_manuals_examples(fleet, folder):
+    assert run_examples("docs/judging.md", fleet.mayfly, folder) == 3
