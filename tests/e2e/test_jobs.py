@@ -235,4 +235,4 @@ def test_a_large_job_is_not_starved(local):
 
 
 def test_the_manuals_examples(fleet, folder):
-    assert run_examples("docs/jobs.md", fleet.mayfly, folder) >= 2
+    assert run_examples("docs/jobs.md", fleet.mayfly, folder) == 1

@@ -58,7 +58,8 @@ void task_execute(Task *task) {
                        job->argv,
                        .variables.chosen = job->env,
                        .build_args = job->build_args,
-                       .entry_point = job->entry_point, .tenant = job->tenant};
+                       .entry_point = job->entry_point,
+                       .tenant = job->tenant};
     AUTO(mapping_clear) Mapping restored = {0};
 
     cases_skip(job, task->result);

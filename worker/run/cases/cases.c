@@ -83,7 +83,8 @@ static void run_one(const Grading *grading, size_t index, bool is_decided) {
 static bool has_sound_syntax(const Grading *grading) {
     Result *result = grading->result;
     RunResult *first = result->cases.items;
-    if (program_check_syntax(grading->program, grading->context, first, &result->build, &result->run))
+    if (program_check_syntax(grading->program, grading->context, first, &result->build,
+                             &result->run))
         return true;
     *first = (RunResult){.name = first->name};
     skip(first, &result->arena);

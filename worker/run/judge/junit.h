@@ -7,4 +7,4 @@
 
 /* Adds each test case to `tests`, in order. On failure `error` says what is wrong with the report.
  */
-int junit_parse(Bytes report, Pairs secrets, Arena *arena, TestResults *tests, Error *error);
+int junit_parse(Bytes text, Pairs secrets, Arena *arena, TestResults *tests, Error *error);

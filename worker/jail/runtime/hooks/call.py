@@ -25,12 +25,12 @@ def plain(value: object) -> object:
     if isinstance(value, dict):
         keys = (key if isinstance(key, str) else dumps(plain(key)) for key in value)
         return dict(zip(keys, map(plain, value.values())))  # noqa: B905
-    if isinstance(value, (set, frozenset)):  # noqa: UP038
+    if isinstance(value, (set, frozenset)):
         try:
             value = sorted(value)
         except TypeError:
             return sorted(map(plain, value), key=dumps)
-    if isinstance(value, (list, tuple)):  # noqa: UP038
+    if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
     return plain(value.tolist()) if hasattr(value, "tolist") else value
 
