@@ -4,6 +4,7 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from support import free_port, wait_until
@@ -104,3 +105,12 @@ def test_status_shows_a_running_job_and_cancel_stops_it(fleet):
 
 def test_status_takes_the_isolation_level_that_readers_must_use(fleet):
     assert fleet.mayfly("status", "--json", "-X", "isolation.level=read_committed").stdout
+
+
+@pytest.mark.heavy
+def test_run_cancels_its_job_when_no_worker_comes(new_fleet):
+    fleet = new_fleet(workers=0, partitions=1)
+    done = fleet.mayfly.run("--batch", "late", "--", "true", expect=125)
+    assert "cancelled the job after 30s: no worker is alive" in done.stderr
+    fleet.start_worker()
+    assert json.loads(fleet.mayfly("results", "late", "--wait").stdout)["status"] == "cancelled"

@@ -168,20 +168,25 @@ def test_callers_that_share_one_event_loop_each_get_their_own_result(mayfly, cou
 
 
 def send_plainly(producer, batch, id):
-    producer.send(id, plain.single_object({"id": id, "batch": batch, "argv": ["true"]}))
-    producer.message("result", id)
+    """Returns offsets that lie just after the job and its result."""
+    job = producer.send(id, plain.single_object({"id": id, "batch": batch, "argv": ["true"]}))
+    result = producer.message("result", id)
+    return {
+        job["topic"]: [0] * job["partition"] + [job["offset"] + 1],
+        result.topic(): [0] * result.partition() + [result.offset() + 1],
+    }
 
 
 def test_an_outside_producer_s_jobs_are_waited_for_and_never_hidden(fleet, batch):
     mayfly = fleet.mayfly
     with PlainClient(fleet) as producer:
-        send_plainly(producer, batch, "out-1")
+        offsets = send_plainly(producer, batch, "out-1")
         # What the first release wrote when it joined a batch.
-        offsets = {f"{fleet.prefix}.{name}": [10**6] * 4 for name in ("jobs", "results")}
         old = {"version": 1, "count": 0, "complete": True, "start_offsets": offsets}
         producer.send(batch, json.dumps(old), "batches")
         mayfly.run("--batch", batch, "--id", "run", "--", "true")
         mayfly.submit(echoes("submitted"), "--batch", batch)
+        assert summary(mayfly, batch)["total"] == 3
         with mayfly.popen("results", "--wait", batch) as waiting:
             ids = {json.loads(waiting.stdout.readline())["id"] for _ in range(3)}
             send_plainly(producer, batch, "out-2")

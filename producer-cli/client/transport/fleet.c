@@ -11,7 +11,7 @@
 #include "producer-cli/client/transport/inbox.h"
 
 enum {
-    UNSENT_MAX = 8192,
+    ROUND_REQUESTS = 2048, /* The next round fills while Kafka takes this one. */
     UNSENT_MAX_BYTES = 32 * MIB,
     FLUSH_STEP_MS = 100,
     TICK_MS = 250,
@@ -26,7 +26,7 @@ typedef struct FleetTransport {
     bool patient;
 
     RequestQueue taken; /* Empty, unless a round of sending has them. */
-    bool sending;
+    size_t sending;     /* How many it has. */
 
     Inbox inbox;
     bool reading;
@@ -91,7 +91,7 @@ static void send_round(void *own) {
 static void on_sent(void *own) {
     FleetTransport *fleet = own;
     RequestTable *requests = &fleet->transport->requests;
-    fleet->sending = false;
+    fleet->sending = 0;
     fleet->has_news |= !requests->waiting;
     requests_sent(requests, &fleet->taken);
     advance(fleet);
@@ -125,7 +125,7 @@ static void advance(void *own) {
         has_more = inbox_empty(&fleet->inbox, requests);
     }
     if (!fleet->sending && !STAILQ_EMPTY(&requests->queue)) {
-        fleet->sending = true;
+        fleet->sending = requests->unsent;
         STAILQ_CONCAT(&fleet->taken, &requests->queue);
         pool_submit(fleet->pool, send_round, on_sent, fleet);
     }
@@ -186,8 +186,10 @@ static void on_tick(UNUSED int fd, UNUSED short events, void *own) {
 }
 
 static bool fleet_has_room(void *own) {
-    const RequestTable *requests = &((FleetTransport *)own)->transport->requests;
-    return requests->unsent < UNSENT_MAX && requests->unsent_bytes < UNSENT_MAX_BYTES;
+    const FleetTransport *fleet = own;
+    const RequestTable *requests = &fleet->transport->requests;
+    return requests->unsent < fleet->sending + ROUND_REQUESTS &&
+           requests->unsent_bytes < UNSENT_MAX_BYTES;
 }
 
 static void fleet_close(void *own) {
