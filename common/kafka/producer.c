@@ -108,10 +108,16 @@ int producer_value_limit(Producer *producer, const char *topic, Error *error) {
 }
 
 static rd_kafka_headers_t *headers_of(const Record *record) {
+    AUTO(free) char *weight = record->weight > 0 ? xasprintf("%g", record->weight) : NULL;
+    AUTO(free)
+    char *most = record->max_running > 0 ? xasprintf("%lld", (long long)record->max_running) : NULL;
     const Pair all[] = {
         {HEADER_TYPE, record->type},
         {HEADER_BATCH, record->batch},
         {HEADER_SESSION, record->session},
+        {HEADER_TENANT, record->tenant},
+        {HEADER_WEIGHT, weight},
+        {HEADER_MAX_RUNNING, most},
     };
     rd_kafka_headers_t *headers = rd_kafka_headers_new(COUNT_OF(all));
     for (size_t i = 0; i < COUNT_OF(all); i++) {

@@ -6,6 +6,9 @@
 #define HEADER_TYPE "mayfly-type"
 #define HEADER_BATCH "mayfly-batch"
 #define HEADER_SESSION "mayfly-session"
+#define HEADER_TENANT "mayfly-tenant"
+#define HEADER_WEIGHT "mayfly-weight"
+#define HEADER_MAX_RUNNING "mayfly-max-running"
 
 typedef struct Position {
     int32_t partition;
@@ -23,6 +26,10 @@ typedef struct Record {
     const char *session;
     /* Unless NULL, set on delivery. It must last until a flush ends or the producer is freed. */
     Position *position;
+    /* A job's further headers: whose share of the fleet it uses, and that share. 0 is left out. */
+    const char *tenant;
+    double weight;
+    int64_t max_running;
 } Record;
 
 typedef struct Producer Producer;

@@ -120,6 +120,7 @@ int wire_encode_job(const Wire *wire, const Job *job, Arena *arena, Record *reco
     const Topics *topics = &wire->topics;
     const char *topic = job->lane == LANE_INTERACTIVE ? topics->interactive : topics->jobs;
     *record = RECORD_OF(arena, topic, KIND_JOB, job, &value);
+    record->tenant = arena_text(arena, job->tenant);
     return 0;
 }
 
