@@ -112,7 +112,17 @@ def test_a_dump_that_no_limit_stops_holds_none_of_the_jobs_memory(guest):
 @pytest.mark.parametrize("verb", ["locks", "ofd-locks", "unlisted-locks"])
 def test_byte_range_locks_are_bounded(guest, verb):
     """Each takes 200 bytes of the kernel's memory that no cgroup counts."""
-    done = guest.shell(f"{RUN} --memory 16m --timeout 200 -- mayfly-probe {verb}:50000")
-    answer = json.loads(done.stdout)
-    assert answer["error"] == "ENOLCK"
-    assert 8000 <= int(answer["text"]) <= 20000
+    done = guest.shell(f"""
+        {RUN} --json --timeout 200 -- mayfly-probe ofd-locks:9000 wait:job >held &
+        until pidof job >/dev/null; do kill -0 $! || exit 1; sleep 0.1; done
+        {RUN} --json --timeout 200 -- mayfly-probe {verb}:100000
+        kill -USR1 $(pidof job); wait; cat held""")
+    bomb, neighbour = map(json.loads, done.stdout.splitlines())
+    assert (bomb["status"], neighbour["status"]) == ("memory_limit", "ok")
+    assert "10000 byte-range locks" in bomb["message"]
+
+
+@pytest.mark.heavy
+def test_locks_that_have_no_known_owner_are_bounded_too(guest):
+    done = guest.shell(f"{RUN} --json --timeout 200 -- mayfly-probe hidden-locks:1000000")
+    assert json.loads(done.stdout)["reason"] == "host_out_of_memory"

@@ -49,7 +49,7 @@ os.execv(sys.argv[1], sys.argv[1:])
     assert "this host cannot build a jail: cannot become the job's user" in message
 
 
-def test_a_host_whose_calls_are_supervised_already_takes_no_job(local):
+def test_a_host_whose_calls_are_supervised_already_takes_jobs(local):
     supervise = """
 import ctypes, os, sys
 library = ctypes.CDLL("libseccomp.so.2")
@@ -62,7 +62,9 @@ if child := os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 os.execv(sys.argv[1], sys.argv[1:])
 """
-    assert "does another supervise" in run_true(local, sys.executable, "-c", supervise)
+    run = [sys.executable, "-c", supervise, Programs.path("mayfly"), "run", "--local", "--", "echo"]
+    done = subprocess.run(run, env=local.env, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (0, "\n"), done.stderr
 
 
 def test_a_missing_launcher_is_named(local, folder):
@@ -98,14 +100,14 @@ print(space.f_blocks * space.f_frsize >> 20, space.f_files)
     assert [r["stdout"] for r in results] == ["[] False\n128 32768\n", "[] False\n129 33024\n"]
 
 
-def test_init_keeps_only_the_rights_to_kill_the_job_and_to_answer_it(local):
+def test_init_keeps_only_the_right_to_kill_the_job(local):
     """It gives up the rest as the job starts, so the job looks until it has."""
     code = """
-        until grep -q 'CapPrm:.0*80020$' /proc/1/status; do :; done
+        until grep -q 'CapPrm:.0020$' /proc/1/status; do :; done
         grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/1/status
     """
     shown = local.job(language="sh", code=code)["stdout"].split()
-    assert [int(value, 16) for value in shown[1::2]] == [0x80020, 0, 1, 2]  # KILL, SYS_PTRACE
+    assert [int(value, 16) for value in shown[1::2]] == [0x20, 0, 1, 2]
 
 
 def test_successive_jails_of_one_keeper_share_nothing(local):

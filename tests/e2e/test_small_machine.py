@@ -1,5 +1,10 @@
 """A jail looks like a small machine: its own CPUs, low ports, sanitizers and file locks."""
 
+import contextlib
+import json
+import os
+import subprocess
+
 import pytest
 
 from support.table import Has, check, code, gives, python, run_table, sh
@@ -56,12 +61,36 @@ def test_programs_count_the_cpus_that_the_job_was_given(local, counters, runtime
             stdout=f"{count}\n",
         )
         for name, job in counters.items()
-        for cpus, count in [(1, 1), (4.5, 5)]
+        for cpus, count in [(1, 1), (4.5, min(5, len(os.sched_getaffinity(0))))]
     }
     results = run_table(local.using(total_cpus=8), table, timeout=800)
     assert {name: results[name]["stdout"] for name in table} == {
         name: row.expected["stdout"] for name, row in table.items()
     }, results
+
+
+CROWDED = """
+import json, os, time
+(first,) = os.sched_getaffinity(0)
+rivals = [os.fork() or exec("while True: pass") for _ in range(2)]
+while os.sched_getaffinity(0) == {first}:
+    time.sleep(0.01)
+time.sleep(0.01)
+print(json.dumps([len(os.sched_getaffinity(pid)) for pid in (0, *rivals)]))
+"""
+
+
+def test_a_job_that_is_kept_waiting_moves_to_other_cpus(local):
+    """There is a rival on every CPU, so that wherever the job starts it has to wait."""
+    with contextlib.ExitStack() as running:
+        cpus = sorted(os.sched_getaffinity(0))[:2]
+        for cpu in cpus * 2:
+            rival = subprocess.Popen(["taskset", "-c", str(cpu), "sh", "-c", "while :; do :; done"])
+            running.enter_context(rival)
+            running.callback(rival.kill)
+        table = {"job": gives(python(CROWDED, limits={"timeout": 5}))}
+        result = run_table(local, table, preexec_fn=lambda: os.sched_setaffinity(0, cpus))["job"]
+    assert json.loads(result["stdout"] or "null") == [1, 1, 1], result
 
 
 def sanitized(sanitizer, text):
@@ -96,12 +125,23 @@ if child:
     print(*db.execute("select n from t").fetchone())
 """
 
-TRACE_ANOTHER = """
-import ctypes, errno, subprocess
+TRACE_INIT = """
+import ctypes, errno
 libc = ctypes.CDLL(None, use_errno=True)
 attach = 16
-for pid in (subprocess.Popen(["sleep", "9"]).pid, 1):
-    print(libc.ptrace(attach, pid, 0, 0), errno.errorcode.get(ctypes.get_errno()))
+print(libc.ptrace(attach, 1, 0, 0), errno.errorcode.get(ctypes.get_errno()))
+"""
+
+# Python's handlers lack SA_RESTART.
+UNDER_SIGNALS = """
+import os, signal, sqlite3
+db = sqlite3.connect("db", isolation_level=None)
+db.execute("create table t as select 0 as n")
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+for _ in range(3000):
+    %s
+signal.setitimer(signal.ITIMER_REAL, 0)
 """
 
 TABLE = {
@@ -119,7 +159,11 @@ TABLE = {
         stderr=Has("detected memory leaks"),
     ),
     "tsan-race": gives(sanitized("thread", RACE), "failed", stderr=Has("data race")),
-    "only-its-own-threads-can-be-traced": gives(python(TRACE_ANOTHER), stdout="-1 EPERM\n" * 2),
+    "init-cannot-be-traced": gives(python(TRACE_INIT), stdout="-1 EPERM\n"),
+    "locks-under-signals": gives(python(UNDER_SIGNALS % "db.execute('update t set n = n + 1')")),
+    "cpus-under-signals": gives(
+        python(UNDER_SIGNALS % "[os.sched_getaffinity(0) for _ in range(20)]")
+    ),
     "low-port": gives(python(LOW_PORT)),
     "low-port-warm": gives(python(LOW_PORT, warm=True), warm=True),
     "low-port-gvisor": gives(python(LOW_PORT, runtime="gvisor")),

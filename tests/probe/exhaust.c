@@ -12,7 +12,13 @@
 #include "common/base/clock.h"
 #include "tests/probe/probe.h"
 
-enum { MIB = 1024 * 1024, LIFE_MAX_S = 60, SPINNERS = 2, LOCKS_PER_FILE = 1000 };
+enum {
+    MIB = 1024 * 1024,
+    LIFE_MAX_S = 60,
+    SPINNERS = 2,
+    LOCKS_PER_FILE = 250,
+    LOCKS_PER_HIDDEN_FILE = 100
+};
 
 static char block[MIB];
 
@@ -100,7 +106,7 @@ static long make_files(const char *bound, FILE *out) {
     return report_count(count, bound, out);
 }
 
-/* Locks every other byte, of a new file for each thousand, since a file's list is searched. */
+/* Locks every other byte, of a new file for every few hundred, since a file's list is searched. */
 static long take_locks(int command, long bound) {
     long count = 0;
     for (int fd = -1; count < bound; count++) {
@@ -128,6 +134,20 @@ static long take_unlisted_locks(const char *bound, FILE *out) {
             _exit(take_locks(F_SETLK, LOCKS_PER_FILE) < LOCKS_PER_FILE ? errno : 0);
         if (wait(&status) < 0 || (errno = WEXITSTATUS(status)))
             break;
+    }
+    return report_count(count, bound, out);
+}
+
+/* Each file is mapped and closed. Its locks stay, and no descriptor lists them. */
+static long take_hidden_locks(const char *bound, FILE *out) {
+    long count = 0;
+    while (count < number_of(bound)) {
+        AUTO(close) int fd = memfd_create("locked", 0);
+        for (int i = 0; i < LOCKS_PER_HIDDEN_FILE; i++, count++)
+            if (fcntl(fd, F_OFD_SETLK, &(struct flock){F_WRLCK, .l_start = 2L * i, .l_len = 1}) < 0)
+                return -1;
+        if (mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0) == MAP_FAILED)
+            return -1;
     }
     return report_count(count, bound, out);
 }
@@ -197,6 +217,7 @@ const Verb exhaust_verbs[] = {
     {"flood", flood_output},
     {"files", make_files},
     {"locks", take_posix_locks},
+    {"hidden-locks", take_hidden_locks},
     {"ofd-locks", take_ofd_locks},
     {"unlisted-locks", take_unlisted_locks},
     {"sparse", make_sparse_file},

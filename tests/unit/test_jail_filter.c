@@ -72,8 +72,6 @@ static void each_number_gets_the_verdict_of_its_name(UNUSED void **state) {
             expected = filter_lists(name) ? SECCOMP_RET_ALLOW : ERRNO(EPERM);
         if (is_known && strstr(name, "setxattr"))
             expected = ERRNO(EOPNOTSUPP);
-        if (number == SYS_sched_getaffinity)
-            expected = SECCOMP_RET_USER_NOTIF;
         if (number == SYS_sched_setaffinity)
             expected = ERRNO(0);
         if (number == SYS_ptrace)
@@ -109,9 +107,9 @@ static void the_outer_part_passes_only_what_builds_a_jail(UNUSED void **state) {
     size_t extra = 0;
     for (int number = 0; number < 4096; number++) {
         struct seccomp_data call = {number, seccomp_arch_native(), 0, {AF_UNIX}};
-        extra += judge_by(&filter.outer, call) != judge(call) && number != SYS_sched_getaffinity;
+        extra += judge_by(&filter.outer, call) != judge(call) && number != SYS_sched_setaffinity;
     }
-    assert_int_equal(extra, 13);
+    assert_int_equal(extra, 11);
     assert_int_equal(judge_by(&filter.outer, (struct seccomp_data){SYS_bpf, seccomp_arch_native()}),
                      ERRNO(EPERM));
     assert_int_equal(
@@ -126,24 +124,11 @@ static void newer_calls_look_absent(UNUSED void **state) {
         assert_int_equal(verdict(number, 0, 0), ERRNO(ENOSYS));
 }
 
-static void init_is_asked_about_locks_and_nothing_else_of_fcntl(UNUSED void **state) {
-    for (uint64_t command = 0; command < 2048; command++) {
-        bool locks = command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
-                     command == F_OFD_SETLKW;
-        uint32_t expected = locks ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW;
-        assert_int_equal(verdict(SYS_fcntl, 0, command), expected);
-        assert_int_equal(verdict(SYS_fcntl, 0, 1ULL << 32 | command), expected);
-    }
-    assert_int_equal(verdict(SYS_clone, CLONE_FILES, 0), SECCOMP_RET_USER_NOTIF);
-    assert_int_equal(verdict(SYS_clone, CLONE_FILES | CLONE_THREAD, 0), SECCOMP_RET_ALLOW);
-    assert_int_equal(verdict(SYS_clone, CLONE_FILES | CLONE_NEWUSER, 0), ERRNO(EPERM));
-}
-
 static void tracing_can_only_read_registers(UNUSED void **state) {
     for (uint64_t request = 0; request < 0x5000; request++) {
-        uint32_t expected = request == PTRACE_ATTACH ? SECCOMP_RET_USER_NOTIF : ERRNO(EPERM);
-        if (request == PTRACE_DETACH || request == PTRACE_CONT || request == 12 ||
-            request == PTRACE_GETREGSET)
+        uint32_t expected = ERRNO(EPERM);
+        if (request == PTRACE_ATTACH || request == PTRACE_DETACH || request == PTRACE_CONT ||
+            request == 12 || request == PTRACE_GETREGSET)
             expected = SECCOMP_RET_ALLOW;
         assert_int_equal(verdict(SYS_ptrace, request, 2), expected);
     }
@@ -163,7 +148,6 @@ int main(void) {
         cmocka_unit_test(only_unix_sockets_have_sequenced_packets),
         cmocka_unit_test(the_outer_part_passes_only_what_builds_a_jail),
         cmocka_unit_test(newer_calls_look_absent),
-        cmocka_unit_test(init_is_asked_about_locks_and_nothing_else_of_fcntl),
         cmocka_unit_test(tracing_can_only_read_registers),
         cmocka_unit_test(another_abi_kills),
     };

@@ -34,8 +34,7 @@ endif()
 # The kit, which kit.c compiles in. It runs in a job's image, where no sanitizer's runtime is.
 set(confinement inside/command.c inside/confine.c kernel.c must.c protocol/plan.c
                 protocol/protocol.c)
-add_executable(mayfly-guest runtime/kit/guest.c inside/reaper.c inside/questions.c inside/cpus.c
-                            inside/locks.c ${confinement})
+add_executable(mayfly-guest runtime/kit/guest.c inside/reaper.c ${confinement})
 target_compile_definitions(mayfly-guest PRIVATE IN_GVISOR)
 target_link_options(mayfly-guest PRIVATE -static)
 set_target_properties(mayfly-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)

@@ -190,13 +190,25 @@ static bool is_ready(long thread) {
     return name_end && strncmp(name_end, ") R", 3) == 0;
 }
 
-CgroupThreads cgroup_count_threads(const Cgroup *cgroup, double enough) {
+FILE *cgroup_list_threads(const Cgroup *cgroup) {
     FILE *list = fdopen(open_gauge(cgroup, CONTROLLER_CPU, cgroup->version->threads), "r");
+    if (!list)
+        must_fail(errno, "cannot list the job's threads");
+    return list;
+}
+
+pid_t cgroup_next_thread(FILE *list) {
+    char line[32];
+    return fgets(line, sizeof line, list) ? (pid_t)strtol(line, NULL, 10) : 0;
+}
+
+CgroupThreads cgroup_count_threads(const Cgroup *cgroup, double enough) {
+    FILE *list = cgroup_list_threads(cgroup);
     CgroupThreads threads = {0};
-    for (char line[32]; list && threads.ready < enough && fgets(line, sizeof line, list);
+    for (pid_t thread; threads.ready < enough && (thread = cgroup_next_thread(list));
          threads.read++)
-        threads.ready += is_ready(strtol(line, NULL, 10));
-    must(list ? fclose(list) : -1, "list the job's threads");
+        threads.ready += is_ready(thread);
+    fclose(list);
     return threads;
 }
 

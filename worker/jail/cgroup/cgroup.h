@@ -1,6 +1,7 @@
 /* One jail's cgroup, on v1 or v2: its limits, and the kernel's evidence of what the job did. */
 #pragma once
 
+#include <stdio.h>
 #include <sys/types.h>
 
 #include "worker/jail/cgroup/hierarchy.h"
@@ -37,6 +38,9 @@ int cgroup_clone_target(const Cgroup *cgroup);
 void cgroup_join(const Cgroup *cgroup);
 
 uint64_t cgroup_cpu_us(const Cgroup *cgroup);
+/* The caller closes the list. After its last thread comes 0. */
+FILE *cgroup_list_threads(const Cgroup *cgroup);
+pid_t cgroup_next_thread(FILE *list);
 /* Reads the state of each thread, until `enough` are found that run or wait for a CPU. */
 CgroupThreads cgroup_count_threads(const Cgroup *cgroup, double enough);
 uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup);

@@ -58,8 +58,9 @@ uint64_t timer_check(JobTimer *timer, const Cgroup *cgroup, JailEnd *end) {
     const JailLimits *limits = &timer->limits;
     CgroupThreads threads = cgroup_count_threads(cgroup, limits->cpus);
     add_sample(timer, kernel_now_us() - timer->started_us, threads.ready);
-    uint64_t cpu_us = cgroup_cpu_us(cgroup) - timer->idle_cpu_us;
-    uint64_t lost = MIN(lost_us(timer, cpu_us), limits->grace_ms * 1000);
+    uint64_t cpu_us = timer->cpu_us = cgroup_cpu_us(cgroup) - timer->idle_cpu_us;
+    timer->lost_us = lost_us(timer, cpu_us);
+    uint64_t lost = MIN(timer->lost_us, limits->grace_ms * 1000);
     if (limits->cpu_time_ms && cpu_us >= limits->cpu_time_ms * 1000)
         *end = JAIL_CPU_LIMIT;
     else if (timer->sampled_us >= limits->timeout_ms * 1000 + lost)

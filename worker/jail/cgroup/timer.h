@@ -14,10 +14,11 @@ typedef struct JobTimer {
     uint64_t idle_cpu_us; /* What the group had used before the job. */
     uint64_t started_us;  /* 0 until then. */
     JailLimits limits;
-    uint64_t sampled_us; /* Since the start. */
-    double wanted_cpus;  /* At that moment. */
-    double ready_us;     /* How long it has had something to run. */
-    double wanted_us;    /* The CPU time that an idle host would have given it meanwhile. */
+    uint64_t sampled_us;      /* Since the start. */
+    double wanted_cpus;       /* At that moment. */
+    double ready_us;          /* How long it has had something to run. */
+    double wanted_us;         /* The CPU time that an idle host would have given it meanwhile. */
+    uint64_t cpu_us, lost_us; /* What it had got, and how long it had waited, at the last check. */
 } JobTimer;
 
 /* These two return when to check next. */

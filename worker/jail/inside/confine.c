@@ -6,7 +6,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/xattr.h>
 
 #include "worker/jail/kernel.h"
@@ -66,20 +65,6 @@ void confine_calls(const FilterPart *part) {
     must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "load the system-call filter");
 }
 
-void confine_calls_asking(const FilterPart *part, int socket) {
-    struct sock_fprog program = {part->length, (struct sock_filter *)part->code};
-    AUTO(jail_message_close) JailMessage message = jail_message(JAIL_MESSAGE_LISTEN);
-    /* From Linux 5.19, a signal can be kept from interrupting a call that init is answering. */
-    const unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-                            flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
-    if (listener < 0 && errno == EINVAL)
-        listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
-    message.fds[JAIL_SLOT_OBJECT] =
-        must(listener, "load the system-call filter (does another supervise Mayfly's calls?)");
-    must_send(socket, &message);
-}
-
 void confine_heirs(void) {
     confine_resources();
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++) {
@@ -102,9 +87,5 @@ void confine_job(int socket, const Filter *filter) {
     /* The kernel itself would object to the descriptor. */
     if (fsetxattr(-1, "user.a", "", 0, 0) == 0 || errno != EOPNOTSUPP)
         must_fail(EPERM, "the outer system-call filter is not in force");
-#ifdef IN_GVISOR
-    confine_calls(&filter->guest_inner);
-#else
-    confine_calls_asking(&filter->inner, socket);
-#endif
+    confine_calls(&filter->inner);
 }

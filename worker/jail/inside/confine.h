@@ -7,8 +7,6 @@
 
 /* For this process and all that come of it. Needs CAP_SYS_ADMIN, or else no_new_privs. */
 void confine_calls(const FilterPart *part);
-/* Likewise for a part with questions, which then go to the init at the other end of `socket`. */
-void confine_calls_asking(const FilterPart *part, int socket);
 /* A part of confine_heirs. */
 void confine_resources(void);
 /* Takes a JailLimits.stack_bytes, and returns the size that is in force. */

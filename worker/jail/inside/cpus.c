@@ -19,9 +19,10 @@ typedef struct CpuModel {
     unsigned possible;
 } CpuModel;
 
-unsigned cpus_count(double cpus) {
-    unsigned whole = (unsigned)cpus;
-    return MIN(whole + (cpus > whole), CPU_SETSIZE);
+unsigned cpus_count(void) {
+    cpu_set_t own;
+    must(sched_getaffinity(0, sizeof own, &own), "count the job's CPUs");
+    return (unsigned)CPU_COUNT(&own);
 }
 
 static void read_model(CpuModel *model) {

@@ -89,9 +89,8 @@ static const char allowed[] =
     "clone ioctl ptrace socket socketpair ";
 
 /* What a keeper, an init or a warm template needs beyond those. */
-static const char for_building[] =
-    " clone3 fsconfig fspick kcmp mount mount_setattr move_mount "
-    "open_tree process_vm_writev setdomainname sethostname setns unshare ";
+static const char for_building[] = " clone3 fsconfig fspick mount mount_setattr move_mount "
+                                   "open_tree setdomainname sethostname setns unshare ";
 
 static void check(int result) {
     errno = -result;
@@ -133,9 +132,6 @@ static void screen_arguments(scmp_filter_ctx filter) {
     /* Lowering this limit to 0 would let the host's crash handler at the job. Feign success. */
     REFUSE(filter, 0, setrlimit, INT_IS(0, RLIMIT_CORE));
     REFUSE(filter, 0, prlimit64, INT_IS(1, RLIMIT_CORE), SCMP_A2(SCMP_CMP_NE, 0));
-    /* The CPUs that a job sees are not the host's, and jobs would all pin themselves to the first.
-     */
-    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(sched_setaffinity), 0));
     /* No cgroup is charged for an ACL on tmpfs. Programs expect this errno of a file system. */
     const int setters[] = {SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr)};
     for (size_t i = 0; i < COUNT_OF(setters); i++)
@@ -165,28 +161,6 @@ static void compile_screen(FilterPart *part) {
             code[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, part->length - i - 1);
 }
 
-/* What to do with a call, by whether the low half of one argument, masked, is among some values. */
-typedef struct FilterChoice {
-    unsigned call, argument, mask;
-    uint8_t count;
-    uint32_t values[5];
-} FilterChoice;
-
-/* With these LeakSanitizer stops its own threads and reads their registers. None of them writes. */
-static const FilterChoice reading_traces = {
-    SYS_ptrace,
-    0,
-    ~0U,
-    5,
-    {PTRACE_ATTACH, PTRACE_DETACH, PTRACE_CONT, GET_REGISTERS, PTRACE_GETREGSET}};
-
-static const FilterChoice questions[] = {
-    {SYS_sched_getaffinity, 0, 0, 1, {0}},
-    {SYS_fcntl, 1, ~0U, 4, {F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW}},
-    {SYS_clone, 0, CLONE_FILES | CLONE_THREAD, 1, {CLONE_FILES}},
-    {SYS_ptrace, 0, ~0U, 1, {PTRACE_ATTACH}},
-};
-
 static void append_step(FilterPart *part, uint16_t code, uint32_t value) {
     append(part, (struct sock_filter)BPF_STMT(code, value));
 }
@@ -200,17 +174,21 @@ static void append_test(FilterPart *part, uint32_t value, unsigned if_so, unsign
                                               (uint8_t)if_not));
 }
 
-/* Other calls go on to what follows. Like that, it expects the call's number to be loaded. */
-static void compile_choice(FilterPart *part, const FilterChoice *choice, uint32_t if_among,
-                           uint32_t if_not) {
+/*
+ * With these LeakSanitizer stops its own threads and reads their registers. None of them writes.
+ * Other calls go on to what follows. Like that, this expects the call's number to be loaded.
+ */
+static void compile_tracing(FilterPart *part) {
+    static const uint32_t requests[] = {PTRACE_ATTACH, PTRACE_DETACH, PTRACE_CONT, GET_REGISTERS,
+                                        PTRACE_GETREGSET};
+    const unsigned count = COUNT_OF(requests);
     _Static_assert(BYTE_ORDER == LITTLE_ENDIAN, "an argument's low half has to come first");
-    append_test(part, choice->call, 0, choice->count + 4U);
-    append_load(part, offsetof(struct seccomp_data, args) + choice->argument * sizeof(uint64_t));
-    append_step(part, BPF_ALU | BPF_AND | BPF_K, choice->mask);
-    for (unsigned i = 0; i < choice->count; i++)
-        append_test(part, choice->values[i], choice->count - i, 0);
-    append_step(part, BPF_RET | BPF_K, if_not);
-    append_step(part, BPF_RET | BPF_K, if_among);
+    append_test(part, SYS_ptrace, 0, count + 3);
+    append_load(part, offsetof(struct seccomp_data, args));
+    for (unsigned i = 0; i < count; i++)
+        append_test(part, requests[i], count - i, 0);
+    append_step(part, BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM);
+    append_step(part, BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
 }
 
 static bool is_in(const char *list, const char *name) {
@@ -282,19 +260,16 @@ void filter_compile(Filter *filter) {
     find_ranges(&keeper, &outer, &inner);
     *filter = (Filter){0};
     compile_screen(&filter->outer);
-    FilterPart *parts[] = {&filter->outer, &filter->inner, &filter->guest_inner,
-                           &filter->cpu_question};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        append_load(parts[i], offsetof(struct seccomp_data, nr));
-
-    compile_choice(&filter->outer, &reading_traces, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO | EPERM);
+    append_load(&filter->outer, offsetof(struct seccomp_data, nr));
+    compile_tracing(&filter->outer);
     filter->keeper = filter->outer;
     compile_ranges(&filter->keeper, &keeper);
     compile_ranges(&filter->outer, &outer);
-    for (size_t i = 0; i < COUNT_OF(questions); i++)
-        compile_choice(&filter->inner, &questions[i], SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ALLOW);
+
+    /* The keeper chooses the CPUs, and jobs would all pin themselves to the first. Feign success.
+     */
+    append_load(&filter->inner, offsetof(struct seccomp_data, nr));
+    append_test(&filter->inner, SYS_sched_setaffinity, 0, 1);
+    append_step(&filter->inner, BPF_RET | BPF_K, SECCOMP_RET_ERRNO);
     compile_ranges(&filter->inner, &inner);
-    compile_ranges(&filter->guest_inner, &inner);
-    compile_choice(&filter->cpu_question, questions, SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ALLOW);
-    append_step(&filter->cpu_question, BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
 }

@@ -5,7 +5,6 @@
  * The kernel compiles a filter each time it is loaded, while one that is inherited costs nothing.
  * So it has two parts. The outer does nearly all the work, and is loaded by the process that makes
  * the jobs. It passes the few calls that build a jail, which each job's inner part then refuses.
- * The inner part also holds some calls until init has answered them: see questions.h.
  */
 #pragma once
 
@@ -21,9 +20,7 @@ typedef struct FilterPart {
 
 typedef struct Filter {
     FilterPart outer, inner;
-    FilterPart keeper;       /* The outer part as a keeper loads it, which also passes bpf. */
-    FilterPart guest_inner;  /* In place of `inner` on a guest's kernel. It has no questions. */
-    FilterPart cpu_question; /* For the program that runs a guest. It has that question alone. */
+    FilterPart keeper; /* The outer part as a keeper loads it, which also passes bpf. */
 } Filter;
 
 void filter_compile(Filter *filter);

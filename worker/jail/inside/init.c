@@ -14,7 +14,6 @@
 #include "worker/jail/inside/cpus.h"
 #include "worker/jail/inside/inputs.h"
 #include "worker/jail/inside/network.h"
-#include "worker/jail/inside/questions.h"
 #include "worker/jail/inside/space.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/root.h"
@@ -105,8 +104,7 @@ static _Noreturn void report(int keeper, JailOutcome outcome) {
 }
 
 static void keep_capabilities(uint32_t more) {
-    must(kernel_keep_capabilities(1 << CAP_KILL | 1 << CAP_SYS_PTRACE | more),
-         "drop init's capabilities");
+    must(kernel_keep_capabilities(1 << CAP_KILL | more), "drop init's capabilities");
 }
 
 /* Fits the jail to its job. Returns a STARTED message with what the keeper is to be given. */
@@ -120,9 +118,8 @@ static JailMessage open_jail(const RuntimeDriver *driver, RuntimeState *state, i
     jail_plan_unmap(&plan);
     space_attach(&request.fds[JAIL_SLOT_BUILD], JAIL_BUILD);
     space_attach(&request.fds[JAIL_SLOT_LAYER], JAIL_PACKAGES);
-    questions_limit(&opening->limits);
     if (opening->limits.cpus > 1)
-        cpus_show(cpus_count(opening->limits.cpus));
+        cpus_show(cpus_count());
 
     JailMessage started = jail_message(JAIL_MESSAGE_STARTED);
     if (opening->proxy_port)

@@ -1,7 +1,6 @@
 /*
  * A jail's first process. It is root only in the jail's user namespace, where it builds the jail,
- * places the job's files and then keeps only the rights to kill the job and to answer its
- * questions. The job has another uid.
+ * places the job's files and then keeps only the right to kill the job. The job has another uid.
  */
 #pragma once
 

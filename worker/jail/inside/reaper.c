@@ -1,11 +1,11 @@
 #include "worker/jail/inside/reaper.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "worker/jail/inside/questions.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
 
@@ -26,7 +26,9 @@ static int await_status(pid_t command, int upstream) {
     AUTO(close) int children = must(signalfd(-1, &child, SFD_CLOEXEC), "watch the job");
     int status;
     for (struct signalfd_siginfo news; !reap(command, &status);) {
-        if (questions_answer_until(children, upstream, -1) == children) {
+        struct pollfd events[] = {{children, POLLIN}, {upstream, POLLIN}};
+        must(TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)), "wait for the job");
+        if (events[0].revents) {
             must(read(children, &news, sizeof news), "watch the job");
         } else {
             must_receive(upstream, JAIL_MESSAGE_WARN);

@@ -4,7 +4,7 @@
 #include "worker/jail/inside/command.h"
 
 /*
- * Reaps orphans and answers questions until the command ends, and then kills whatever it left
+ * Reaps orphans until the command ends, and then kills whatever it left
  * running. A WARN from `upstream` goes to all of the job's processes as SIGURG.
  */
 JailOutcome reaper_wait(const JobProcess *command, int upstream, uint64_t started_us);

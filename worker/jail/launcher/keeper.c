@@ -13,6 +13,7 @@
 #include "worker/jail/inside/space.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/identity.h"
+#include "worker/jail/launcher/patrol.h"
 #include "worker/jail/launcher/spawn.h"
 #include "worker/jail/launcher/steering.h"
 #include "worker/jail/launcher/store.h"
@@ -40,6 +41,7 @@ typedef struct Keeper {
     JailOpening opening;
     bool has_command, owes_started; /* The worker has sent START, and waits for STARTED. */
     JobTimer timer;
+    Patrol patrol;
     uint64_t check_us; /* When the timer is due. */
 } Keeper;
 
@@ -140,6 +142,10 @@ static bool open_jail(Keeper *keeper) {
     /* A small share of a CPU is for the job, not for putting its files in place. */
     if (!limit(keeper, MAX(request.opening.limits.cpus, 1)))
         return false;
+    const Template *template = keeper->order.template;
+    keeper->patrol = (Patrol){&keeper->cgroup, template ? template->uid : keeper->uid};
+    patrol_start(&keeper->patrol, keeper->launcher->leases, request.opening.limits.cpus,
+                 template ? 0 : keeper->init);
     if (request.opening.layer[0])
         request.fds[JAIL_SLOT_LAYER] =
             store_mount(keeper->launcher->cache_dir, STORE_LAYER, request.opening.layer);
@@ -235,6 +241,8 @@ static void watch(Keeper *keeper, JailOutcome *outcome) {
             if (!keeper->timer.started_us)
                 must_fail(ETIMEDOUT, "the job's files took too long to put in place");
             keeper->check_us = timer_check(&keeper->timer, &keeper->cgroup, &outcome->end);
+            if (keeper->check_us && !patrol_check(&keeper->patrol, &keeper->timer, outcome))
+                return;
         }
     }
 }
@@ -275,6 +283,7 @@ static void run(Keeper *keeper) {
     outcome->end = fits ? JAIL_KILLED : JAIL_MEMORY_LIMIT;
     if (fits)
         watch(keeper, outcome);
+    patrol_stop(&keeper->patrol);
     if (keeper->timer.started_us) {
         outcome->setup_us = keeper->timer.started_us - MIN(asked_us, keeper->timer.started_us);
         outcome->wall_us = outcome->wall_us ?: kernel_now_us() - keeper->timer.started_us;
@@ -337,6 +346,7 @@ void keeper_run(const Launcher *launcher, KeeperOrder order) {
     must(unshare(CLONE_NEWUTS), "make a namespace");
     int claim = must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid");
     uid_t uid = identity_of(launcher->first_uid, claim);
+    cpu_leases_hide(launcher->leases);
     if (!driver->filters_itself)
         confine_calls(&launcher->filter.keeper);
     do {

@@ -12,6 +12,7 @@
 
 #include "worker/jail/cgroup/hierarchy.h"
 #include "worker/jail/inside/filter.h"
+#include "worker/jail/launcher/placement.h"
 #include "worker/jail/protocol/protocol.h"
 
 /* What every keeper inherits. */
@@ -23,6 +24,7 @@ typedef struct Launcher {
     JailHost host;
     Hierarchy hierarchy;
     Filter filter;
+    CpuLeases *leases;
     int programs[JAIL_RUNTIMES]; /* Each runtime's, or -1. */
     int own_mounts;              /* The namespace from which the state folder can be reached. */
     int proc;                    /* The host's /proc. */

@@ -114,6 +114,7 @@ int main(int argc, char **argv) {
     launcher.cache_dir = take_argument(argv[5]);
     launcher.first_uid = parse_first_uid(take_argument(argv[6]));
     filter_compile(&launcher.filter);
+    launcher.leases = cpu_leases_create();
     launcher.proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");
     launcher.own_mounts = must(open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), "open /proc");
     hierarchy_open(&launcher.hierarchy, &launcher.host);

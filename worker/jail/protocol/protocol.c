@@ -71,7 +71,6 @@ static const struct MessageForm {
     [JAIL_MESSAGE_OPEN] = {sizeof(JailOpening), 0, SLOT(PLAN) | SLOT(BUILD) | SLOT(LAYER),
                            opening_is_valid},
     [JAIL_MESSAGE_START] = {sizeof(JailStart), SLOT(PLAN), STDIO, start_is_valid},
-    [JAIL_MESSAGE_LISTEN] = {0, SLOT(OBJECT)},
     [JAIL_MESSAGE_STARTED] = {sizeof(uint64_t), 0,
                               SLOT(LISTENER) | SLOT(RESOLVER) | SLOT(TERMINAL) | SLOT(OBJECT)},
     [JAIL_MESSAGE_KILL] = {0},

@@ -38,9 +38,8 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_WARM,  /* From the job's process, which goes on without an exec. */
     JAIL_MESSAGE_RENEW, /* Take this jail down, and build a new one of its kind. */
     JAIL_MESSAGE_OPEN,
-    JAIL_MESSAGE_LISTEN, /* To init, from a process that has loaded a filter with questions. */
-    JAIL_MESSAGE_WARN,   /* To init: a limit on time is about to end the job. */
-    JAIL_MESSAGE_STEER,  /* From init to its keeper, which answers STEERED on the socket in it. */
+    JAIL_MESSAGE_WARN,  /* To init: a limit on time is about to end the job. */
+    JAIL_MESSAGE_STEER, /* From init to its keeper, which answers STEERED on the socket in it. */
     JAIL_MESSAGE_STEERED,
     JAIL_MESSAGE_TYPES
 } JailMessageType;

@@ -17,6 +17,7 @@
 enum {
     JAIL_DEPTH_MAX = 64,     /* Folders within folders, in kept scratch. */
     JAIL_FILES_MAX = 200000, /* In one spec. */
+    JAIL_LOCKS_MAX = 10000,  /* Byte-range locks that a job is sure to be allowed. */
 };
 
 typedef enum JailRuntime { JAIL_NATIVE, JAIL_GVISOR, JAIL_RUNTIMES } JailRuntime;
@@ -64,6 +65,7 @@ typedef struct JailOutcome {
     int failure_errno;
     bool hit_processes; /* A fork was refused. */
     bool hit_scratch;   /* Scratch was out of bytes or inodes at the end. */
+    bool hit_locks;     /* The memory that ran out was that for byte-range locks. */
     bool warm;
     uint64_t setup_us; /* From the request to the command's start. */
     uint64_t wall_us;

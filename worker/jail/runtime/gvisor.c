@@ -3,15 +3,14 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "worker/jail/inside/confine.h"
 #include "worker/jail/inside/cpus.h"
-#include "worker/jail/inside/questions.h"
 #include "worker/jail/inside/reaper.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/root.h"
@@ -105,15 +104,13 @@ static void make_root(void) {
 
 static _Noreturn void run_runsc(const RuntimeState *state, const JailMessage *request, int socket) {
     must_report_to(socket);
-    /* gVisor gives its guest as many CPUs as it finds. */
-    confine_calls_asking(&state->filter->cpu_question, socket);
     kit_mount(state->filter);
     must(mkdir(KIT "/guest", 0755), "make the guest's folder");
     must(rename(KIT_FILTER, KIT "/guest/filter"), "give the guest its filter");
     kit_add(KIT_GUEST_INIT, KIT "/guest/init");
     kit_add(KIT_GUEST_STATX, KIT "/guest/statx.so");
     kit_add_text(KIT "/statx.so\n", KIT "/guest/preload");
-    cpus_describe(KIT "/guest", cpus_count(request->opening.limits.cpus));
+    cpus_describe(KIT "/guest", cpus_count());
     make_root();
     write_config(request);
     /* runsc makes user namespaces of its own, and has to write their maps. */
@@ -141,7 +138,6 @@ static _Noreturn void run_runsc(const RuntimeState *state, const JailMessage *re
 
 static JailMessage hear_guest(int socket, JailMessageType type) {
     JailMessage message;
-    questions_answer_until(socket, -1, -1);
     int result = jail_message_receive(socket, &message, 0);
     if (result == 0 && message.type == type)
         return message;
@@ -161,7 +157,6 @@ void gvisor_boot(RuntimeState *state, const JailMessage *opening) {
     if (pid == 0)
         run_runsc(state, opening, sockets[1]);
     close(sockets[1]);
-    questions_listen(hear_guest(sockets[0], JAIL_MESSAGE_LISTEN).fds[JAIL_SLOT_OBJECT]);
     hear_guest(sockets[0], JAIL_MESSAGE_READY);
     state->command = (JobProcess){pid, sockets[0]};
 }
@@ -173,7 +168,9 @@ void gvisor_start(RuntimeState *state, const JailMessage *request) {
 /* A job that took over the guest could lie here, so it gets no say beyond its own exit status. */
 JailOutcome gvisor_wait(RuntimeState *state, uint64_t started_us) {
     int guest = state->command.socket;
-    while (questions_answer_until(guest, state->keeper, -1) != guest) {
+    struct pollfd events[] = {{guest, POLLIN}, {state->keeper, POLLIN}};
+    while (must(TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)), "wait for the job") &&
+           !events[0].revents) {
         JailMessage warning = must_receive(state->keeper, JAIL_MESSAGE_WARN);
         jail_message_send(guest, &warning, MSG_DONTWAIT);
     }

@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include "worker/jail/inside/confine.h"
-#include "worker/jail/inside/questions.h"
 #include "worker/jail/inside/reaper.h"
 #include "worker/jail/must.h"
 
@@ -22,15 +21,12 @@ void native_start(RuntimeState *state, const JailMessage *request) {
     JailPlan plan = must_map_plan(request);
     state->command = command_spawn(state->filter, request, &plan, state->keeper);
     jail_plan_unmap(&plan);
-    questions_listen(
-        must_receive(state->command.socket, JAIL_MESSAGE_LISTEN).fds[JAIL_SLOT_OBJECT]);
 }
 
 /* The keeper has to know this even if it never hears from us again. */
 static void relay_warmth(const RuntimeState *state) {
     int socket = state->command.socket;
     JailMessage note;
-    questions_answer_until(socket, -1, -1);
     if (jail_message_receive(socket, &note, MSG_PEEK) == 0 && note.type == JAIL_MESSAGE_WARM) {
         must_receive(socket, JAIL_MESSAGE_WARM);
         must_send(state->keeper, &note);

@@ -31,6 +31,6 @@ typedef struct RuntimeDriver {
     void (*open)(RuntimeState *state, const JailMessage *opening);
     /* Lets the command go. Init then drops the capabilities that this needed. */
     void (*start)(RuntimeState *state, const JailMessage *request);
-    /* Answers the job's questions until the command has ended, and kills what it left running. */
+    /* Waits until the command has ended, and kills what it left running. */
     JailOutcome (*wait)(RuntimeState *state, uint64_t started_us);
 } RuntimeDriver;

@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 
 #include "worker/jail/inside/confine.h"
-#include "worker/jail/inside/questions.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/launcher/identity.h"
 #include "worker/jail/runtime/kit.h"
@@ -163,20 +162,14 @@ static bool ask(const Template *template, const Cgroup *cgroup, int socket) {
     return jail_message_send(line, &request, MSG_DONTWAIT) == 0;
 }
 
-static bool hear(int socket, JailMessageType type, JailMessage *message) {
-    return questions_answer_until(socket, -1, ANSWER_TIMEOUT_MS) >= 0 &&
-           jail_message_receive(socket, message, 0) == 0 && message->type == type;
-}
-
 bool template_fork(const Template *template, const Cgroup *cgroup, JobProcess *command) {
     int sockets[2];
     must_pair(sockets);
     AUTO(close) int socket = sockets[0];
-    JailMessage listen, ready;
-    if (!ask(template, cgroup, sockets[1]) || !hear(socket, JAIL_MESSAGE_LISTEN, &listen))
-        return false;
-    questions_listen(listen.fds[JAIL_SLOT_OBJECT]);
-    if (!hear(socket, JAIL_MESSAGE_READY, &ready))
+    JailMessage ready;
+    if (!ask(template, cgroup, sockets[1]) ||
+        poll(&(struct pollfd){socket, POLLIN}, 1, ANSWER_TIMEOUT_MS) <= 0 ||
+        jail_message_receive(socket, &ready, 0) < 0 || ready.type != JAIL_MESSAGE_READY)
         return false;
     *command = (JobProcess){ready.pid, fd_take(&socket)};
     return true;

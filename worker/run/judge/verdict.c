@@ -10,6 +10,13 @@ enum { FAIR_SHARE_PERCENT = 90 }; /* A timeout stands if the job had this much o
 
 static void judge_memory(const Evidence *evidence, Arena *arena, RunResult *run) {
     *LIST_ADD(arena, &run->limits_hit) = "memory";
+    if (evidence->outcome.hit_locks) {
+        run_result_set(arena, run, STATUS_MEMORY_LIMIT, "memory_limit",
+                       "%s held more than %d byte-range locks, which take the kernel's memory; "
+                       "hold fewer at a time.",
+                       evidence->subject, JAIL_LOCKS_MAX);
+        return;
+    }
     run_result_set(arena, run, STATUS_MEMORY_LIMIT, "memory_limit",
                    "%s needed more than its %s of memory, which includes its scratch files; use "
                    "less or raise %s.memory.",
