@@ -24,7 +24,8 @@ const Option job_options[] = {
     {"env", "NAME=VALUE", "Set a variable; may be repeated", 'e'},
     {"secret", "NAME", "Give the job one of the worker's secrets; may be repeated"},
     {"allow-host", "HOST[:PORT]", "Let the job reach a host; may be repeated"},
-    {"lockfile", "FILE", "Provide the packages of a requirements.txt or package-lock.json"},
+    {"lockfile", "FILE",
+     "Provide the packages of a requirements.txt, uv.lock, pylock.toml or package-lock.json"},
     {"session", "NAME", "Tag the job with an agent session"},
     {"label", "NAME=VALUE", "Attach a label; may be repeated", 'l'},
     {0},
@@ -124,15 +125,32 @@ static int set_field(json_t *job, const struct OptionField *field, const char *t
     }
 }
 
+/* In TOML, as uv and pip write it. No requirement has a lone "=". */
+static bool sets_key(const char *text, const char *key) {
+    for (const char *at = text; (at = strstr(at, key)); at++) {
+        const char *rest = at + strlen(key) + strspn(at + strlen(key), " \t");
+        if ((at == text || at[-1] == '\n') && rest[0] == '=' && rest[1] != '=')
+            return true;
+    }
+    return false;
+}
+
+static const char *lockfile_kind(const char *text) {
+    return text[strspn(text, " \t\r\n")] == '{' ? "npm"
+           : sets_key(text, "lock-version")     ? "pylock"
+           : sets_key(text, "version")          ? "uv"
+                                                : "pip";
+}
+
 static int set_lockfile(json_t *job, const char *path, Error *error) {
     AUTO(buffer_clear) Buffer text = {0};
     int r = text_file_read(path, JOB_MAX_BYTES, &text, error);
     if (r < 0)
         return r;
     Bytes bytes = buffer_bytes(&text);
-    bool is_npm = bytes.data[strspn(bytes.data, " \t\r\n")] == '{';
     return json_object_set_new(
-        job, "lockfile", json_pack("{ss,ss}", "kind", is_npm ? "npm" : "pip", "text", bytes.data));
+        job, "lockfile",
+        json_pack("{ss,ss}", "kind", lockfile_kind(bytes.data), "text", bytes.data));
 }
 
 static int apply(json_t *job, HostFiles *files, const Pair *given, Error *error) {

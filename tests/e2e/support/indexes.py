@@ -25,6 +25,7 @@ class Index:
     def __init__(self, url):
         self.url = url
         self.login = None
+        self.lists_hashes = False
         self.settings = {"pip_index": f"{self.url}/simple", "npm_registry": f"{self.url}/npm"}
         self.files = {}
         self.requests = []
@@ -34,9 +35,12 @@ class Index:
         return sum(path.startswith(f"/files/{name}-") for path in self.requests)
 
     def _add_to_pip(self, name, file, data):
+        digest = hashlib.sha256(data).hexdigest()
+        fragment = f"#sha256={digest}" if self.lists_hashes else ""
+        link = f'<a href="{self.url}/files/{file}{fragment}">{file}</a>'
         self.files[f"/files/{file}"] = data
-        self.files[f"/simple/{name}/"] = f'<a href="{self.url}/files/{file}">{file}</a>'.encode()
-        return hashlib.sha256(data).hexdigest()
+        self.files[f"/simple/{name}/"] = link.encode()
+        return digest
 
     def add_wheel(self, name, files, **details):
         """Adds version 1.0, and returns its hash."""
@@ -116,7 +120,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/html" if "/simple/" in self.path else "text/plain")
         self.send_header("Content-Length", str(len(body or b"")))
         self.end_headers()
-        self.wfile.write(body or b"")
+        if self.command == "GET":
+            self.wfile.write(body or b"")
+
+    def do_HEAD(self):
+        self.do_GET()
 
     def log_message(self, *_):
         pass

@@ -9,9 +9,14 @@
 #define LAYER_FOLDER "layer"
 
 /* The install scripts' exit codes are those of sysexits.h. */
-enum { EXIT_NO_INSTALLER = 69, EXIT_INDEX_DOWN = 75, MAX_QUOTED_BYTES = 600 };
+enum {
+    EXIT_BAD_LOCKFILE = 65,
+    EXIT_NO_INSTALLER = 69,
+    EXIT_INDEX_DOWN = 75,
+    MAX_QUOTED_BYTES = 600
+};
 
-extern const char pip_install_script[], npm_install_script[];
+extern const char pip_install_script[], npm_install_script[], toml_lock_script[];
 
 typedef struct Installer {
     const char *name;
@@ -42,8 +47,16 @@ typedef struct Install {
     Connections connections;
 } Install;
 
+/* These are read in the install's jail, since what they hold depends on the image's Python. */
+static const char *const toml_names[] = {
+    [LOCKFILE_UV] = "uv.lock", [LOCKFILE_PYLOCK] = "pylock.toml"};
+
+static const Installer *installer_of(LockfileKind kind) {
+    return &installers[toml_names[kind] ? LOCKFILE_PIP : kind];
+}
+
 static const char *index_of(const Settings *settings, LockfileKind kind) {
-    return kind == LOCKFILE_PIP ? settings->pip_index : settings->npm_registry;
+    return kind == LOCKFILE_NPM ? settings->npm_registry : settings->pip_index;
 }
 
 int packages_check_settings(const Settings *settings, Error *error) {
@@ -65,6 +78,12 @@ static void add_file(JailFiles *files, const char *path, const Buffer *content, 
 }
 
 static int installer_files(const Lockfile *lockfile, Arena *arena, JailFiles *files, Error *error) {
+    const char *toml_name = toml_names[lockfile->kind];
+    if (toml_name) {
+        *LIST_ADD(arena, files) = (JailFile){toml_name, .content = bytes_of(lockfile->text)};
+        *LIST_ADD(arena, files) = (JailFile){"toml_lock.py", .content = bytes_of(toml_lock_script)};
+        return 0;
+    }
     AUTO(buffer_clear) Buffer lock = {0};
     AUTO(buffer_clear) Buffer manifest = {0};
     bool is_pip = lockfile->kind == LOCKFILE_PIP;
@@ -77,9 +96,7 @@ static int installer_files(const Lockfile *lockfile, Arena *arena, JailFiles *fi
 }
 
 bool packages_check(const Settings *settings, const Lockfile *lockfile, Result *result) {
-    if (lockfile->kind >= COUNT_OF(installers))
-        return result_refuse(result, "invalid_lockfile", "This worker cannot install that kind.");
-    const Installer *installer = &installers[lockfile->kind];
+    const Installer *installer = installer_of(lockfile->kind);
     AUTO(arena_clear) Arena arena = {0};
     Error error;
     if (!index_of(settings, lockfile->kind))
@@ -171,6 +188,8 @@ static void explain_failure(const Install *install, Result *result) {
                    context->plan->image, name);
     else if (!status_is_verdict(run->status))
         result_set(result, run->status, run->reason, "%s", run->message);
+    else if (exit_code == EXIT_BAD_LOCKFILE && toml_names[install->lockfile->kind])
+        result_set(result, STATUS_REJECTED, "invalid_lockfile", "lockfile: %s.", words);
     else if (exit_code == EXIT_INDEX_DOWN)
         result_set(result, STATUS_ERROR, "package_index_failed", "The worker's %s failed: %s%s",
                    install->installer->setting, words, refusal_advice(install));
@@ -186,10 +205,12 @@ static void explain_failure(const Install *install, Result *result) {
 static Sha256 layer_key(const Install *install) {
     const StepContext *context = install->context;
     const Lockfile *lockfile = install->lockfile;
+    const char *toml_name = toml_names[lockfile->kind];
     AUTO(free)
-    char *text = xasprintf("packages 1\n%s\n%s\n%s\n%s", context->image->digest,
-                           sha256_of(bytes_of(lockfile->text)).hex, install->index.url,
-                           install->installer->script);
+    char *text =
+        xasprintf("packages 1\n%s\n%s\n%s\n%s%s%s", context->image->digest,
+                  sha256_of(bytes_of(lockfile->text)).hex, install->index.url,
+                  install->installer->script, toml_name ?: "", toml_name ? toml_lock_script : "");
     return sha256_of(bytes_of(text));
 }
 
@@ -206,7 +227,7 @@ static void link_node_modules(Program *program, Arena *arena) {
 bool packages_provide(const Lockfile *lockfile, Program *program, StepContext *context,
                       Result *result, const char **digest) {
     const Settings *settings = context->services->policy->settings;
-    const Installer *installer = &installers[lockfile->kind];
+    const Installer *installer = installer_of(lockfile->kind);
     Install install = {context, lockfile, &program->plan->build_limits, installer};
     /* packages_check_settings has accepted it. */
     package_index_parse(index_of(settings, lockfile->kind), &context->arena, &install.index, NULL);

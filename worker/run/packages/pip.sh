@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs in the install's jail: installs requirements.txt from the index $1 into layer/.
-# Exits with 69 if the image lacks the installer, and with 75 if the index is at fault.
+# Runs in the install's jail: installs the lockfile from the index $1 into layer/.
+# Exits with 65 for a bad lockfile, 69 if the image lacks pip, and 75 if the index is at fault.
 
 python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("pip"))' || exit 69
 export PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1 PIP_NO_CACHE_DIR=1
@@ -12,6 +12,9 @@ if [ -e index.pem ] || [ "${1%%:*}" = http ]; then
     host=${1#*://} && export PIP_TRUSTED_HOST="${host%%/*}"
 fi
 mkdir layer
+for lock in uv.lock pylock.toml; do
+    [ ! -e $lock ] || python3 toml_lock.py $lock >requirements.txt || exit
+done
 
 if ! python3 -m pip install --no-deps --target layer --log pip.log -r requirements.txt; then
     # pip reports an index that is down as a package that does not exist. Its log knows better.
@@ -24,7 +27,9 @@ if ! python3 -m pip install --no-deps --target layer --log pip.log -r requiremen
 fi
 
 # With no index, this installs nothing: it fails for a dependency that the lockfile left out.
-if ! PYTHONPATH=$PWD/layer python3 -m pip install --no-index -r requirements.txt; then
+# A resolver leaves none out, unless it was told to.
+if [ ! -e toml_lock.py ] &&
+    ! PYTHONPATH=$PWD/layer python3 -m pip install --no-index -r requirements.txt; then
     echo 'The lockfile has to pin every dependency too, as "pip freeze" does.' >&2
     exit 1
 fi
