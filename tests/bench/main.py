@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import fleets
+import languages
 import throughput
 import waiting
 from measure import cpu_ticks, submit
@@ -20,6 +21,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(throughput.true, throughput.python, throughput.growth),
+        languages.languages,
         *(waiting.latency, waiting.roundtrip),
         *(fleets.scaling, fleets.slots, fleets.tail),
     )
