@@ -26,7 +26,8 @@ def test_humaneval_through_two_workers(shared, two_workers, options, status):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param("basics", marks=pytest.mark.alone), "ordinary", "judging", "verdicts"]
+    "name",
+    [pytest.param("basics", marks=pytest.mark.alone), "ordinary", "judging", "verdicts", "grading"],
 )
 def test_cases(mayfly, shared, name):
     command = [shared / "check-cases", shared / "cases" / f"{name}.toml", "--", *mayfly.where]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.examples import run_examples
 from support.table import Has, check, code, gives, python, refused, run_table, sh
 
 JAVA_MAIN = 'public static void main(String[] a) { System.out.println("é " + a[0]); }'
@@ -142,11 +143,76 @@ TYPESCRIPT = {
         "failed",
         stderr=Has("main.ts:4"),
     ),
+    "typescript-is-called": gives(
+        code(
+            "typescript",
+            "function twice(n: number): number { return 2 * n }",
+            entry_point="twice",
+            cases=[{"call": [2], "expected": 4}],
+        ),
+        score=1,
+    ),
     "typescript-syntax": gives(
         code("typescript", "let n: = 1"),
         "build_failed",
         message=Has("Unexpected"),
         build__stderr=Has("main.ts:1"),
+    ),
+}
+
+PYTEST = """
+import pytest
+from solution import twice
+@pytest.mark.parametrize("n", [2, 3])
+def test_twice(n): assert twice(n) == n * n
+def test_later(): pytest.skip("not yet")
+def test_setup(absent): pass
+"""
+GO_TEST = r"""package sum
+import ("fmt"; "os"; "testing")
+func TestGood(t *testing.T) { fmt.Print("no line end"); t.Log(Sum(1, 2)) }
+func TestBad(t *testing.T) {
+    t.Run("a <b>", func(t *testing.T) { t.Parallel(); t.Errorf("\"%d\" & \x01é", Sum(1, 1)) })
+    t.Run("c", func(t *testing.T) { t.Parallel() })
+}
+func TestLater(t *testing.T) { t.Skip("not yet") }
+func TestLeaves(t *testing.T) { os.Exit(0) }
+"""
+GO_SUM = {"sum.go": "package sum\nfunc Sum(a, b int) int { return a + b }"}
+
+TEST_RUNNERS = {
+    "pytest": gives(
+        code("pytest", PYTEST, files={"solution.py": "def twice(n): return 2 * n"}),
+        "failed",
+        tests__status=["passed", "failed", "skipped", "error"],
+        tests__message=[None, Has("6 == (3 * 3)"), "not yet", Has("absent")],
+    ),
+    "pytest-leaves-early": gives(
+        code("pytest", "import os\ndef test_a(): os._exit(0)"), "wrong_answer"
+    ),
+    "go-test": gives(
+        code("go_test", GO_TEST, files=GO_SUM),
+        "failed",
+        tests__name=[
+            "TestGood",
+            "TestBad",
+            "TestBad/a_<b>",
+            "TestBad/c",
+            "TestLater",
+            "TestLeaves",
+        ],
+        tests__status=["passed", "failed", "failed", "passed", "skipped", "failed"],
+    ),
+    "go-test-some": gives(
+        code("go_test", GO_TEST, files=GO_SUM | {"go.mod": "module m"}, args=["-test.run=Bad/a"]),
+        "failed",
+        tests__message=[None, 'main_test.go:5: "2" & é'],
+    ),
+    "go-test-passes": gives(
+        code("go_test", GO_TEST, files=GO_SUM, args=["-test.run=Good"]), tests__status=["passed"]
+    ),
+    "go-test-does-not-compile": gives(
+        code("go_test", GO_TEST), "build_failed", message=Has("undefined: Sum")
     ),
 }
 
@@ -214,7 +280,7 @@ ORDINARY = {
     "scratch-exec": gives(sh("cp /bin/echo /tmp && /tmp/echo a", scratch_exec=True), stdout="a\n"),
 }
 
-TABLE = BUILDS | ARGUMENTS | TYPESCRIPT | ORDINARY
+TABLE = BUILDS | ARGUMENTS | TYPESCRIPT | TEST_RUNNERS | ORDINARY
 TABLE |= {
     name: gives(code(name, text, args=["you"]), stdout="é you\n", stderr="")
     for name, text in GREETINGS.items()
@@ -288,6 +354,10 @@ def test_a_build_cannot_take_its_program_out_of_the_score(local, folder):
     exits, hollow = local.using(languages=folder / "languages.ini").submit(jobs)
     check(exits, gives({}, "build_failed", fault="program"))
     check(hollow, gives({}, "build_failed", fault="program", reason="nothing_to_run"))
+
+
+def test_the_manuals_examples(fleet, folder):
+    assert run_examples("docs/languages.md", fleet.mayfly, folder) >= 3
 
 
 def test_a_bad_languages_file_stops_the_start(local, folder):

@@ -61,6 +61,36 @@ ENTRY = {
     ),
 }
 
+TWO_CASES = {"cases": [{"expected_stdout": "1"}] * 2}
+UNPARSED = {"status": "build_failed", "reason": "compile_error", "cases__status": ["skipped"] * 2}
+PARSED = {"status": "failed", "build": None, "cases__status": ["failed"] * 2}
+
+SYNTAX = {
+    "python-syntax": gives(
+        python("print(1)\nprint(", **TWO_CASES),
+        **UNPARSED,
+        score=0,
+        message=Has("SyntaxError"),
+        build__stderr=Has('"main.py", line 2'),
+    ),
+    "python-indentation": gives(python("if 1:\nprint(1)", **TWO_CASES), **UNPARSED),
+    "python-return-outside": gives(python("return 1", **TWO_CASES), **UNPARSED),
+    "python-syntax-in-a-call": gives(
+        python("def f(:", entry_point="f", cases=[{"call": [], "expected": 1}] * 2), **UNPARSED
+    ),
+    "python-syntax-without-cases": gives(python("print("), "failed"),
+    "python-raises-a-syntax-error": gives(python("\ufeffeval('(')", **TWO_CASES), **PARSED),
+    "node-syntax": gives(
+        node("\nconsole.log(1", **TWO_CASES), **UNPARSED, build__stderr=Has("main.js:2")
+    ),
+    "module-syntax": gives(node("import 'fs'; console.log(1", **TWO_CASES), **UNPARSED),
+    "module-by-name-syntax": gives(code("mjs", "with (1) {}", **TWO_CASES), **UNPARSED),
+    "node-raises-a-syntax-error": gives(node("#!/bin/node\nJSON.parse('')", **TWO_CASES), **PARSED),
+    "module-throws": gives(node("\ufeffimport 'fs'; throw 1", **TWO_CASES), **PARSED),
+    "module-awaits-and-throws": gives(node("console.log(await 1); throw 1", **TWO_CASES), **PARSED),
+    "module-awaits": gives(node("console.log(await Promise.resolve(1))", **TWO_CASES)),
+}
+
 JUDGED = """#include <stdio.h>
 int main() {
 #ifdef ONLINE_JUDGE
@@ -121,15 +151,15 @@ for i := range keep { keep[i] = 1 }
 for i := 0; i < 600; i++ { s = make([]byte, 1<<20); for j := 0; j < len(s); j += 4096 { s[j] = 1 } }
 fmt.Print(keep[0])"""
 NODE_GARBAGE = """
-const keep = Array.from({ length: 1500 }, () => new Array(12500).fill(1.5)), ring = [];
-for (let i = 0; i < 10000; i++) ring[i % 200] = new Array(12500).fill(i);
+const keep = Array.from({ length: 1100 }, () => new Array(12500).fill(1.5)), ring = [];
+for (let i = 0; i < 4000; i++) ring[i % 200] = new Array(12500).fill(i);
 console.log(keep.length)"""
 OUT_OF_MEMORY = {"status": "memory_limit", "limits_hit": ["memory"]}
 
 MEMORY = {
     "java-garbage": gives(java(JAVA_GARBAGE, **SMALL), stdout="42000000"),
     "go-garbage": gives(go(GO_GARBAGE, "var s []byte", **SMALL), stdout="1"),
-    "node-garbage": gives(node(NODE_GARBAGE, **SMALL), stdout="1500\n"),
+    "node-garbage": gives(node(NODE_GARBAGE, **SMALL), stdout="1100\n"),
     "java-heap": gives(java("long[] x = new long[1 << 28];", **SMALL), **OUT_OF_MEMORY),
     "node-heap": gives(
         node("for (const a = []; ; ) a.push(new Array(9999).fill(0))", **SMALL), **OUT_OF_MEMORY
@@ -150,7 +180,25 @@ volatile char a[1 << 30];
 int main() { puts("a"); for (int i = 0;; i += 4096) a[i] = 1; }"""
 LOOPS = "\nwhile True: pass"
 
+NODE_MIXES = """
+console.log("é", { a: 1 }); console.group(); console.log("in"); console.groupEnd();
+process.stdout.write("stream\\n");
+const write = process.stdout.write;
+process.stdout.write = (text) => write.call(process.stdout, text.toUpperCase());
+console.log("caught")"""
+NODE_THREAD = """
+const { Worker, isMainThread } = require("worker_threads");
+if (!isMainThread) console.log("thread");
+else new Worker(__filename, { stdout: true }).stdout.on("data", (text) => console.log(`[${text}]`))"""
+
 OUTPUT = {
+    "node-console-and-stream": gives(node(NODE_MIXES), stdout="é { a: 1 }\n  in\nstream\nCAUGHT\n"),
+    "node-console-in-a-thread": gives(node(NODE_THREAD), stdout="[thread\n]\n"),
+    "node-console-after-a-child": gives(
+        node("require('child_process').fork('a.js'); console.log('x'.repeat(6e5))")
+        | {"files": {"a.js": "process.stdout._handle.setBlocking(false)"}},
+        stdout_bytes=600001,
+    ),
     "node-exits": gives(node("console.log('x'.repeat(6e5)); process.exit()"), stdout_bytes=600001),
     "node-in-a-script-exits": gives(
         sh("node -e \"console.log('x'.repeat(6e5)); process.exit()\""), stdout_bytes=600001
@@ -203,7 +251,7 @@ MACHINE = {
     ),
 }
 
-TABLE = ENTRY | CONTEST | STACK | MEMORY | OUTPUT | MACHINE
+TABLE = ENTRY | SYNTAX | CONTEST | STACK | MEMORY | OUTPUT | MACHINE
 
 
 @pytest.fixture(scope="module")

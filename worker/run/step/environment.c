@@ -8,6 +8,7 @@
 #define LEAST_RUNTIME_BYTES (40 * MIB)
 /* Below a runtime's own stack limit, so that it can report an overflow rather than crash. */
 #define STACK_MARGIN_BYTES (256 * KIB)
+#define MOST_YOUNG_BYTES (16 * MIB)
 #define JAVA_MOST_STACK_BYTES GIB
 #define GVISOR_MOST_STACK_BYTES (128 * MIB)
 
@@ -27,6 +28,8 @@ Pairs environment_placeholders(const StepContext *context, const Limits *limits,
         {"cpus", arena_printf(arena, "%d", (int)ceil(limits->cpus.value))},
         {"memory_mb", arena_printf(arena, "%" PRId64, memory / MIB)},
         {"heap_mb", arena_printf(arena, "%" PRId64, MAX(heap / MIB, 1))},
+        {"young_mb",
+         arena_printf(arena, "%" PRId64, MAX(MIN(memory / 32, MOST_YOUNG_BYTES) / MIB, 1))},
         {"stack_kb", arena_printf(arena, "%" PRId64, stack / KIB)},
         {"hooks", JAIL_HOOKS},
     };

@@ -7,7 +7,7 @@ export PATH="$PATH:/usr/local/go/bin"
 is_lone_file() {
     [ -z "$tests" ] && [ $# = 0 ] && [ -e "$PREPARED/tools" ] && [ ! -e go.mod ] &&
         [ ! -e go.work ] && ! grep -q '^//go:debug' "$SOURCE" &&
-        ! env | grep -E '^C?GO' | grep -qvxFf "$PREPARED/env" -e "GOMEMLIMIT=$GOMEMLIMIT" \
+        ! env | grep -E '^(C?GO|PATH=)' | grep -qvxFf "$PREPARED/env" -e "GOMEMLIMIT=$GOMEMLIMIT" \
             -e "GOMAXPROCS=$GOMAXPROCS"
 }
 if is_lone_file "$@"; then

@@ -30,7 +30,7 @@ function has_main(  count, flags, name, type, attributes, found) {
         flags = take(2); name = text[take(2)]; type = text[take(2)]
         for (attributes = take(2); attributes > 0; attributes--) { skip(2); skip(take(4)) }
         if (name != "main") continue
-        if (type == "([Ljava/lang/String;)V" && flags % 16 == 9) found = 1
+        if (type == "([Ljava/lang/String;)V" && flags % 16 == 9) found = is_classic = 1
         if (version >= 69 && type ~ /^\((\[Ljava\/lang\/String;)?\)V$/ && flags % 4 != 2) found = 1
     }
     return found
@@ -40,5 +40,6 @@ END {
     at = 6; version = take(2); read_constants()
     is_public = take(2) % 2; skip(4); skip(2 * take(2))
     has_main() # The fields, which have the same form as the methods.
-    if (has_main()) print !is_own * 8 + (class ~ /\$/) * 4 + !is_public * 2 + (class !~ /(^|\.)Main$/)
+    if (!has_main()) exit
+    print !is_own * 16 + !is_classic * 8 + (class ~ /\$/) * 4 + !is_public * 2 + (class !~ /(^|\.)Main$/)
 }
