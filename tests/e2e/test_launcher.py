@@ -103,7 +103,7 @@ print(space.f_blocks * space.f_frsize >> 20, space.f_files)
 def test_init_keeps_only_the_right_to_kill_the_job(local):
     """It gives up the rest as the job starts, so the job looks until it has."""
     code = """
-        until grep -q 'CapPrm:.0020$' /proc/1/status; do :; done
+        until grep -q 'CapPrm:.*00020$' /proc/1/status; do :; done
         grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/1/status
     """
     shown = local.job(language="sh", code=code)["stdout"].split()
