@@ -5,6 +5,7 @@
     ROW(run)                                                                                       \
     ROW(submit)                                                                                    \
     ROW(results)                                                                                   \
+    ROW(batches)                                                                                   \
     ROW(status)                                                                                    \
     ROW(cancel)                                                                                    \
     ROW(show)                                                                                      \

@@ -4,10 +4,9 @@
 #include "common/avro/codec.h"
 #include "common/avro/container.h"
 #include "common/base/text.h"
-#include "producer-cli/client/batch/spool.h"
 #include "producer-cli/client/host/caller.h"
-#include "producer-cli/client/records/history.h"
 #include "producer-cli/client/records/local_audit.h"
+#include "producer-cli/client/report/audit_list.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/audit_view.h"
 #include "producer-cli/commands/output/print.h"
@@ -17,62 +16,19 @@
 static const Option options[] = {
     {"session", "NAME", "Only this agent session"},
     {"batch", "NAME", "Only this batch"},
+    {"status", "STATUS,...", "Only runs with such a status; not-ok is all but ok"},
     {"json", NULL, "Print each audit record as a line of JSON"},
     {"export", "FILE", "Write the records to an Avro container file; - is stdout"},
     {"local", NULL, "Read this machine's audit file"},
     {0},
 };
 
-typedef struct LogEntry {
-    int64_t time_ms;
-    uint64_t place;
-} LogEntry;
-
-/* Partitions are read in no order, so the records wait on disk until they can be sorted. */
-typedef struct LogListing {
-    bool whole; /* The spool holds Avro, as opposed to printed lines. */
-    Spool spool;
-    Buffer entries;
-} LogListing;
-
-static void listing_clear_at_exit(LogListing *listing) {
-    spool_clear(&listing->spool);
-    buffer_clear(&listing->entries);
-}
-
-static int add(Audit *audit, void *context, Error *error) {
-    LogListing *listing = context;
-    AUTO(buffer_clear) Buffer record = {0};
-    (listing->whole ? audit_encode : audit_view_line)(audit, &record);
-    LogEntry entry = {audit_time_ms(audit), listing->spool.size};
-    buffer_append(&listing->entries, &entry, sizeof entry);
-    return spool_add(&listing->spool, buffer_bytes(&record), error);
-}
-
-static int earlier_first(const void *a, const void *b) {
-    const LogEntry *first = a;
-    const LogEntry *second = b;
-    if (first->time_ms != second->time_ms)
-        return first->time_ms < second->time_ms ? -1 : 1;
-    return (first->place > second->place) - (first->place < second->place);
-}
-
-static size_t count_of(const LogListing *listing) {
-    return listing->entries.size / sizeof(LogEntry);
-}
-
-static int read_entry(LogListing *listing, size_t index, Bytes *record, Error *error) {
-    uint64_t place = ((const LogEntry *)listing->entries.data)[index].place;
-    return spool_read(&listing->spool, &place, record, error);
-}
-
-static int print_all(LogListing *listing, Error *error) {
-    for (size_t i = 0; i < count_of(listing) && !ferror(stdout); i++) {
+static int print_all(AuditList *listing, bool as_json, Error *error) {
+    for (size_t i = 0; i < listing->count && !ferror(stdout); i++) {
         Bytes record = {0};
         AUTO(audit_free) Audit *audit = NULL;
-        int r = read_entry(listing, i, &record, error);
-        if (r < 0 ||
-            (listing->whole && (r = audit_decode(schema_of_audit(), record, &audit, error)) < 0))
+        int r = audit_list_read(listing, i, &record, error);
+        if (r < 0 || (as_json && (r = audit_decode(schema_of_audit(), record, &audit, error)) < 0))
             return r;
         if (audit)
             print_json(audit_to_json(audit));
@@ -82,7 +38,7 @@ static int print_all(LogListing *listing, Error *error) {
     return 0;
 }
 
-static int export_all(LogListing *listing, const char *path, Error *error) {
+static int export_all(AuditList *listing, const char *path, Error *error) {
     AUTO(close)
     int fd = text_equal(path, "-") ? dup(STDOUT_FILENO)
                                    : caller_open_file(path, O_WRONLY | O_TRUNC, 0666);
@@ -91,19 +47,19 @@ static int export_all(LogListing *listing, const char *path, Error *error) {
     ContainerWriter writer;
     AUTO(buffer_clear) Buffer block = {0};
     int r = container_start(&writer, fd, schema_of_audit(), error);
-    for (size_t i = 0, written = 0; r == 0 && i < count_of(listing); i++) {
+    for (size_t i = 0, written = 0; r == 0 && i < listing->count; i++) {
         Bytes record = {0};
-        if ((r = read_entry(listing, i, &record, error)) < 0)
+        if ((r = audit_list_read(listing, i, &record, error)) < 0)
             return r;
         buffer_append(&block, record.data, record.size);
-        if (block.size >= EXPORT_BLOCK_BYTES || i + 1 == count_of(listing)) {
+        if (block.size >= EXPORT_BLOCK_BYTES || i + 1 == listing->count) {
             r = container_write(&writer, buffer_bytes(&block), i + 1 - written, error);
             written = i + 1;
             block.size = 0;
         }
     }
     if (r == 0)
-        say("exported %zu audit records", count_of(listing));
+        say("exported %zu audit records", listing->count);
     return r;
 }
 
@@ -120,20 +76,20 @@ static int check_export(const Call *call, const char *path, Error *error) {
 
 static int list(Call *call, Error *error) {
     const char *export = call_value(call, "export");
-    AUTO(listing_clear) LogListing listing = {.whole = export || call_has(call, "json")};
+    bool as_json = call_has(call, "json");
+    AUTO(audit_list_clear) AuditList listing = {export || as_json ? audit_encode : audit_view_line};
     AUTO(history_close) History history = {0};
     AuditFilter filter = {.session = call_value(call, "session")};
     int r;
-    if ((export && (r = check_export(call, export, error)) < 0) ||
+    if ((r = status_set_parse(&filter.statuses, call_values(call, "status"), error)) < 0 ||
+        (export && (r = check_export(call, export, error)) < 0) ||
         (r = history_open(&history, call->settings, call_has(call, "local"),
                           call_value(call, "batch"), error)) < 0 ||
-        (r = history_each_audit(&history, filter, add, &listing, error)) < 0)
+        (r = audit_list_load(&listing, &history, filter, error)) < 0)
         return r;
-    if (count_of(&listing))
-        qsort(listing.entries.data, count_of(&listing), sizeof(LogEntry), earlier_first);
-    else
+    if (listing.count == 0)
         say("no audit record matches%s", history.cluster ? "; local jobs need --local" : "");
-    return export ? export_all(&listing, export, error) : print_all(&listing, error);
+    return export ? export_all(&listing, export, error) : print_all(&listing, as_json, error);
 }
 
 const Command command_log = {

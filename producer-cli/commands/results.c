@@ -1,17 +1,19 @@
 #include <string.h>
 
-#include "producer-cli/commands/batch/outcomes.h"
-#include "producer-cli/commands/batch/summary.h"
+#include "producer-cli/client/report/outcomes.h"
+#include "producer-cli/client/report/summary.h"
 #include "producer-cli/commands/batch/summary_view.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/collect.h"
 #include "producer-cli/commands/output/print.h"
+#include "producer-cli/commands/output/progress.h"
 
 #define DEFAULT_KS "1,5,10,100"
 
 static const Option options[] = {
     {"wait", NULL, "Wait until every job has a result", 'w'},
-    {"summary", NULL, "Print counts, times and the slowest jobs instead"},
+    {"status", "STATUS,...", "Only results with such a status; not-ok is all but ok"},
+    {"summary", NULL, "Print counts, the mean score, causes of failure and times instead"},
     {"by", "LABEL", "Group the summary by a label, and give pass@k"},
     {"pass-at", "K,...",
      "The values of k (default " DEFAULT_KS ", where there are enough samples)"},
@@ -27,11 +29,15 @@ typedef struct Sink {
     Summary *summary; /* NULL: print each result. */
     const char *output_dir;
     LargeData *large;
+    StatusSet statuses;
+    Progress progress;
     bool lost_files;
 } Sink;
 
 static int take(Result *result, void *context, Error *error) {
     Sink *sink = context;
+    if (!status_set_has(sink->statuses, result->run.status))
+        return 0;
     if (sink->output_dir && collect_write_by_id(result, sink->output_dir, sink->large, error) < 0) {
         say("%s", error->text);
         sink->lost_files = true;
@@ -41,6 +47,24 @@ static int take(Result *result, void *context, Error *error) {
     else
         print_json(result_to_json(result));
     return ferror(stdout) ? print_flush(error) : 0;
+}
+
+static int show_progress(const Outcomes *outcomes, void *context, Error *error) {
+    Progress *progress = &((Sink *)context)->progress;
+    if (!progress->total)
+        progress->done_at_start = outcomes->tally.done;
+    progress->tally = outcomes->tally;
+    progress->total = outcomes_total(outcomes);
+    int r = print_flush(error);
+    progress_draw(progress);
+    return r;
+}
+
+static int parse_statuses(Call *call, Sink *sink, Error *error) {
+    if (sink->summary && call_has(call, "status"))
+        return error_set(error, -EINVAL,
+                         "--status cannot go with a summary, which counts every job");
+    return status_set_parse(&sink->statuses, call_values(call, "status"), error);
 }
 
 static int parse_ks(Call *call, Numbers *ks, Error *error) {
@@ -58,15 +82,9 @@ static int parse_ks(Call *call, Numbers *ks, Error *error) {
 
 static int print_summary(Call *call, Summary *summary, const Outcomes *outcomes, Numbers ks,
                          Error *error) {
-    const Progress *progress = &outcomes->progress;
     if (summary->label && summary->unlabelled && summary->unlabelled == summary->tally.done)
         return error_set(error, -ENOENT, "no job of this batch has the label '%s'", summary->label);
-    AUTO(json_decref)
-    json_t *json = json_pack("{ss,sI,sI,sb}", "batch", call->operands.items[0], "total",
-                             (json_int_t)progress->total, "missing",
-                             (json_int_t)(progress->total - progress->tally.done), "finished",
-                             outcomes_is_finished(outcomes));
-    json_object_update_new(json, summary_to_json(summary, ks.items, ks.count));
+    json_auto_t *json = summary_of_batch(summary, outcomes, ks.items, ks.count);
     if (call_has(call, "pass-at") &&
         json_object_size(json_object_get(json, "pass_at_k")) < ks.count)
         say("pass@k is left out where a group has fewer than k verdicts");
@@ -85,10 +103,12 @@ static int results(Call *call, Error *error) {
     Sink sink = {call_has(call, "summary") || summary.label ? &summary : NULL,
                  call_value(call, "output-dir"), &large};
     AUTO(history_close) History history = {0};
-    AUTO(outcomes_clear) Outcomes outcomes = {&history, call_has(call, "wait"), take, &sink};
+    AUTO(outcomes_clear)
+    Outcomes outcomes = {&history, call_has(call, "wait"), take, show_progress, &sink};
+    progress_start(&sink.progress, 0);
     Numbers ks = {0};
     int r;
-    if ((r = parse_ks(call, &ks, error)) < 0 ||
+    if ((r = parse_ks(call, &ks, error)) < 0 || (r = parse_statuses(call, &sink, error)) < 0 ||
         (r = history_open(&history, call->settings, call_has(call, "local"), batch, error)) < 0 ||
         (r = outcomes_read(&outcomes, error)) < 0 ||
         (sink.summary && (r = print_summary(call, &summary, &outcomes, ks, error)) < 0) ||
@@ -96,14 +116,16 @@ static int results(Call *call, Error *error) {
         return r;
 
     if (outcomes.wait && !sink.summary)
-        progress_finish(&outcomes.progress, batch);
+        progress_finish(&(Progress){outcomes.tally, outcomes_total(&outcomes),
+                                    .started_ms = sink.progress.started_ms},
+                        batch);
     if (outcomes_missing(&outcomes))
         say("%zu of %zu jobs have no result yet; --wait waits for them",
-            outcomes_missing(&outcomes), outcomes.progress.total);
+            outcomes_missing(&outcomes), outcomes_total(&outcomes));
     if (outcomes_unsent(&outcomes))
         say("%zu of %zu jobs have not been sent; if their sender has stopped, run it again "
             "with this batch's name",
-            outcomes_unsent(&outcomes), outcomes.progress.total);
+            outcomes_unsent(&outcomes), outcomes_total(&outcomes));
     else if (!outcomes_is_sent(&outcomes))
         say("the batch is unfinished: its sender has more jobs, or stopped before it had sent all");
     return sink.lost_files || (outcomes.wait && !outcomes_is_sent(&outcomes)) ? EXIT_INCOMPLETE : 0;
@@ -116,6 +138,7 @@ const Command command_results = {
     .details = "Each job appears once: with its first verdict, or else with its latest result.\n"
                "A summary never counts a rejected, cancelled or errored job as a wrong answer.",
     .example = "mayfly results nightly --wait > results.jsonl\n"
+               "mayfly results nightly --status timeout,memory_limit\n"
                "mayfly results nightly --summary --by task",
     .options = {options},
     .operands_min = 1,

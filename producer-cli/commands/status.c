@@ -1,7 +1,7 @@
 #include "common/base/clock.h"
 #include "common/redis/board.h"
 #include "producer-cli/client/cluster/backlog.h"
-#include "producer-cli/commands/batch/outcomes.h"
+#include "producer-cli/client/report/outcomes.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/print.h"
 
@@ -64,13 +64,7 @@ static int fleet_status(Call *call, Error *error) {
 
 /* The ids are written as they are read, since there may be millions. */
 static int print_batch_json(Outcomes *outcomes, Error *error) {
-    const Progress *progress = &outcomes->progress;
-    AUTO(json_decref)
-    json_t *head = json_pack(
-        "{ss,sI,sI,so,sI,sI,sb}", "batch", outcomes->history->batch, "total",
-        (json_int_t)progress->total, "done", (json_int_t)progress->tally.done, "counts",
-        tally_to_json(&progress->tally), "unsent", (json_int_t)outcomes_unsent(outcomes), "missing",
-        (json_int_t)outcomes_missing(outcomes), "finished", outcomes_is_finished(outcomes));
+    json_auto_t *head = outcomes_to_json(outcomes);
     putchar('{');
     json_dumpf(head, stdout, JSON_EMBED | JSON_ENSURE_ASCII);
     fputs(", \"missing_ids\": [", stdout);
@@ -87,11 +81,10 @@ static int print_batch_json(Outcomes *outcomes, Error *error) {
 }
 
 static int print_batch(Outcomes *outcomes, Error *error) {
-    const Progress *progress = &outcomes->progress;
     AUTO(buffer_clear) Buffer counts = {0};
-    tally_describe(&progress->tally, &counts);
-    print_line("Batch %s: %zu of %zu done: %s", outcomes->history->batch, progress->tally.done,
-               progress->total, counts.data);
+    tally_describe(&outcomes->tally, &counts);
+    print_line("Batch %s: %zu of %zu done: %s", outcomes->history->batch, outcomes->tally.done,
+               outcomes_total(outcomes), counts.data);
     if (outcomes_unsent(outcomes))
         printf("Not sent: %zu; if no submit is running, repeat it with this --batch\n",
                outcomes_unsent(outcomes));

@@ -6,7 +6,7 @@
 
 #include "common/base/io.h"
 #include "producer-cli/client/batch/id_table.h"
-#include "producer-cli/commands/batch/summary.h"
+#include "producer-cli/client/report/summary.h"
 #include "producer-cli/commands/output/collect.h"
 #include "producer-cli/commands/output/print.h"
 

@@ -112,7 +112,7 @@ static int take_entry(Loader *loader, const JobEntry *entry, Error *error) {
     }
     if (!batch->first_id)
         batch->first_id = xstrdup(job->id);
-    id->mark = entry->line;
+    id->mark = (uint32_t)entry->line;
     id->place = batch->jobs.size;
     loader->valid++;
     return spool_add(&batch->jobs, buffer_bytes(&loader->encoded), error);

@@ -4,46 +4,68 @@
 
 #include "common/base/digest.h"
 
-enum { FIRST_CAPACITY = 1024, WORD_DIGITS = 8 };
+enum { SHARDS = 64, FIRST_CAPACITY = 8 };
+
+typedef struct IdShard {
+    IdEntry *slots;
+    size_t capacity;
+    size_t count;
+} IdShard;
+
+static unsigned digit_value(char digit) {
+    return (unsigned)(digit <= '9' ? digit - '0' : digit - 'a' + 10);
+}
 
 static IdEntry entry_for(const char *id) {
     Sha256 hash = sha256_of(bytes_of(id));
     IdEntry entry = {.state = ID_NEW};
-    for (size_t i = 0; i < COUNT_OF(entry.key) * WORD_DIGITS; i++) {
-        uint32_t digit =
-            (uint32_t)(hash.hex[i] <= '9' ? hash.hex[i] - '0' : hash.hex[i] - 'a' + 10);
-        entry.key[i / WORD_DIGITS] = entry.key[i / WORD_DIGITS] << 4 | digit;
-    }
+    for (size_t i = 0; i < sizeof entry.key; i++)
+        entry.key[i] =
+            (uint8_t)(digit_value(hash.hex[2 * i]) << 4 | digit_value(hash.hex[2 * i + 1]));
     return entry;
 }
 
+static uint64_t word_of(const IdEntry *entry) {
+    uint64_t word;
+    memcpy(&word, entry->key, sizeof word);
+    return word;
+}
+
+static IdShard *shard_for(const IdTable *table, const IdEntry *wanted) {
+    return &table->shards[wanted->key[sizeof wanted->key - 1] % SHARDS];
+}
+
 /* The slot that has the key, or else the free one where it belongs. */
-static IdEntry *slot_for(const IdTable *table, const IdEntry *wanted) {
-    for (size_t i = wanted->key[0];; i++) {
-        IdEntry *slot = &table->slots[i & (table->capacity - 1)];
+static IdEntry *slot_for(const IdShard *shard, const IdEntry *wanted) {
+    for (size_t i = word_of(wanted) % shard->capacity;; i = i + 1 < shard->capacity ? i + 1 : 0) {
+        IdEntry *slot = &shard->slots[i];
         if (slot->state == ID_FREE || memcmp(slot->key, wanted->key, sizeof slot->key) == 0)
             return slot;
     }
 }
 
-static void grow(IdTable *table) {
-    IdTable old = *table;
-    table->capacity = old.capacity ? 2 * old.capacity : FIRST_CAPACITY;
-    table->slots = xcalloc(table->capacity, sizeof *table->slots);
+static void grow(IdShard *shard) {
+    IdShard old = *shard;
+    shard->capacity = old.capacity + old.capacity / 4 + FIRST_CAPACITY;
+    shard->slots = xcalloc(shard->capacity, sizeof *shard->slots);
     for (size_t i = 0; i < old.capacity; i++)
         if (old.slots[i].state != ID_FREE)
-            *slot_for(table, &old.slots[i]) = old.slots[i];
+            *slot_for(shard, &old.slots[i]) = old.slots[i];
     free(old.slots);
 }
 
 IdEntry *id_table_add(IdTable *table, const char *id, bool *added) {
-    if (table->count >= table->capacity / 4 * 3)
-        grow(table);
+    if (!table->shards)
+        table->shards = xcalloc(SHARDS, sizeof *table->shards);
     IdEntry wanted = entry_for(id);
-    IdEntry *slot = slot_for(table, &wanted);
+    IdShard *shard = shard_for(table, &wanted);
+    if (shard->count >= shard->capacity / 8 * 7)
+        grow(shard);
+    IdEntry *slot = slot_for(shard, &wanted);
     bool is_new = slot->state == ID_FREE;
     if (is_new) {
         *slot = wanted;
+        shard->count++;
         table->count++;
     }
     if (added)
@@ -55,16 +77,19 @@ IdEntry *id_table_find(const IdTable *table, const char *id) {
     if (!id || table->count == 0)
         return NULL;
     IdEntry wanted = entry_for(id);
-    IdEntry *slot = slot_for(table, &wanted);
-    return slot->state == ID_FREE ? NULL : slot;
+    const IdShard *shard = shard_for(table, &wanted);
+    IdEntry *slot = shard->count ? slot_for(shard, &wanted) : NULL;
+    return slot && slot->state != ID_FREE ? slot : NULL;
 }
 
 void id_table_clear(IdTable *table) {
-    free(table->slots);
+    for (size_t i = 0; table->shards && i < SHARDS; i++)
+        free(table->shards[i].slots);
+    free(table->shards);
     *table = (IdTable){0};
 }
 
 uint64_t id_mark_of(const char *text) {
     IdEntry entry = entry_for(text ? text : "");
-    return (uint64_t)entry.key[0] << 32 | entry.key[1];
+    return word_of(&entry);
 }

@@ -1,6 +1,6 @@
 /*
- * What is known of each job of a batch, by id. It keeps a 96-bit hash in place of the id, so a
- * million jobs take 64 MiB however long their ids are.
+ * What is known of each job of a batch, by id. It keeps an 88-bit hash in place of the id, so a
+ * million jobs take about 30 MiB however long their ids are.
  */
 #pragma once
 
@@ -17,16 +17,15 @@ typedef enum IdState {
 } IdState;
 
 typedef struct IdEntry {
-    uint32_t key[3];
+    uint8_t key[11];
     uint8_t state; /* An IdState. */
-    uint64_t mark; /* The table's owner gives these two their meaning. */
+    uint32_t mark; /* The table's owner gives these two their meaning. */
     uint64_t place;
 } IdEntry;
 
 /* A zeroed table is empty. */
 typedef struct IdTable {
-    IdEntry *slots;
-    size_t capacity;
+    struct IdShard *shards; /* Each grows by itself, so that the whole is never held twice. */
     size_t count;
 } IdTable;
 
@@ -36,5 +35,5 @@ IdEntry *id_table_add(IdTable *table, const char *id, bool *added);
 IdEntry *id_table_find(const IdTable *table, const char *id);
 void id_table_clear(IdTable *table);
 
-/* A short form of `text` for an entry's `mark`. */
+/* A hash of `text`. */
 uint64_t id_mark_of(const char *text);

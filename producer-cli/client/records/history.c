@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/redis/board.h"
+#include "common/redis/session_index.h"
 #include "producer-cli/client/records/local_audit.h"
 
 /* One pass over the records. Exactly one of the visitors is set. */
@@ -17,12 +18,18 @@ typedef struct Scan {
     void *context;
 } Scan;
 
+static void take_local_part(const LocalPart *part, void *context) {
+    History *history = context;
+    if (text_equal(part->batch, history->batch))
+        manifest_add_part(&history->manifest, part->first_id, part->json);
+}
+
 static int load_manifest(History *history, Error *error) {
     const Cluster *cluster = history->cluster;
     if (!history->batch)
         return 0;
     if (!cluster)
-        return local_audit_read_parts(history->settings, history->batch, &history->manifest, error);
+        return local_audit_each_part(history->settings, take_local_part, history, error);
     int r =
         manifest_load(&history->manifest, cluster->reader, cluster->topics, history->batch, error);
     return r < 0 ? r : 0;
@@ -54,7 +61,8 @@ static bool may_match(const Scan *scan, Bytes record) {
 static bool matches(const Scan *scan, const Result *result) {
     return (!scan->history->batch || text_equal(scan->history->batch, result->batch)) &&
            (!scan->filter.id || text_equal(scan->filter.id, result->id)) &&
-           (!scan->filter.session || text_equal(scan->filter.session, result->session));
+           (!scan->filter.session || text_equal(scan->filter.session, result->session)) &&
+           status_set_has(scan->filter.statuses, result->run.status);
 }
 
 static int offer_result(const Scan *scan, Result *result, Error *error) {
@@ -98,11 +106,18 @@ static int take_message(const Scan *scan, const rd_kafka_message_t *message, Err
     return scan->visit_audit ? offer_audit(scan, audit, error) : offer_result(scan, result, error);
 }
 
+static int take_indexed(const rd_kafka_message_t *message, void *scan, Error *error) {
+    return take_message(scan, message, error);
+}
+
 static int run_scan(Scan *scan, Error *error) {
     Cluster *cluster = scan->history->cluster;
     if (!cluster)
         return local_audit_read(scan->history->settings, take_local, scan, error);
     const char *topic = scan->visit_audit ? cluster->topics->audit : cluster->topics->results;
+    SessionIndex index = {cluster->redis, cluster->reader, cluster->settings->topic_prefix, topic};
+    if (scan->filter.session && !scan->history->manifest.start_offsets)
+        return session_index_each(&index, scan->filter.session, take_indexed, scan, error);
     int r = manifest_start_reader(&scan->history->manifest, cluster->reader, topic, error);
     const rd_kafka_message_t *message;
     while (r == 0 && (r = reader_scan(cluster->reader, &message, error)) > 0)

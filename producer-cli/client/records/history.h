@@ -2,6 +2,7 @@
 #pragma once
 
 #include "producer-cli/client/cluster/manifest.h"
+#include "producer-cli/client/records/status_set.h"
 
 typedef struct History {
     const Settings *settings;
@@ -33,6 +34,7 @@ int history_follow(History *history, int timeout_ms, ResultVisit *visit, void *c
 typedef struct AuditFilter {
     const char *id;
     const char *session;
+    StatusSet statuses;
 } AuditFilter;
 
 int history_each_audit(History *history, AuditFilter filter, AuditVisit *visit, void *context,

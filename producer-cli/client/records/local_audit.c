@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/avro/codec.h"
+#include "common/base/clock.h"
 #include "common/base/io.h"
 #include "common/base/text.h"
 #include "producer-cli/client/host/caller.h"
@@ -107,7 +108,7 @@ int local_audit_read(const Settings *settings, LocalAuditVisit *visit, void *con
 int local_audit_add_part(const Settings *settings, const char *batch, const char *first_id,
                          json_t *part, Error *error) {
     AUTO(free) char *path = parts_path(settings);
-    json_auto_t *entry = json_pack("[ssO]", batch, first_id, part);
+    json_auto_t *entry = json_pack("[ssOI]", batch, first_id, part, (json_int_t)clock_epoch_ms());
     AUTO(free) char *text = json_dumps(entry, JSON_COMPACT);
     /* The break comes first, so that a write which was cut short spoils no later line. */
     AUTO(free) char *line = xasprintf("\n%s", text);
@@ -116,8 +117,9 @@ int local_audit_add_part(const Settings *settings, const char *batch, const char
     return r < 0 ? error_set(error, r, "cannot add to %s: %s", path, strerror(-r)) : 0;
 }
 
-int local_audit_read_parts(const Settings *settings, const char *batch, Manifest *manifest,
-                           Error *error) {
+int local_audit_each_part(const Settings *settings,
+                          void (*visit)(const LocalPart *part, void *context), void *context,
+                          Error *error) {
     AUTO(free) char *path = parts_path(settings);
     FILE *file = fopen(path, "re");
     if (!file)
@@ -125,11 +127,9 @@ int local_audit_read_parts(const Settings *settings, const char *batch, Manifest
     AUTO(free) char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {
         json_auto_t *entry = json_loads(line, 0, NULL);
-        const char *name;
-        const char *first_id;
-        json_t *part;
-        if (json_unpack(entry, "[sso]", &name, &first_id, &part) == 0 && text_equal(name, batch))
-            manifest_add_part(manifest, first_id, part);
+        LocalPart part = {.time_ms = json_integer_value(json_array_get(entry, 3))};
+        if (json_unpack(entry, "[sso]", &part.batch, &part.first_id, &part.json) == 0)
+            visit(&part, context);
     }
     fclose(file);
     return 0;

@@ -1,7 +1,7 @@
 /*
  * The audit file of --local: an Avro container that any number of processes add to. When a release
  * changes the schema, the file is set aside as FILE.1, FILE.2 and so on, and is still read.
- * FILE.batches stands in for the batches topic: each line is [BATCH, FIRST_ID, PART].
+ * FILE.batches stands in for the batches topic: each line is [BATCH, FIRST_ID, PART, TIME_MS].
  */
 #pragma once
 
@@ -31,5 +31,14 @@ int local_audit_read(const Settings *settings, LocalAuditVisit *visit, void *con
 
 int local_audit_add_part(const Settings *settings, const char *batch, const char *first_id,
                          json_t *part, Error *error);
-int local_audit_read_parts(const Settings *settings, const char *batch, Manifest *manifest,
-                           Error *error);
+
+typedef struct LocalPart {
+    const char *batch;
+    const char *first_id;
+    json_t *json;
+    int64_t time_ms; /* 0 if the line does not say. */
+} LocalPart;
+
+int local_audit_each_part(const Settings *settings,
+                          void (*visit)(const LocalPart *part, void *context), void *context,
+                          Error *error);

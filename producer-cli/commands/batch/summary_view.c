@@ -1,7 +1,10 @@
 #include "producer-cli/commands/batch/summary_view.h"
 
+#include "common/base/text.h"
 #include "common/model/result.h"
 #include "producer-cli/commands/output/print.h"
+
+enum { CAUSES_SHOWN_MAX = 15 };
 
 static void print_counts(const json_t *summary, bool verdicts) {
     for (int i = 0; i < STATUS_COUNT; i++) {
@@ -15,6 +18,40 @@ static void print_counts(const json_t *summary, bool verdicts) {
                    100.0 * (double)count / (double)json_number_at(summary, "verdicts"));
         puts(status == STATUS_ERROR ? "  (the platform's fault, not the program's)" : "");
     }
+}
+
+static void print_mean_score(const json_t *summary) {
+    long long count = json_number_at(summary, "with_score");
+    long long verdicts = json_number_at(summary, "verdicts");
+    if (count == 0)
+        return;
+    printf("Mean score: %.4f", json_real_value(json_object_get(summary, "mean_score")));
+    if (count < verdicts)
+        printf(" (of %lld jobs; nothing was judged in the other %lld)", count, verdicts - count);
+    putchar('\n');
+}
+
+static void print_failure(const json_t *failure) {
+    const json_t *ids = json_object_get(failure, "ids");
+    AUTO(buffer_clear) Buffer listed = {0};
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        buffer_printf(&listed, "%s%s", i ? ", " : "", json_string_value(json_array_get(ids, i)));
+    long long count = json_number_at(failure, "count");
+    print_line("  %8lld  %-13s %s: %s%s", count, json_text_at(failure, "status"),
+               json_text_at(failure, "cause"), buffer_bytes(&listed).data,
+               count > (long long)json_array_size(ids) ? ", ..." : "");
+    if (!text_equal(json_text_at(failure, "example"), json_text_at(failure, "cause")))
+        print_line("%12s| %s", "", json_text_at(failure, "example"));
+}
+
+static void print_failures(const json_t *failures) {
+    size_t count = json_array_size(failures);
+    if (count)
+        puts("Failures by cause:");
+    for (size_t i = 0; i < count && i < CAUSES_SHOWN_MAX; i++)
+        print_failure(json_array_get(failures, i));
+    if (count > CAUSES_SHOWN_MAX)
+        printf("  and %zu more causes; --json lists them all\n", count - CAUSES_SHOWN_MAX);
 }
 
 static void print_times(const json_t *summary, const char *title, const char *field) {
@@ -61,6 +98,8 @@ void summary_view_print(json_t *summary) {
         if (json_number_at(summary, "missing"))
             printf("  %-14s %8lld\n", "no result yet", json_number_at(summary, "missing"));
     }
+    print_mean_score(summary);
+    print_failures(json_object_get(summary, "failures"));
     if (json_number_at(summary, "verdicts")) {
         print_times(summary, "Wall time", "wall_ms");
         print_times(summary, "CPU time", "cpu_ms");

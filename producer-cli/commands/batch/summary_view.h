@@ -3,5 +3,5 @@
 
 #include <jansson.h>
 
-/* `summary` is from summary_to_json, with "batch", "total", "missing" and "finished" added. */
+/* `summary` is from summary_of_batch. */
 void summary_view_print(json_t *summary);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "producer-cli/client/report/audit_list.h"
 #include "producer-cli/commands/output/print.h"
 
 enum { PREVIEW_BYTES = 60, INPUT_SHOWN_MAX_BYTES = 4096 };
@@ -201,8 +202,4 @@ void audit_view_line(const Audit *audit, Buffer *out) {
     }
     text_append_escaped(out, buffer_bytes(&line), "");
     buffer_append(out, "\n", 1);
-}
-
-int64_t audit_time_ms(const Audit *audit) {
-    return long_or(audit->started_ms, audit->finished_ms.value);
 }

@@ -8,6 +8,3 @@ void audit_view_print(const Audit *audit);
 
 /* Appends one line: time, status, duration, batch, id and the start of the program. */
 void audit_view_line(const Audit *audit, Buffer *out);
-
-/* When it ran, or else when it was answered. */
-int64_t audit_time_ms(const Audit *audit);

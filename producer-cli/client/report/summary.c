@@ -1,12 +1,16 @@
-#include "producer-cli/commands/batch/summary.h"
+#include "producer-cli/client/report/summary.h"
 
 #include <string.h>
+
+#include "producer-cli/client/report/cause.h"
 
 /* The jobs that share a value of the label. Only verdicts are samples. */
 typedef struct Group {
     int64_t samples;
     int64_t passed;
     int64_t unscored;
+    int64_t with_score;
+    double score_sum;
 } Group;
 
 double pass_at_k(int64_t samples, int64_t passed, int64_t k) {
@@ -37,6 +41,8 @@ static void add_to_group(Summary *summary, const Result *result) {
                    json_integer_value(json_object_get(summary->group_places, value));
     *(status_is_verdict(result->run.status) ? &group->samples : &group->unscored) += 1;
     group->passed += result->run.status == STATUS_OK;
+    group->with_score += result->run.score.set;
+    group->score_sum += result->run.score.value;
 }
 
 static void note_if_slow(Summary *summary, const Result *result) {
@@ -52,12 +58,46 @@ static void note_if_slow(Summary *summary, const Result *result) {
         (SlowJob){xstrdup(result->id ? result->id : ""), result->run.status, result->run.wall_ms};
 }
 
+static json_t *failure_entry(Summary *summary, const Result *result) {
+    if (!summary->failures)
+        summary->failures = json_object();
+    const char *status = status_name(result->run.status);
+    FailureCause cause = failure_cause_of(result);
+    AUTO(free) char *key = xasprintf("%s %s", status, cause.name);
+    if (!json_object_get(summary->failures, key) &&
+        json_object_size(summary->failures) >= SUMMARY_CAUSES_MAX) {
+        strcpy(cause.name, "other");
+        key[strlen(status)] = '\0';
+    }
+    if (!json_object_get(summary->failures, key))
+        json_object_set_new(summary->failures, key,
+                            json_pack("{ss,ss,si,ss,s[]}", "status", status, "cause", cause.name,
+                                      "count", 0, "example", cause.example, "ids"));
+    return json_object_get(summary->failures, key);
+}
+
+static json_int_t count_in(const json_t *failure) {
+    return json_integer_value(json_object_get(failure, "count"));
+}
+
+static void add_failure(Summary *summary, const Result *result) {
+    json_t *entry = failure_entry(summary, result);
+    json_integer_set(json_object_get(entry, "count"), count_in(entry) + 1);
+    json_t *ids = json_object_get(entry, "ids");
+    if (result->id && json_array_size(ids) < SUMMARY_IDS_PER_CAUSE)
+        json_array_append_new(ids, json_string(result->id));
+}
+
 void summary_add(Summary *summary, const Result *result) {
     tally_add(&summary->tally, result->run.status);
     if (summary->label)
         add_to_group(summary, result);
+    if (result->run.status != STATUS_OK)
+        add_failure(summary, result);
     if (!status_is_verdict(result->run.status))
         return;
+    summary->with_score += result->run.score.set;
+    summary->score_sum += result->run.score.value;
     buffer_append(&summary->wall_ms, &result->run.wall_ms, sizeof(int64_t));
     buffer_append(&summary->cpu_ms, &result->run.cpu_ms, sizeof(int64_t));
     note_if_slow(summary, result);
@@ -103,6 +143,23 @@ static json_t *mean_pass_at_k(const Summary *summary, int64_t k) {
     return scored ? json_real(sum / (double)scored) : NULL;
 }
 
+static json_t *mean(double sum, int64_t count) {
+    return count ? json_real(sum / (double)count) : NULL;
+}
+
+static json_t *commonest_failures_first(const Summary *summary) {
+    json_t *list = json_array();
+    const char *key;
+    json_t *entry;
+    json_object_foreach (summary->failures, key, entry) {
+        size_t at = json_array_size(list);
+        while (at > 0 && count_in(json_array_get(list, at - 1)) < count_in(entry))
+            at--;
+        json_array_insert(list, at, entry);
+    }
+    return list;
+}
+
 static void add_groups(const Summary *summary, json_t *json, const int64_t *ks, size_t k_count) {
     json_t *scores = json_object();
     for (size_t i = 0; i < k_count; i++) {
@@ -115,9 +172,10 @@ static void add_groups(const Summary *summary, json_t *json, const int64_t *ks, 
     json_object_foreach (summary->group_places, value, place) {
         const Group *group = (const Group *)summary->groups.data + json_integer_value(place);
         json_object_set_new(groups, value,
-                            json_pack("{sI,sI,sI}", "samples", (json_int_t)group->samples, "passed",
-                                      (json_int_t)group->passed, "unscored",
-                                      (json_int_t)group->unscored));
+                            json_pack("{sI,sI,sI,so*}", "samples", (json_int_t)group->samples,
+                                      "passed", (json_int_t)group->passed, "unscored",
+                                      (json_int_t)group->unscored, "mean_score",
+                                      mean(group->score_sum, group->with_score)));
     }
     json_object_update_new(json, json_pack("{ss,so,sI,so}", "by", summary->label, "pass_at_k",
                                            scores, "unlabelled", (json_int_t)summary->unlabelled,
@@ -139,12 +197,27 @@ json_t *summary_to_json(Summary *summary, const int64_t *ks, size_t k_count) {
         "unscored", (json_int_t)unscored, "platform_errors",
         (json_int_t)tally->by_status[STATUS_ERROR], "wall_ms", percentiles(&summary->wall_ms),
         "cpu_ms", percentiles(&summary->cpu_ms), "slowest", slowest);
+    json_object_update_new(json, json_pack("{so?,sI,so}", "mean_score",
+                                           mean(summary->score_sum, summary->with_score),
+                                           "with_score", (json_int_t)summary->with_score,
+                                           "failures", commonest_failures_first(summary)));
     if (summary->label)
         add_groups(summary, json, ks, k_count);
     return json;
 }
 
+json_t *summary_of_batch(Summary *summary, const Outcomes *outcomes, const int64_t *ks,
+                         size_t k_count) {
+    size_t total = outcomes_total(outcomes);
+    json_t *json = json_pack(
+        "{ss,sI,sI,sb}", "batch", outcomes->history->batch, "total", (json_int_t)total, "missing",
+        (json_int_t)(total - outcomes->tally.done), "finished", outcomes_is_finished(outcomes));
+    json_object_update_new(json, summary_to_json(summary, ks, k_count));
+    return json;
+}
+
 void summary_clear(Summary *summary) {
+    json_decref(summary->failures);
     buffer_clear(&summary->wall_ms);
     buffer_clear(&summary->cpu_ms);
     buffer_clear(&summary->groups);

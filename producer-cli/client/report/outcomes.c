@@ -1,4 +1,4 @@
-#include "producer-cli/commands/batch/outcomes.h"
+#include "producer-cli/client/report/outcomes.h"
 
 #include <string.h>
 
@@ -6,7 +6,6 @@
 #include "common/base/text.h"
 #include "common/kafka/names.h"
 #include "producer-cli/client/cluster/watch.h"
-#include "producer-cli/commands/output/print.h"
 
 enum {
     WAIT_MS = 100,
@@ -16,11 +15,11 @@ enum {
     UNDECLARED_QUIET_MS = 3000, /* Some of its jobs came with no manifest, so more may follow. */
 };
 
-static uint64_t mark_of(Source source) {
-    char text[TOPIC_NAME_MAX + 64];
-    snprintf(text, sizeof text, "%s:%lld:%lld", source.topic ? source.topic : "",
-             (long long)source.partition, (long long)source.offset);
-    return id_mark_of(text);
+/* Never 0. The names of the two lanes' topics differ in length. */
+static uint32_t mark_of(Source source) {
+    uint64_t place = (uint64_t)source.offset << 24 ^ (uint64_t)source.partition << 8 ^
+                     (source.topic ? strlen(source.topic) : 0);
+    return (uint32_t)(place * UINT64_C(0x9e3779b97f4a7c15) >> 32) ?: 1;
 }
 
 /* Sets *id if the record is a job of the batch. Other producers may set no header, and any key. */
@@ -72,12 +71,13 @@ static int survey(Outcomes *outcomes, Reader *reader, Error *error) {
 }
 
 static int emit(Outcomes *outcomes, Result *result, Error *error) {
-    tally_add(&outcomes->progress.tally, result->run.status);
+    tally_add(&outcomes->tally, result->run.status);
     return outcomes->visit ? outcomes->visit(result, outcomes->context, error) : 0;
 }
 
 static int take_result(Result *result, void *context, Error *error) {
     Outcomes *outcomes = context;
+    outcomes->nameless += !result->id;
     if (!result->id)
         return emit(outcomes, result, error);
     IdEntry *entry = id_table_add(&outcomes->ids, result->id, NULL);
@@ -159,11 +159,10 @@ static bool is_over(const Outcomes *outcomes, const Lookout *lookout, int64_t as
 static int wait_for_rest(Outcomes *outcomes, Error *error) {
     Watch watch = {0};
     AUTO(lookout_clear) Lookout lookout = {.news_ms = clock_steady_ms()};
-    outcomes->progress.done_at_start = outcomes->progress.tally.done;
     for (bool over = is_over(outcomes, &lookout, lookout.news_ms); !over;) {
         size_t answered = outcomes->answered;
         int64_t now_ms = clock_steady_ms();
-        int r = print_flush(error);
+        int r = outcomes->on_wait ? outcomes->on_wait(outcomes, outcomes->context, error) : 0;
         if (r < 0)
             return r;
         if (!outcomes_missing(outcomes) && now_ms >= lookout.next_ms) {
@@ -180,29 +179,26 @@ static int wait_for_rest(Outcomes *outcomes, Error *error) {
             watch_reset(&watch);
         else
             watch_check(&watch, outcomes->history->cluster);
-        outcomes->progress.total = outcomes->ids.count + outcomes_unsent(outcomes);
-        progress_draw(&outcomes->progress);
     }
     return 0;
 }
 
 int outcomes_read(Outcomes *outcomes, Error *error) {
     History *history = outcomes->history;
-    progress_start(&outcomes->progress, 0);
     int r = history->cluster ? survey(outcomes, history->cluster->reader, error) : 0;
     if (r < 0 || (r = history_each_result(history, take_result, outcomes, error)) < 0)
         return r;
-    if (!outcomes->ids.count && !outcomes->progress.tally.done && !history->manifest.parts)
+    if (!outcomes->ids.count && !outcomes->tally.done && !history->manifest.parts)
         return error_set(error, -ENOENT, "there is no batch named '%s'%s", history->batch,
                          history->cluster ? "; one that ran on this machine needs --local"
                                           : " in the local audit file");
     if (outcomes->wait && history->cluster && (r = wait_for_rest(outcomes, error)) < 0)
         return r;
-    r = release_held(outcomes, error);
-    outcomes->progress.done_at_start = 0;
-    outcomes->progress.total =
-        outcomes->progress.tally.done + outcomes_missing(outcomes) + outcomes_unsent(outcomes);
-    return r;
+    return release_held(outcomes, error);
+}
+
+size_t outcomes_total(const Outcomes *outcomes) {
+    return outcomes->ids.count + outcomes->nameless + outcomes_unsent(outcomes);
 }
 
 size_t outcomes_missing(const Outcomes *outcomes) {
@@ -219,6 +215,14 @@ bool outcomes_is_sent(const Outcomes *outcomes) {
 
 bool outcomes_is_finished(const Outcomes *outcomes) {
     return outcomes_is_sent(outcomes) && !outcomes_missing(outcomes);
+}
+
+json_t *outcomes_to_json(const Outcomes *outcomes) {
+    return json_pack(
+        "{ss,sI,sI,so,sI,sI,sb}", "batch", outcomes->history->batch, "total",
+        (json_int_t)outcomes_total(outcomes), "done", (json_int_t)outcomes->tally.done, "counts",
+        tally_to_json(&outcomes->tally), "unsent", (json_int_t)outcomes_unsent(outcomes), "missing",
+        (json_int_t)outcomes_missing(outcomes), "finished", outcomes_is_finished(outcomes));
 }
 
 int outcomes_next_missing(Outcomes *outcomes, uint64_t *place, const char **id, Error *error) {
