@@ -38,8 +38,8 @@ int main(void) {
             worker, option_to_json(&(Option){options[i].name, NULL, options[i].help}, NULL));
     json_auto_t *tables =
         json_pack("{ss,so,so,s{ss,ss,so},so}", "version", MAYFLY_VERSION, "commands", cli,
-                  "settings", settings_to_json(SCOPE_SERVICES | SCOPE_JOBS), "worker", "details",
-                  WORKER_DETAILS, "example", WORKER_EXAMPLE, "options", worker, "worker_settings",
-                  settings_to_json(SCOPE_ALL));
+                  "settings", settings_to_json(SCOPE_SERVICES | SCOPE_JOBS | SCOPE_GATEWAY),
+                  "worker", "details", WORKER_DETAILS, "example", WORKER_EXAMPLE, "options", worker,
+                  "worker_settings", settings_to_json(SCOPE_ALL));
     return json_dumpf(tables, stdout, 0) < 0;
 }

@@ -49,7 +49,7 @@ static void drop_message(Reader *reader) {
         rd_kafka_message_destroy(TAKE(reader->message));
 }
 
-static void stop(Reader *reader) {
+void reader_stop(Reader *reader) {
     drop_message(reader);
     FOR_EACH (partition, reader->partitions)
         rd_kafka_consume_stop(reader->topic, partition->number);
@@ -64,7 +64,7 @@ static void stop(Reader *reader) {
 void reader_free(Reader *reader) {
     if (!reader)
         return;
-    stop(reader);
+    reader_stop(reader);
     if (reader->client)
         rd_kafka_destroy(reader->client);
     free(reader);
@@ -83,7 +83,7 @@ static int read_error(Reader *reader, rd_kafka_resp_err_t code, Error *error) {
 
 /* Returns the topic's partition count. */
 static int open_topic(Reader *reader, const char *topic, Error *error) {
-    stop(reader);
+    reader_stop(reader);
     reader->queue = rd_kafka_queue_new(reader->client);
     reader->topic = rd_kafka_topic_new(reader->client, topic, NULL);
     if (!reader->topic)

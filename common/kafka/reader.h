@@ -28,6 +28,9 @@ int reader_start(Reader *reader, const char *topic, Offsets from, Error *error);
 int reader_start_partition(Reader *reader, const char *topic, int32_t partition, int64_t offset,
                            Error *error);
 
+/* Fetches nothing more, until the next start. */
+void reader_stop(Reader *reader);
+
 /*
  * Returns 1 and a record, which lives until the next call on this reader. Returns 0 after
  * `timeout_ms`, and once, early, when reader_caught_up() becomes true. An outage is not a failure:

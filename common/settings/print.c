@@ -76,6 +76,9 @@ static void value_append(Buffer *out, const Setting *setting, const void *member
         if (setting->kind == SETTING_URL)
             url_hide_credentials(out->data);
         break;
+    case SETTING_SECRET:
+        buffer_printf(out, "%s", *(const char *const *)member ? "********" : "");
+        break;
     case SETTING_LIST:
         FOR_EACH (item, *(const Strings *)member)
             buffer_printf(out, "%s%s", out->size ? "," : "", *item);

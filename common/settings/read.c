@@ -115,6 +115,7 @@ static int setting_store(Settings *settings, const Setting *setting, const char 
     switch (setting->kind) {
     case SETTING_TEXT:
     case SETTING_URL:
+    case SETTING_SECRET:
         if (!*text && setting->fallback)
             return error_set(error, -EINVAL, "cannot be empty");
         *(const char **)member = *text ? arena_text(&settings->arena, text) : NULL;
@@ -200,6 +201,8 @@ int settings_take_flag(Settings *settings, char **argv, Error *error) {
     row_add(settings->given, setting);
     if (setting->kind == SETTING_URL)
         url_hide_credentials(value);
+    if (setting->kind == SETTING_SECRET)
+        memset(value, '*', strlen(value));
     return used;
 }
 
@@ -342,10 +345,20 @@ static int topic_check(const char *setting, const char *name, Error *error) {
                      setting);
 }
 
+/* After a source: a gateway that only this source named yields to brokers that any has named. */
+static bool choose_route(Settings *settings, bool had_url) {
+    if (!had_url && row_in(settings->given, setting_find("brokers", strlen("brokers"))))
+        settings->url = NULL;
+    return settings->url != NULL;
+}
+
 int settings_finish(Settings *settings, Error *error) {
+    bool has_url = settings->url != NULL;
     int code = read_environment(settings, error);
+    has_url = choose_route(settings, has_url);
     if (code == 0 && settings->config)
         code = read_config(settings, error);
+    choose_route(settings, has_url);
     if (code == 0)
         code = topic_check("topic-prefix", settings->topic_prefix, error);
     if (code == 0)

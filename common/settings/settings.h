@@ -20,6 +20,8 @@ typedef struct Settings {
     const char *config;
 
     /* Services. */
+    const char *url; /* After settings_finish, NULL unless commands are to go through it. */
+    const char *token;
     const char *brokers;
     const char *redis;
     const char *topic_prefix;
@@ -87,13 +89,23 @@ typedef struct Settings {
     int64_t repeat_memory_ms;
     int64_t index_memory_ms;
     const char *listen;
+
+    /* The gateway alone. */
+    const char *tenants;
+    const char *tls_cert;
+    const char *tls_key;
+    Strings callback_hosts;
+    int64_t max_body_bytes;
+    int64_t max_connections;
+    int64_t read_timeout_ms;
 } Settings;
 
 typedef enum SettingScope {
     SCOPE_SERVICES = 1,
     SCOPE_JOBS = 2,
     SCOPE_WORKER = 4,
-    SCOPE_ALL = 7,
+    SCOPE_ALL = 7, /* All that a worker takes. */
+    SCOPE_GATEWAY = 8,
 } SettingScope;
 
 /* Holds the defaults. */

@@ -3,9 +3,14 @@
 #define SERVICES(kind, member) SCOPE_SERVICES, SETTING_##kind, offsetof(Settings, member)
 #define JOBS(kind, member) SCOPE_JOBS, SETTING_##kind, offsetof(Settings, member)
 #define WORKER(kind, member) SCOPE_WORKER, SETTING_##kind, offsetof(Settings, member)
+#define GATEWAY(kind, member) SCOPE_GATEWAY, SETTING_##kind, offsetof(Settings, member)
 
 const Setting settings_table[] = {
     {"config", SERVICES(TEXT, config), "FILE", NULL, "The configuration file."},
+    {"url", SERVICES(URL, url), "URL", NULL,
+     "A gateway for commands to use in place of Kafka, Redis and the blob store. Unless it is a "
+     "flag, it yields to a brokers setting that has the same precedence or more."},
+    {"token", SERVICES(SECRET, token), "TOKEN", NULL, "The tenant's token for that gateway."},
     {"brokers", SERVICES(TEXT, brokers), "HOST:PORT,...", "127.0.0.1:9092", "Kafka's address."},
     {"redis", SERVICES(URL, redis), "URL", "redis://127.0.0.1:6379",
      "Redis's address: redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS, "
@@ -129,6 +134,20 @@ const Setting settings_table[] = {
      "How long Redis remembers where an audit record is."},
     {"listen", WORKER(TEXT, listen), "[HOST:]PORT", NULL,
      "Where to serve /metrics, /healthz and /readyz. A port alone is on loopback."},
+
+    {"tenants", GATEWAY(TEXT, tenants), "FILE", NULL,
+     "Who may use the gateway. Without it, it takes no tokens and listens on loopback only."},
+    {"tls-cert", GATEWAY(TEXT, tls_cert), "FILE", NULL,
+     "The gateway's certificate chain, in PEM. With tls-key, it speaks HTTPS."},
+    {"tls-key", GATEWAY(TEXT, tls_key), "FILE", NULL, "The key of that certificate, in PEM."},
+    {"callback-hosts", GATEWAY(LIST, callback_hosts), "HOST[:PORT],...", NULL,
+     "The hosts that a Judge0 callback_url may name. Without it, none."},
+    {"max-body", GATEWAY(SIZE, max_body_bytes), "SIZE", "32m",
+     "The largest request that the gateway takes, other than a blob.", 1024, 1 << 28},
+    {"max-connections", GATEWAY(COUNT, max_connections), "N", "10000",
+     "The most connections that the gateway serves at once.", 1, 1000000},
+    {"read-timeout", GATEWAY(DURATION, read_timeout_ms), "TIME", "20s",
+     "How long the gateway waits for a request's headers, or for more of its body."},
 };
 
 const size_t settings_table_size = COUNT_OF(settings_table);

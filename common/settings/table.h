@@ -6,6 +6,7 @@
 typedef enum SettingKind {
     SETTING_TEXT,
     SETTING_URL, /* Text that may hold a password. */
+    SETTING_SECRET,
     SETTING_LIST,
     SETTING_SWITCH,
     SETTING_CHOICE, /* One of the words in `hint`, stored as its position. */

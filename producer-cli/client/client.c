@@ -66,6 +66,10 @@ const Manifest *client_start(Client *client) {
     return &client->transport.start;
 }
 
+unsigned client_slots(Client *client) {
+    return client->transport.slots;
+}
+
 bool client_has_room(Client *client) {
     return client->transport.has_room(client->transport.own);
 }
@@ -79,8 +83,8 @@ ClientRequest *client_run(Client *client, Job *job, ClientReply *reply, void *co
     return add(client, (ClientRequest){REQUEST_RUN, reply, context, job}, job->batch, job->id);
 }
 
-void client_send(Client *client, Job *job, ClientReply *reply, void *context) {
-    add(client, (ClientRequest){REQUEST_SEND, reply, context, job}, job->batch, job->id);
+ClientRequest *client_send(Client *client, Job *job, ClientReply *reply, void *context) {
+    return add(client, (ClientRequest){REQUEST_SEND, reply, context, job}, job->batch, job->id);
 }
 
 ClientRequest *client_follow(Client *client, const char *batch, ClientReply *reply, void *context) {
@@ -97,6 +101,14 @@ void client_drop(Client *client, ClientRequest *request) {
 void client_cancel(Client *client, const char *batch, const char *id, ClientReply *reply,
                    void *context) {
     add(client, (ClientRequest){REQUEST_CANCEL, reply, context}, batch, id);
+}
+
+void client_withdraw(Client *client, const ClientRequest *request) {
+    ClientRequest wanted = {REQUEST_CANCEL};
+    if (request->sent_ms)
+        wanted.only =
+            (Source){request->topic, request->position.partition, request->position.offset};
+    add(client, wanted, request->batch, request->id);
 }
 
 void client_declare(Client *client, const ManifestPart *part, ClientReply *reply, void *context) {

@@ -28,6 +28,8 @@ DEFINE_AUTO(Client, client_close)
 struct event_base *client_loop(Client *client);
 /* Where a fleet's topics ended when the client opened. It reads results from there. */
 const Manifest *client_start(Client *client);
+/* How many jobs run at once with `local`. Otherwise 0. */
+unsigned client_slots(Client *client);
 /* Whether to send more now. Jobs that are sent regardless wait in memory. */
 bool client_has_room(Client *client);
 
@@ -37,7 +39,7 @@ bool client_has_room(Client *client);
  */
 ClientRequest *client_run(Client *client, Job *job, ClientReply *reply, void *context);
 /* The same, but answers with no result, as soon as the job has been handed over. */
-void client_send(Client *client, Job *job, ClientReply *reply, void *context);
+ClientRequest *client_send(Client *client, Job *job, ClientReply *reply, void *context);
 /* Answers with each result of the batch that no client_run() waits for, until it is dropped. */
 ClientRequest *client_follow(Client *client, const char *batch, ClientReply *reply, void *context);
 /* Ends the answers to a request. Its job goes on. From inside a reply, drop only a client_run(). */
@@ -46,6 +48,8 @@ void client_drop(Client *client, ClientRequest *request);
 /* Cancels what has been sent of a job, or with no `id` of its batch. Their results still come. */
 void client_cancel(Client *client, const char *batch, const char *id, ClientReply *reply,
                    void *context);
+/* Cancels the job of a client_run(), and no repeat of it that a fleet gets later. */
+void client_withdraw(Client *client, const ClientRequest *request);
 /* Records a part of a batch, once the jobs that were sent before this call are safe. */
 void client_declare(Client *client, const ManifestPart *part, ClientReply *reply, void *context);
 

@@ -15,7 +15,7 @@ static int cancel(Call *call, Error *error) {
                          "batch of each running job");
     AUTO(cluster_free) Cluster *cluster = NULL;
     int r = cluster_open(&cluster, call->settings, error);
-    if (r < 0 || (r = cluster_cancel(cluster, batch, id, error)) < 0)
+    if (r < 0 || (r = cluster_cancel(cluster, batch, id, (Source){0}, error)) < 0)
         return r;
     if (id)
         say("cancelled job %s of batch %s, unless it had ended", id, batch);

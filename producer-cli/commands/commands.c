@@ -17,6 +17,8 @@
     ROW(image_import)                                                                              \
     ROW(image_ls)                                                                                  \
     ROW(image_rm)                                                                                  \
+    ROW(serve)                                                                                     \
+    ROW(token)                                                                                     \
     ROW(mcp)                                                                                       \
     ROW(pipe)
 

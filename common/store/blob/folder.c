@@ -78,7 +78,7 @@ bool blob_folder_touch(const char *folder, const char *hex) {
 
 /* Returns -EEXIST if the name belongs to an old copy that this user cannot renew. */
 static int put_copy(const char *folder, unsigned copy, const Upload *upload) {
-    AUTO(free) char *path = path_of(folder, upload->sha256.hex, copy);
+    AUTO(free) char *path = path_of(folder, upload_name(upload), copy);
     struct stat status;
     if (is_stored(path, upload, &status))
         return touch(path) || blob_is_young(status.st_mtime) ? 0 : -EEXIST;

@@ -277,7 +277,7 @@ static int renew(S3 *s3, const char *hex) {
 }
 
 int s3_put(S3 *s3, const Upload *upload, Error *error) {
-    const char *hex = upload->sha256.hex;
+    const char *hex = upload_name(upload);
     S3Request head = {hex, .out_fd = -1};
     int code = send_request(s3, &head, error);
     if (code == 0 && (uint64_t)head.stored_bytes == upload->size &&

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "common/base/clock.h"
@@ -153,6 +154,31 @@ int blob_store_get(BlobStore *store, const char *digest, uint64_t max_bytes, int
         return error_set(error, code, "the blob %s is larger than the %s allowed", digest,
                          size_text((int64_t)max_bytes).text);
     return code;
+}
+
+/* The fact's hash, backwards. */
+static Sha256 mark_name(const char *fact) {
+    Sha256 hash = sha256_of(bytes_of(fact));
+    Sha256 name = {0};
+    for (size_t i = 0, last = sizeof name.hex - 2; i <= last; i++)
+        name.hex[i] = hash.hex[last - i];
+    return name;
+}
+
+int blob_store_mark(BlobStore *store, const char *fact, Error *error) {
+    Sha256 name = mark_name(fact);
+    Upload upload = {bytes_of(""), -1, 0, sha256_of(bytes_of("")), name.hex};
+    return put(store, &upload, &(Blob){0}, error);
+}
+
+int blob_store_has_mark(BlobStore *store, const char *fact, Error *error) {
+    AUTO(close) int fd = memfd_create("mark", MFD_CLOEXEC);
+    if (fd < 0)
+        return error_errno(error, "cannot read from the blob store");
+    Sha256 name = mark_name(fact);
+    int code = store->s3 ? s3_get(store->s3, name.hex, KIB, fd, error)
+                         : blob_folder_get(store->location, name.hex, KIB, fd, error);
+    return code == -ENOENT ? 0 : code < 0 ? code : 1;
 }
 
 const char *blob_refusal(int code) {

@@ -43,6 +43,14 @@ void blob_store_renew(BlobStore *store, const char *hex, int fd);
 int blob_store_get(BlobStore *store, const char *digest, uint64_t max_bytes, int fd, Error *error);
 
 /*
+ * A mark says that `fact` holds. It is stored, and ages, as an empty blob, under a name that no
+ * known content hashes to. So whoever can only add blobs cannot make one. The second returns 1 or
+ * 0.
+ */
+int blob_store_mark(BlobStore *store, const char *fact, Error *error);
+int blob_store_has_mark(BlobStore *store, const char *fact, Error *error);
+
+/*
  * Sorts a failure to get a blob. Returns the `reason` for rejecting the job (blob_missing,
  * blob_corrupt, blob_too_large or invalid_digest), or NULL for a fault of the platform.
  */

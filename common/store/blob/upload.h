@@ -11,7 +11,12 @@ typedef struct Upload {
     int fd;
     uint64_t size;
     Sha256 sha256;
+    const char *mark; /* Unless NULL, the hex digits that it is stored under. */
 } Upload;
+
+static inline const char *upload_name(const Upload *upload) {
+    return upload->mark ? upload->mark : upload->sha256.hex;
+}
 
 #define BLOB_NAME_PREFIX "sha256-"
 

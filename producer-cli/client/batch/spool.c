@@ -18,10 +18,17 @@ static int failure(Error *error) {
                        temporary_folder());
 }
 
-static int create(Spool *spool, Error *error) {
+int temporary_file(Error *error) {
     AUTO(free) char *path = xasprintf("%s/mayfly-XXXXXX", temporary_folder());
     AUTO(close) int fd = mkostemp(path, O_CLOEXEC);
-    if (fd < 0 || unlink(path) < 0 || !(spool->file = fdopen(fd, "w+")))
+    return fd < 0 || unlink(path) < 0 ? failure(error) : fd_take(&fd);
+}
+
+static int create(Spool *spool, Error *error) {
+    AUTO(close) int fd = temporary_file(error);
+    if (fd < 0)
+        return fd;
+    if (!(spool->file = fdopen(fd, "w+")))
         return failure(error);
     fd_take(&fd);
     return 0;

@@ -14,6 +14,9 @@ typedef struct Spool {
     Buffer record;
 } Spool;
 
+/* An empty file with no name, in the same folder. Returns its descriptor. */
+int temporary_file(Error *error);
+
 int spool_add(Spool *spool, Bytes record, Error *error);
 int spool_add_result(Spool *spool, const Result *result, Error *error);
 

@@ -41,11 +41,14 @@ void cluster_free(Cluster *cluster) {
     free(cluster);
 }
 
-int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Error *error) {
+int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Source only, Error *error) {
     AUTO(arena_clear) Arena arena = {0};
     Cancellation cancellation = {batch, id};
     const char *lanes[] = {cluster->topics->jobs, cluster->topics->interactive};
-    for (size_t lane = 0; lane < COUNT_OF(lanes); lane++) {
+    if (only.topic)
+        *LIST_ADD(&arena, &cancellation.ends) =
+            (Source){only.topic, only.partition, only.offset + 1};
+    for (size_t lane = 0; !only.topic && lane < COUNT_OF(lanes); lane++) {
         Offsets offsets = {0};
         int r = topic_end_offsets(cluster->client, lanes[lane], &arena, &offsets, error);
         if (r < 0)
@@ -54,9 +57,10 @@ int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Error *e
             *LIST_ADD(&arena, &cancellation.ends) =
                 (Source){lanes[lane], (int64_t)i, offsets.items[i]};
     }
-    /* Kafka keeps it, and Redis tells the workers. */
+    /* Kafka keeps it, and Redis tells the workers. Single records come by the thousand. */
     int r = cancellation_send(cluster->producer, cluster->topics, &cancellation, error);
-    if (r < 0 || (r = producer_flush(cluster->producer, KAFKA_TIMEOUT_MS, error)) < 0)
+    if (r < 0 ||
+        (!only.topic && (r = producer_flush(cluster->producer, KAFKA_TIMEOUT_MS, error)) < 0))
         return r;
     return board_cancel(cluster->redis, cluster->settings->topic_prefix, batch, id,
                         cancellation.ends.items, cancellation.ends.count, error);

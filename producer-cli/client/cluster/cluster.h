@@ -22,8 +22,9 @@ int cluster_open(Cluster **out, const Settings *settings, Error *error);
 void cluster_free(Cluster *cluster);
 DEFINE_AUTO(Cluster, cluster_free)
 
-/* Cancels what has been sent so far of one job, or with no `id` of the batch. */
-int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Error *error);
+/* Cancels what has been sent so far of one job, or with no `id` of the batch. If `only`
+ * has a topic, it covers that record and none after it, and the caller flushes the producer. */
+int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Source only, Error *error);
 
 /* How many workers are in the consumer group, by Kafka's account. */
 int cluster_count_workers(Cluster *cluster, Error *error);

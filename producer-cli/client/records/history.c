@@ -24,7 +24,7 @@ static void take_local_part(const LocalPart *part, void *context) {
         manifest_add_part(&history->manifest, part->first_id, part->json);
 }
 
-static int load_manifest(History *history, Error *error) {
+int history_load_manifest(History *history, Error *error) {
     const Cluster *cluster = history->cluster;
     if (!history->batch)
         return 0;
@@ -39,7 +39,7 @@ int history_open(History *history, const Settings *settings, bool local, const c
                  Error *error) {
     *history = (History){.settings = settings, .batch = batch};
     int r = local ? 0 : cluster_open(&history->cluster, settings, error);
-    return r < 0 ? r : load_manifest(history, error);
+    return r < 0 ? r : history_load_manifest(history, error);
 }
 
 void history_close(History *history) {
@@ -177,6 +177,22 @@ static void look_in_index(Scan *scan) {
         take_message(scan, message, &ignored);
 }
 
+Audit *history_look_up(History *history, const char *id) {
+    AUTO(audit_free) Audit *best = NULL;
+    look_in_index(
+        &(Scan){history, {.id = id}, .visit_audit = keep_latest, .context = (void *)&best});
+    return TAKE(best);
+}
+
+int history_search(History *history, const char *id, Audit **out, Error *error) {
+    AUTO(audit_free) Audit *best = NULL;
+    int r = history_load_manifest(history, error);
+    if (r == 0)
+        r = history_each_audit(history, (AuditFilter){id}, keep_latest, (void *)&best, error);
+    *out = r < 0 ? NULL : TAKE(best);
+    return r;
+}
+
 int history_find_audit(const Settings *settings, bool local, const char *batch, const char *id,
                        Audit **out, Error *error) {
     AUTO(history_close) History history = {0};
@@ -184,12 +200,10 @@ int history_find_audit(const Settings *settings, bool local, const char *batch, 
     if (r < 0)
         return r;
     history.batch = batch;
-    AUTO(audit_free) Audit *best = NULL;
-    Scan scan = {&history, {.id = id}, .visit_audit = keep_latest, .context = (void *)&best};
-    if (!local)
-        look_in_index(&scan);
-    if ((!best || is_repeat(best)) &&
-        ((r = load_manifest(&history, error)) < 0 || (r = run_scan(&scan, error)) < 0))
+    AUTO(audit_free) Audit *best = history.cluster ? history_look_up(&history, id) : NULL;
+    if (best && is_repeat(best))
+        audit_free(TAKE(best));
+    if (!best && (r = history_search(&history, id, &best, error)) < 0)
         return r;
     if (!best)
         return error_set(error, -ENOENT, "no audit record has the id '%s'%s%s; %s", id,

@@ -40,6 +40,13 @@ typedef struct AuditFilter {
 int history_each_audit(History *history, AuditFilter filter, AuditVisit *visit, void *context,
                        Error *error);
 
+/* The record that Redis's index names, which may be a repeat's, or NULL. */
+Audit *history_look_up(History *history, const char *id);
+/* As history_find_audit(), by a scan alone. *out is NULL if there is none. */
+int history_search(History *history, const char *id, Audit **out, Error *error);
+/* Reads the batch's manifest, which history_open() does by itself. */
+int history_load_manifest(History *history, Error *error);
+
 /*
  * The audit record of a job's latest run; with no `batch`, in whichever batch. A repeat that was
  * not run counts only if there is nothing else. -ENOENT if there is none. It leaves no thread.

@@ -183,6 +183,12 @@ static int wait_for_rest(Outcomes *outcomes, Error *error) {
     return 0;
 }
 
+int outcomes_expect(Outcomes *outcomes, const char *id, Error *error) {
+    bool added;
+    id_table_add(&outcomes->ids, id, &added);
+    return added ? spool_add(&outcomes->names, (Bytes){id, strlen(id) + 1}, error) : 0;
+}
+
 int outcomes_read(Outcomes *outcomes, Error *error) {
     History *history = outcomes->history;
     int r = history->cluster ? survey(outcomes, history->cluster->reader, error) : 0;

@@ -28,6 +28,9 @@ typedef struct Outcomes {
     Offsets surveyed[2]; /* Of each lane: where the last survey ended. */
 } Outcomes;
 
+/* Before reading: counts a job as sent, where no job topic says so. */
+int outcomes_expect(Outcomes *outcomes, const char *id, Error *error);
+
 /* It blocks. Fails with -ENOENT for a batch of which there is no trace. */
 int outcomes_read(Outcomes *outcomes, Error *error);
 

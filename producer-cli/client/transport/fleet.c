@@ -54,7 +54,7 @@ static void confirm(FleetTransport *fleet, ClientRequest *first, const ClientReq
 
 static int send_request(Cluster *cluster, ClientRequest *request, Error *error) {
     if (request->kind == REQUEST_CANCEL)
-        return cluster_cancel(cluster, request->batch, request->id, error);
+        return cluster_cancel(cluster, request->batch, request->id, request->only, error);
     AUTO(arena_clear) Arena arena = {0};
     Record record;
     int r;
@@ -66,6 +66,8 @@ static int send_request(Cluster *cluster, ClientRequest *request, Error *error) 
     request->topic = record.topic;
     request->position.offset = -1;
     record.position = &request->position;
+    record.weight = request->weight;
+    record.max_running = request->max_running;
     return producer_send(cluster->producer, &record, error);
 }
 
@@ -75,7 +77,7 @@ static void send_round(void *own) {
     ClientRequest *request;
     STAILQ_FOREACH(request, &fleet->taken, in_queue) {
         /* A cancellation covers, and a manifest vouches for, only what Kafka already has. */
-        if (!request->job) {
+        if (!request->job && !request->only.topic) {
             confirm(fleet, unconfirmed, request);
             unconfirmed = request;
         }
@@ -140,7 +142,7 @@ static void give_up_if_hopeless(RequestTable *requests, ClientRequest *request, 
     bool can_cancel = watch->trouble == TROUBLE_NO_WORKER;
     int64_t patience_ms =
         PATIENCE_MS + (can_cancel ? 0 : long_or(request->timeout_ms, PATIENCE_MS));
-    if (request->kind != REQUEST_RUN ||
+    if (request->kind != REQUEST_RUN || request->patient ||
         clock_steady_ms() - MAX(watch->trouble_since_ms, request->sent_ms) < patience_ms)
         return;
     Error error;

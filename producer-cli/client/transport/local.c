@@ -155,5 +155,6 @@ int local_transport_open(Transport *transport, bool one_at_a_time, Error *error)
     transport->close = local_close;
     while (!local->slots && !local->failure.text[0])
         on_readable(local->socket, EV_READ, local);
+    transport->slots = local->slots;
     return local->slots ? 0 : error_set(error, -EIO, "%s", local->failure.text);
 }

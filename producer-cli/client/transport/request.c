@@ -65,10 +65,13 @@ void requests_sent(RequestTable *table, RequestQueue *taken) {
         table->unsent--;
         table->unsent_bytes -= request->size;
         request->sent_ms = clock_steady_ms();
-        if (request->kind == REQUEST_RUN && !request->failure)
-            job_free(TAKE(request->job));
-        else
+        if (request->kind != REQUEST_RUN || request->failure) {
             requests_answer(table, request, NULL, request->failure);
+            continue;
+        }
+        job_free(TAKE(request->job));
+        if (request->reply && request->on_sent)
+            request->on_sent(request->context);
     }
 }
 

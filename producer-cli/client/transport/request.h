@@ -29,6 +29,14 @@ typedef struct ClientRequest {
     char *batch;
     char *id;
 
+    /* Whoever made one that sends a job may set these, before the loop runs again. */
+    void (*on_sent)(void *context);
+    bool patient;  /* As in ClientOptions. */
+    double weight; /* These two are as in a Record. */
+    int64_t max_running;
+
+    Source only; /* For REQUEST_CANCEL, unless its topic is NULL: no later record is covered. */
+
     /* A transport sets these, on any thread, between taking the request and requests_sent(). */
     char *failure;
     const char *topic; /* With `position`, where Kafka has the job. */

@@ -11,6 +11,7 @@ typedef struct Transport {
 
     /* Opening sets the rest. If it fails after setting `own`, `close` is still called. */
     Manifest start;
+    unsigned slots;
     void *own;
     void (*send)(void *own); /* There are new requests. */
     bool (*has_room)(void *own);

@@ -85,7 +85,11 @@ int call_parse(Call *call, const Command *command, char **arguments, Error *erro
         arguments += used;
     }
     int r = check_operands(call, error);
-    return r < 0 ? r : settings_finish(call->settings, error);
+    if (r == 0)
+        r = settings_finish(call->settings, error);
+    if (call_has(call, "local"))
+        call->settings->url = NULL;
+    return r;
 }
 
 void call_clear(Call *call) {

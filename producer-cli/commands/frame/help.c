@@ -62,4 +62,6 @@ void help_print_settings(FILE *out) {
     settings_print_help(out, SCOPE_SERVICES);
     fputs("\nSettings for --local:\n", out);
     settings_print_help(out, SCOPE_JOBS);
+    fputs("\nSettings for serve:\n", out);
+    settings_print_help(out, SCOPE_GATEWAY);
 }

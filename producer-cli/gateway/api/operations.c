@@ -1,0 +1,111 @@
+/* The state of the gateway and of its fleet. */
+#include <string.h>
+
+#include "common/redis/board.h"
+#include "producer-cli/client/cluster/backlog.h"
+#include "producer-cli/gateway/api/exchange.h"
+
+static void say_alive(Exchange *exchange) {
+    http_answer(exchange->http, 200, "text/plain", bytes_of("ok\n"));
+}
+
+/* Anyone may ask, so the cause, which names the brokers, is only logged. */
+static void say_ready(Exchange *exchange) {
+    const char *text = exchange->gateway->is_draining       ? "not ready: draining\n"
+                       : exchange->backend->unready.text[0] ? "not ready: Kafka does not answer\n"
+                                                            : NULL;
+    http_answer(exchange->http, text ? 503 : 200, "text/plain", bytes_of(text ? text : "ok\n"));
+}
+
+static void describe_metric(Buffer *out, const char *name, const char *type, const char *help) {
+    buffer_printf(out, "# HELP mayfly_gateway_%s %s\n# TYPE mayfly_gateway_%s %s\n", name, help,
+                  name, type);
+}
+
+static void print_gauge(Buffer *out, const char *name, const char *help, size_t value) {
+    describe_metric(out, name, "gauge", help);
+    buffer_printf(out, "mayfly_gateway_%s %zu\n", name, value);
+}
+
+static void print_metrics(Exchange *exchange) {
+    const Gateway *gateway = exchange->gateway;
+    AUTO(buffer_clear) Buffer out = {0};
+    print_gauge(&out, "connections", "Open connections.", http_server_connections(gateway->server));
+    print_gauge(&out, "open_requests", "Requests that are not yet answered, this one included.",
+                http_server_requests(gateway->server));
+    print_gauge(&out, "open_jobs", "Jobs whose results it waits for.", desk_count(gateway->desk));
+    describe_metric(&out, "requests_total", "counter", "Requests. The code 499 is a hang-up.");
+    const char *labels;
+    const json_t *count;
+    json_object_foreach (gateway->answered, labels, count)
+        buffer_printf(&out, "mayfly_gateway_requests_total{%s} %lld\n", labels,
+                      json_integer_value(count));
+    describe_metric(&out, "results_total", "counter", "Results of the jobs that it waited for.");
+    for (Status status = 0; status < STATUS_SKIPPED; status++)
+        buffer_printf(&out, "mayfly_gateway_results_total{status=\"%s\"} %llu\n",
+                      status_name(status), (unsigned long long)gateway->backend.results[status]);
+    http_answer(exchange->http, 200, "text/plain; version=0.0.4; charset=utf-8",
+                buffer_bytes(&out));
+}
+
+/* Leaves a tenant the names of its own jobs alone. Returns how many the worker runs in all. */
+static size_t hide_others(const Tenant *tenant, json_t *worker) {
+    json_t *running = json_object_get(worker, "running");
+    size_t busy = json_array_size(running);
+    json_object_set_new(worker, "busy", json_integer((json_int_t)busy));
+    for (size_t i = busy; tenant && i-- > 0;) {
+        json_t *job = json_array_get(running, i);
+        const char *own =
+            tenant_own_batch(tenant, json_string_value(json_object_get(job, "batch")));
+        if (own)
+            json_object_set_new(job, "batch", json_string(own));
+        else
+            json_array_remove(running, i);
+    }
+    return busy;
+}
+
+static json_t *fleet_json(const Tenant *tenant, json_t *workers, Backlog backlog) {
+    size_t running = 0;
+    for (size_t i = 0; i < json_array_size(workers); i++)
+        running += hide_others(tenant, json_array_get(workers, i));
+    return json_pack("{sO sI sI s{sI sI}}", "workers", workers, "running", (json_int_t)running,
+                     "backlog", (json_int_t)(backlog.batch + backlog.interactive),
+                     "backlog_by_lane", "batch", (json_int_t)backlog.batch, "interactive",
+                     (json_int_t)backlog.interactive);
+}
+
+static int read_fleet(Exchange *exchange, Error *error) {
+    const Backend *backend = exchange->backend;
+    json_auto_t *workers = NULL;
+    Backlog backlog;
+    History history;
+    int r = archive_borrow(backend->archive, NULL, &history, error);
+    if (r == 0 &&
+        (r = board_list_workers(history.cluster->redis, backend->settings->topic_prefix, &workers,
+                                error)) >= 0 &&
+        (r = backlog_read(history.cluster, &backlog, error)) == 0)
+        exchange->answer = fleet_json(exchange->tenant, workers, backlog);
+    archive_give_back(backend->archive, &history);
+    return r < 0 ? -EIO : 0;
+}
+
+static void show_fleet(Exchange *exchange) {
+    if (!exchange->backend->local) {
+        exchange_work(exchange, exchange->backend->errands, read_fleet, NULL);
+        return;
+    }
+    json_auto_t *workers =
+        json_pack("[{ss ss si s[]}]", "name", "local", "version", MAYFLY_VERSION, "slots",
+                  (int)client_slots(exchange->backend->client), "running");
+    Backlog backlog = {.batch = (int64_t)desk_count(exchange->gateway->desk)};
+    exchange_answer(exchange, 200, fleet_json(NULL, workers, backlog));
+}
+
+const Route operations_routes[] = {
+    {"GET", "/healthz", say_alive, .is_open = true},
+    {"GET", "/readyz", say_ready, .is_open = true},
+    {"GET", "/metrics", print_metrics, .is_open = true},
+    {"GET", "/v1/fleet", show_fleet, "The workers and the backlog", NULL, NULL, "Fleet"},
+    {0},
+};
