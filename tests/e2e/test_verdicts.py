@@ -42,6 +42,9 @@ ENTRY = {
     "java-entry-class": gives(
         code("java", JAVA_CLASSES, files={"Lib.java": JAVA_LIBRARY}), stdout="outer\n"
     ),
+    "java-saved-on-windows": gives(
+        code("java", "\ufeffpublic class A\r\n{ public static void main(String[] a) {} }\r\n")
+    ),
     "java-without-main": gives(code("java", "class Solution { int main; }"), "build_failed"),
     "go-without-main": gives(
         code("go", "package solution\nfunc F() {}", cases=[{}]), "build_failed", fault="program"
@@ -136,6 +139,7 @@ STACK = {
         ),
         stdout="2000000",
     ),
+    "java-endless": gives(java("main(a);", **SMALL), "failed", stderr=Has("StackOverflowError")),
     "half-of-memory": gives(sh("ulimit -s", **SMALL), stdout="131072\n"),
     "at-least-8m": gives(sh("ulimit -s", limits={"memory": "12m"}), stdout="8192\n"),
     "too-small": refused(sh("", limits={"stack": "4k"}), "limit_too_low", "limits.stack"),
@@ -189,7 +193,7 @@ console.log("caught")"""
 NODE_THREAD = """
 const { Worker, isMainThread } = require("worker_threads");
 if (!isMainThread) console.log("thread");
-else new Worker(__filename, { stdout: true }).stdout.on("data", (text) => console.log(`[${text}]`))"""
+else new Worker(__filename, { stdout: true }).stdout.on("data", (t) => console.log(`[${t}]`))"""
 
 OUTPUT = {
     "node-console-and-stream": gives(node(NODE_MIXES), stdout="é { a: 1 }\n  in\nstream\nCAUGHT\n"),

@@ -6,8 +6,13 @@
 # Sets `header` to one that holds nothing but what the source includes before anything else.
 # The standard headers may come in any order, and twice.
 choose_header() {
-    found=' ' in_comment=
+    found=' ' in_comment='' mark=$(printf '\357\273\277')
     while read -r line; do
+        line=${line#"$mark"}
+        # Quotes find the same header, unless the job has a file of that name.
+        case $line in '#include'*'"bits/stdc++.h"' | '#include'*'"bits/stdc++.h"'[[:space:]])
+            [ -e bits ] || line='#include <bits/stdc++.h>' ;;
+        esac
         case $in_comment$line in
         *\\ | *\\?) break ;;
         '/*'*'*/'*[![:space:]]*) break ;;

@@ -16,7 +16,12 @@ compile_as() {
     javac $vm -encoding UTF-8 -d "$OUT" "$@" "$path" 2>/tmp/said || status=$?
     [ "$name" = "$SOURCE" ] || rm "$path"
 }
-guess=$(sed -n 's/^public \(final \)*class \([A-Za-z0-9_]*\)\([ {].*\)*$/\2.java/p' "$SOURCE")
+# It also refuses the byte-order mark that some editors write.
+mark=$(printf '\357\273\277')
+read -r first <"$SOURCE" || :
+case $first in "$mark"*) sed -i "1s/$mark//" "$SOURCE" ;; esac
+
+guess=$(sed -n 's/^public \(final \)*class \([A-Za-z0-9_]*\)\([[:space:]{].*\)*$/\2.java/p' "$SOURCE")
 case $guess in '' | *[[:space:]]*) guess=$SOURCE ;; esac
 compile_as "$guess" "$@"
 if [ $status != 0 ]; then
