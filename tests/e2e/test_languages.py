@@ -297,6 +297,26 @@ def test_program(results, name):
     check(results[name], TABLE[name])
 
 
+GO_HAS_TABLES = """package main
+import "debug/elf"
+func main() { f, _ := elf.Open("/proc/self/exe"); print(f.Section(".debug_info") != nil) }"""
+
+
+def test_builds_use_what_was_prepared(local, results):
+    """A speed-up that fails or is passed over changes nothing but the time, so look for traces."""
+    text = "// a\r\n/* b\n */\n#include<cassert>\n#include <bits/stdc++.h>\nint main() {}"
+    cpp, java, go = local.submit(
+        [
+            code("cpp", text, build_limits={"memory": "128m"}),  # Without it, it needs 200m.
+            code("java", GREETINGS["java"], args=["x"], build_args=["-J-Xlog:class+load"]),
+            code("go", GO_HAS_TABLES),
+        ]
+    )
+    check(cpp, gives({}))
+    check(java, gives({}, build__stdout=Has("javac.Main source: shared objects file")))
+    check(go, gives({}, stderr="false"))
+
+
 OPERATORS = """
 [awk]
 file = main.awk

@@ -104,6 +104,9 @@ int64_t task_worst_case_ms(const Task *task) {
                     runs * plan->checker.limits.timeout_ms.value;
         runs = 2 * runs + 1;
     }
+    /* A job may wait for another's build, and then have to do its own all the same. */
+    limit_ms +=
+        plan->program.build_limits.timeout_ms.value + plan->checker.build_limits.timeout_ms.value;
     return limit_ms * (1 + STEP_GRACE_FACTOR) + (runs + 1) * STEP_OVERHEAD_MS +
            (moves_data(task) ? TRANSFER_ALLOWANCE_MS : 0);
 }

@@ -58,8 +58,10 @@ static const Trial jail_trials[] = {
 
 static const Trial language_trials[] = {
     LANGUAGE("python", "python3", "pass"),
+    LANGUAGE("pytest", "python3-pytest", "def test(): pass"),
     LANGUAGE("bash", "bash", "true"),
     LANGUAGE("javascript", "nodejs", "0"),
+    LANGUAGE("typescript", "esbuild and nodejs", "0"),
     LANGUAGE("c", "gcc", "int main(void) { return 0; }"),
     LANGUAGE("cpp", "g++", "int main() {}"),
     LANGUAGE("java", "default-jdk-headless",
@@ -104,6 +106,7 @@ void checkup_host(Checkup *checkup, bool with_languages) {
     AUTO(free) char *audit_file = xasprintf("/proc/self/fd/%d", audit_fd);
     Settings settings = *checkup->settings;
     settings.audit_file = audit_file;
+    settings.build_cache_bytes = 0; /* An earlier build says nothing of today's compiler. */
 
     Error error;
     AUTO(client_close) Client *client = NULL;
