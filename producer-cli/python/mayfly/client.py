@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import threading
 import uuid
 import weakref
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from typing_extensions import Self, Unpack
 
@@ -58,11 +60,17 @@ class Client:
             mayfly_settings.refuse_unknown(given)
         loaded = mayfly_settings.load(given, kafka or {})
         words = [command] if isinstance(command, str) else command
+        carried = given if local else mayfly_settings.as_arguments(loaded)
+        self._arguments: dict[str, Any] = {**carried, "local": local, "command": words}
         self._blobs = PerProcess(lambda: Blobs(loaded))
         self._backends: PerProcess[Backend] = PerProcess(
             lambda: Local(given, words) if local else Fleet(loaded)
         )
         self._close = weakref.finalize(self, _close, self._backends)
+
+    def __reduce__(self) -> tuple[object, tuple[()]]:
+        """A copy has the same settings, and connections and jobs of its own."""
+        return functools.partial(type(self), **self._arguments), ()
 
     @property
     def _backend(self) -> Backend:

@@ -131,6 +131,10 @@ def _inside(name: object, convert: Convert, value: object) -> Any:
         raise InvalidJob(f"{name}.{error}") from None
     except (ValueError, OverflowError) as error:
         raise InvalidJob(f"{name}: {error}") from None
+    except RecursionError:
+        if name == "content":  # It is this key that repeats, so the path ends before it.
+            raise
+        raise InvalidJob(f"{name}: contains itself, or is nested too deeply") from None
 
 
 def _source(value: object) -> str:

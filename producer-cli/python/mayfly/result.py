@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import base64
 import functools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+import json
+import re
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from mayfly.errors import Cancelled, PlatformError, Rejected
 
 T = TypeVar("T")
+ONLY_IN_A_CASE = ("name", "checker_message", "returned")
+UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -139,6 +143,20 @@ class Result(Run):
     tenant: str | None = None
     overflow: str | None = None
 
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, as `mayfly submit` prints it."""
+        record = {"id": self.id or None, "batch": self.batch or None}
+        record |= _with_text_streams(asdict(self), but={*record, *ONLY_IN_A_CASE})
+        return record | {
+            "build": None if self.build is None else _with_text_streams(asdict(self.build)),
+            "cases": [_with_text_streams(asdict(case)) for case in self.cases],
+            "files": [_file_as_dict(file) for file in self.files],
+        }
+
+    def to_json(self) -> str:
+        """The same, as one line of text."""
+        return json.dumps(self.to_dict())
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -160,6 +178,25 @@ class Audit:
     shell: bool = False
     version: str | None = None
     overflow: str | None = None
+
+
+def _with_text_streams(run: Mapping[str, Any], but: Container[str] = ()) -> dict[str, Any]:
+    record = {}
+    for key, value in run.items():
+        if key.startswith("raw_"):
+            name = key.removeprefix("raw_")
+            record[name], lost = UNDECODED.subn("\ufffd", value.decode(errors="surrogateescape"))
+            if lost:
+                record[f"{name}_base64"] = base64.b64encode(value).decode()
+        elif key not in but:
+            record[key] = value
+    return record
+
+
+def _file_as_dict(file: CollectedFile) -> dict[str, Any]:
+    record = asdict(file)
+    data = record.pop("data")
+    return record | {"base64": None if data is None else base64.b64encode(data).decode()}
 
 
 @functools.cache

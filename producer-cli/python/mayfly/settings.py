@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import configparser
 import difflib
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from mayfly import units
+from mayfly.setting_names import EVERY_SETTING
 
 KAFKA_VARIABLES = "MAYFLY_KAFKA_"
 TRUE_WORDS = ("true", "yes", "on", "1")
@@ -62,6 +64,11 @@ class Settings:
 NAMES = [setting.name for setting in fields(Settings) if setting.name != "kafka"]
 
 
+def as_arguments(settings: Settings) -> dict[str, object]:
+    """What makes a Client with these settings, where their file and variables may be absent."""
+    return {name: value for name, value in vars(settings).items() if value and name != "config"}
+
+
 def as_text(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(as_text, value))
@@ -79,10 +86,30 @@ def refuse_unknown(given: Mapping[str, str]) -> None:
         raise TypeError(f"{name} is not a setting of the client; {hint}")
 
 
+def _check_key(path: str, key: str) -> None:
+    if key in EVERY_SETTING or re.fullmatch(r"brokers \d+", key):
+        return
+    near = difflib.get_close_matches(key, EVERY_SETTING, n=1)
+    hint = f"; did you mean {near[0]}?" if near else ""
+    raise ValueError(f"{path}: " + f"{key!r:.60} is not a setting{hint}".replace("_", "-"))
+
+
+def _warn_of_misspelt_variables() -> None:
+    """It is no error, since the caller's program may have variables of its own."""
+    for variable in os.environ:
+        name = variable.removeprefix("MAYFLY_").lower()
+        if not variable.startswith("MAYFLY_") or name in EVERY_SETTING or name in NAMES:
+            continue
+        for near in difflib.get_close_matches(name, NAMES, n=1, cutoff=0.8):
+            logging.getLogger("mayfly").warning(
+                "%a is not a setting; did you mean %s?", variable, variable_of(near)
+            )
+
+
 def read_file(path: str) -> tuple[dict[str, str], dict[str, str]]:
     """A configuration file's settings and its Kafka properties."""
     parser = configparser.ConfigParser(
-        interpolation=None, strict=False, inline_comment_prefixes=(";", "#")
+        interpolation=None, strict=False, inline_comment_prefixes=(";", "#"), default_section=""
     )
     data = Path(path).read_bytes()
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -104,6 +131,8 @@ def read_file(path: str) -> tuple[dict[str, str], dict[str, str]]:
         return {key: re.sub(r"""^(["'])(.*)\1$""", r"\2", v) for key, v in parser[name].items()}
 
     values = {key.replace("-", "_"): v for key, v in section("settings").items()}
+    for key in values:
+        _check_key(path, key)
     if brokers := [v for key, v in values.items() if key.startswith("brokers ")]:
         values["brokers"] = ",".join(brokers)
     for name in NAMES:
@@ -118,6 +147,7 @@ def load(given: Mapping[str, str], kafka: Mapping[str, object]) -> Settings:
     environment = {name: text.rstrip("\r\n") for name, text in os.environ.items()}
     variables = {name: text for name in NAMES if (text := environment.get(variable_of(name)))}
     values = variables | dict(given)
+    _warn_of_misspelt_variables()
     from_file, properties = read_file(values["config"]) if values.get("config") else ({}, {})
     values = from_file | values
     for name, text in environment.items():

@@ -8,7 +8,9 @@ from typing import Any
 
 
 def _dumps(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text.encode()  # A lone surrogate is not UTF-8.
+    return text
 
 
 def _ordered(items: Set[Any]) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Mayfly in the shapes that other tools expect."""
