@@ -154,6 +154,7 @@ void result_add_note(Result *result, const char *sentence);
 json_t *result_to_json(const Result *result);
 
 const char *status_name(Status status);
+const char *test_status_name(TestStatus status);
 Fault status_fault(Status status);
 /* Whether it says something of the program, and so binds the job's identity. */
 bool status_is_verdict(Status status);

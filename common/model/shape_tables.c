@@ -263,6 +263,10 @@ const char *lane_name(Lane lane) {
     return lanes.symbols[lane];
 }
 
+const char *test_status_name(TestStatus status) {
+    return test_statuses.symbols[status];
+}
+
 const char *status_name(Status status) {
     return statuses.symbols[status];
 }

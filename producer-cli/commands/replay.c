@@ -46,7 +46,8 @@ static void print_as_text(const Result *before, const Result *after, Differences
     if (!status_is_verdict(after->run.status))
         print_line("The replay got no verdict: %s", after->run.message);
     if (differences.count == 0)
-        printf("Status (%s) and output match.\n", status_name(after->run.status));
+        printf("Status (%s) and %s match.\n", status_name(after->run.status),
+               after->tests.count ? "tests" : "output");
     FOR_EACH (difference, differences) {
         print_line("Differs: %s", difference->what);
         print_line("  - %s", difference->before);

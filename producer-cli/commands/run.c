@@ -3,13 +3,14 @@
 #include "common/base/io.h"
 #include "common/base/text.h"
 #include "common/base/text_file.h"
-#include "common/languages/language.h"
 #include "producer-cli/client/batch/batch.h"
 #include "producer-cli/client/client.h"
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/repeat.h"
+#include "producer-cli/commands/frame/grading_options.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/commands/output/as_program.h"
+#include "producer-cli/commands/output/case_table.h"
 #include "producer-cli/commands/output/collect.h"
 #include "producer-cli/commands/output/print.h"
 
@@ -60,27 +61,15 @@ static int set_script(Call *call, Job *job, Error *error) {
     if (r < 0)
         return r;
     job->args = (Strings){call->operands.items + 1, call->operands.count - 1};
-    job->language = call_value(call, "language");
-    if (job->language)
-        return 0;
-
-    AUTO(languages_clear) Languages languages = {0};
-    if ((r = languages_load(&languages, call->settings->languages, error)) < 0)
-        return r;
-    const Language *language = language_of_script(&languages, path, job->code);
-    if (!language)
-        return error_set(
-            error, -EINVAL,
-            "neither the ending nor a #! line gives the language of %s; use --language", path);
-    job->language = arena_text(&job->arena, language->name);
-    return 0;
+    return call_language(call, "language", path, job->code, &job->language, error);
 }
 
 static int make_job(Call *call, Job **out, Error *error) {
     AUTO(json_decref) json_t *fields = json_pack("{ss}", "lane", "interactive");
     AUTO(job_free) Job *job = NULL;
     int r = job_options_apply(call, fields, error);
-    if (r < 0 || (r = job_from_json(fields, &job, error)) < 0)
+    if (r < 0 || (r = grading_options_apply(call, fields, error)) < 0 ||
+        (r = job_from_json(fields, &job, error)) < 0)
         return r;
     job->id = call_value(call, "id");
     job->batch = call_value(call, "batch");
@@ -90,7 +79,8 @@ static int make_job(Call *call, Job **out, Error *error) {
         return r;
     if (call_has(call, "interactive") && (r = read_stdin(job, error)) < 0)
         return r;
-    if ((r = job_prepare(job, call->settings, error)) < 0)
+    if ((r = grading_options_add_cases(call, job, error)) < 0 ||
+        (r = job_prepare(job, call->settings, error)) < 0)
         return r;
     *out = TAKE(job);
     return 0;
@@ -99,6 +89,8 @@ static int make_job(Call *call, Job **out, Error *error) {
 static int deliver(Call *call, const Result *result, Error *error) {
     if (call_has(call, "json"))
         print_json(result_to_json(result));
+    else if (result->cases.count && result->run.status != STATUS_BUILD_FAILED)
+        case_table_print(result);
     else
         as_program_print(result);
 
@@ -146,12 +138,14 @@ const Command command_run = {
     .summary = "Run one script or command in a fresh jail",
     .details =
         "It behaves like the program itself: the same stdout, stderr and exit code. Options\n"
-        "go before the script. Ctrl-C cancels the job.\n\n"
+        "go before the script. Ctrl-C cancels the job. With --cases it prints a table and\n"
+        "the score instead, and exits as the first case that did not pass.\n\n"
         "Other exit codes: 124 for a time limit, 125 for Mayfly's own failure or refusal,\n"
         "126 and 127 as in a shell, 128+N for signal N, and 137 for the memory limit.",
     .example = "mayfly run --memory 256m --file data.csv --collect '*.png' plot.py\n"
+               "mayfly run --cases tests/ --timeout 2 solution.cpp\n"
                "echo hello | sudo mayfly run --local -i -- tr a-z A-Z",
-    .options = {options, job_options},
+    .options = {options, job_options, grading_options},
     .operands_min = 1,
     .operands_max = OPERANDS_ANY,
     .runs_program = true,

@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 
 /* In base64 this is 4 MiB, which leaves room under the 5 MB at which model providers refuse one. */
-enum { IMAGE_MAX_BYTES = 3 << 20, IMAGES_MAX = 8, SKIPPED_LISTED_MAX = 8 };
+enum { IMAGE_MAX_BYTES = 3 << 20, IMAGES_MAX = 8, LISTED_MAX = 8 };
 
 static const struct ImageType {
     const char *mime_type;
@@ -105,6 +105,19 @@ static void append_stream(Buffer *text, const char *heading, const Stream *strea
                       (intmax_t)stream->total_bytes);
 }
 
+static void append_tests(Buffer *text, TestResults tests) {
+    size_t passed = 0;
+    size_t failed = 0;
+    FOR_EACH (test, tests) {
+        passed += test->status == TEST_PASSED;
+        if ((test->status == TEST_FAILED || test->status == TEST_ERROR) && failed++ < LISTED_MAX)
+            note(text, "[test %.200s failed]", test->name);
+    }
+    if (tests.count)
+        note(text, "[%zu of %zu tests passed]", passed, tests.count);
+}
+
+/* A model reads this, so it must never have a checker's words: they may tell the answer. */
 static void append_outcome(Buffer *text, const Result *result) {
     const RunResult *run = &result->run;
     if (result->build && run->status == STATUS_BUILD_FAILED && run->err.kept.size == 0) {
@@ -115,11 +128,12 @@ static void append_outcome(Buffer *text, const Result *result) {
     append_stream(text, "[stderr]\n", &run->err);
     if (run->status != STATUS_OK)
         note(text, "[%s] %s", status_name(run->status), run->message ? run->message : "");
+    append_tests(text, result->tests);
     if (run->fault == FAULT_PLATFORM)
         buffer_printf(text, "[the sandbox failed, not the program; the same call may work]\n");
     if (!result->snapshot)
         buffer_printf(text, "[this call's changes to files were not kept]\n");
-    for (size_t i = 0; i < result->skipped_files.count && i < SKIPPED_LISTED_MAX; i++)
+    for (size_t i = 0; i < result->skipped_files.count && i < LISTED_MAX; i++)
         note(text, "[%s was skipped: %s]", result->skipped_files.items[i].path,
              result->skipped_files.items[i].reason);
 }

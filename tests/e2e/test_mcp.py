@@ -253,3 +253,8 @@ def test_a_bad_option_is_reported_at_start(local):
 
 def test_the_guide(fleet, folder):
     assert run_examples("docs/agents.md", fleet.mayfly, folder) == 2
+
+
+def test_a_model_cannot_ask_for_cases_or_a_checker(local):
+    _, replies = converse(local, [shell("", cases=[{}]), shell("", checker={})])
+    assert all("not an argument of this tool" in text(reply) for reply in replies)

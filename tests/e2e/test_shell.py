@@ -139,3 +139,10 @@ def test_a_signal_ends_it_and_restores_the_terminal(shell, local):
 
 def test_it_needs_a_terminal(local):
     assert "needs a terminal" in local("shell", expect=125).stderr
+
+
+def test_it_has_nothing_of_a_jobs_answers_or_checker(shell, local):
+    cases = [{"stdin": "", "expected_stdout": "hidden"}]
+    local.job(id="graded", cases=cases, checker=sh("# hidden"), **sh("echo mine"))
+    terminal = shell(local, "--local", "graded")
+    assert terminal.ask("sh main.sh; grep -rls 'hidde[n]' /scratch /workspace /build") == "mine"

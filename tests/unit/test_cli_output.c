@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "common/base/io.h"
@@ -9,6 +10,7 @@
 #include "producer-cli/client/report/summary.h"
 #include "producer-cli/commands/output/collect.h"
 #include "producer-cli/commands/output/print.h"
+#include "producer-cli/mcp/content.h"
 
 /* Counts the subsets of k samples that hold one of the first `passed`. */
 static double pass_at_k_by_counting(int samples, int passed, int k) {
@@ -61,6 +63,29 @@ static void platform_errors_are_not_wrong_answers(UNUSED void **state) {
     const json_t *slowest = json_object_get(json, "slowest");
     assert_int_equal(json_number_at(json_array_get(slowest, 0), "wall_ms"), 500);
     assert_int_equal(json_number_at(json_array_get(slowest, 4), "wall_ms"), 20);
+}
+
+static void causes_are_bounded_and_every_failure_is_counted(UNUSED void **state) {
+    AUTO(summary_clear) Summary summary = {0};
+    for (int i = 0; i < SUMMARY_CAUSES_MAX + 50; i++) {
+        AUTO(free) char *errors = xasprintf("E%dError: \xff", i);
+        summary_add(&summary, &(Result){.run = {STATUS_FAILED, .err = {bytes_of(errors)}}});
+    }
+    json_auto_t *json = summary_to_json(&summary, NULL, 0);
+    const json_t *failures = json_object_get(json, "failures");
+    assert_int_equal(json_array_size(failures), SUMMARY_CAUSES_MAX + 1);
+    assert_string_equal(json_text_at(json_array_get(failures, 0), "cause"), "other");
+    assert_int_equal(json_number_at(json_array_get(failures, 0), "count"), 50);
+}
+
+static void a_model_sees_tests_but_no_checker(UNUSED void **state) {
+    RunResult run = {STATUS_WRONG_ANSWER, .message = "No.", .checker_message = "wanted 4711"};
+    TestResult tests[] = {{"a", TEST_PASSED}, {"b", TEST_FAILED, "wanted 4711"}};
+    Result result = {.run = run, .cases = {&run, 1}, .tests = {tests, 2}};
+    json_auto_t *content = content_of_result(&result, NULL, NULL);
+    AUTO(free) char *text = json_dumps(content, 0);
+    assert_non_null(strstr(text, "[test b failed]\\n[1 of 2 tests passed]"));
+    assert_null(strstr(text, "4711"));
 }
 
 static int enter_new_folder(void **state) {
@@ -133,6 +158,8 @@ static void the_id_table_keeps_every_id_as_it_grows(UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pass_at_k_is_the_share_of_subsets_that_pass),
+        cmocka_unit_test(causes_are_bounded_and_every_failure_is_counted),
+        cmocka_unit_test(a_model_sees_tests_but_no_checker),
         cmocka_unit_test(platform_errors_are_not_wrong_answers),
         cmocka_unit_test_setup_teardown(collected_files_stay_in_their_folder, enter_new_folder,
                                         remove_folder),

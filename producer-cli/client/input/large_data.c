@@ -46,7 +46,7 @@ int large_data_read(LargeData *large, const char *digest, size_t max_bytes, Buff
     return 0;
 }
 
-static int move(LargeData *large, Job *job, Content *content, Error *error) {
+int large_data_move(LargeData *large, Job *job, Content *content, Error *error) {
     Blob blob;
     int r = open_store(large, error);
     if (r < 0 || (r = blob_store_put(large->store, content->bytes, &blob, error)) < 0)
@@ -62,7 +62,7 @@ static int move_largest(LargeData *large, Job *job, size_t job_bytes, Error *err
         bool must_move = job_bytes > JOB_MAX_BYTES && size > MOVE_MIN_BYTES;
         if (!must_move && !large_data_prefers(large, size))
             break;
-        int r = move(large, job, *input, error);
+        int r = large_data_move(large, job, *input, error);
         if (r < 0 && !large->settings->blob_store)
             return error_wrap(error, -EMSGSIZE,
                               "the job is over the limit of %s, and its inputs cannot move to "

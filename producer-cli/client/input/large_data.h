@@ -21,6 +21,8 @@ static inline void large_data_clear_at_exit(LargeData *large) {
 bool large_data_prefers(const LargeData *large, size_t size);
 
 int large_data_put_file(LargeData *large, int fd, Blob *blob, Error *error);
+/* Puts one input of the job in the store, and leaves its digest in its place. */
+int large_data_move(LargeData *large, Job *job, Content *content, Error *error);
 int large_data_get(LargeData *large, const char *digest, uint64_t size, int fd, Error *error);
 int large_data_read(LargeData *large, const char *digest, size_t max_bytes, Buffer *out,
                     Error *error);

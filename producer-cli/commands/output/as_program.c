@@ -1,9 +1,12 @@
 #include "producer-cli/commands/output/as_program.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "common/base/text.h"
 #include "producer-cli/commands/frame/command.h"
+
+enum { FAILED_TESTS_SHOWN_MAX = 20 };
 
 static void write_streams(const RunResult *run) {
     if (run->out.kept.size)
@@ -23,6 +26,20 @@ static bool hit_more_than_output(const RunResult *run) {
     return run->limits_hit.count > (size_t)strings_contain(run->limits_hit, "output");
 }
 
+static void explain_tests(TestResults tests) {
+    size_t passed = 0;
+    size_t failed = 0;
+    FOR_EACH (test, tests) {
+        const char *message = test->message ?: "";
+        passed += test->status == TEST_PASSED;
+        if ((test->status == TEST_FAILED || test->status == TEST_ERROR) &&
+            failed++ < FAILED_TESTS_SHOWN_MAX)
+            say("test %s failed: %.*s", test->name, (int)strcspn(message, "\n"), message);
+    }
+    if (tests.count)
+        say("%zu of %zu tests passed", passed, tests.count);
+}
+
 void as_program_print(const Result *result) {
     const RunResult *run = &result->run;
     const RunResult *shown =
@@ -32,11 +49,12 @@ void as_program_print(const Result *result) {
     bool ended_by_itself = run->status == STATUS_OK || run->status == STATUS_FAILED;
     bool needs_message = !ended_by_itself || hit_more_than_output(run);
     Bytes err = shown->err.kept;
-    if ((needs_message || run->out.truncated || run->err.truncated) && err.size &&
-        err.data[err.size - 1] != '\n')
+    if ((needs_message || result->tests.count || run->out.truncated || run->err.truncated) &&
+        err.size && err.data[err.size - 1] != '\n')
         fputc('\n', stderr);
     if (needs_message)
         say("%s: %s", status_name(run->status), run->message ? run->message : "");
+    explain_tests(result->tests);
     explain_cut("stdout", &run->out);
     explain_cut("stderr", &run->err);
     FOR_EACH (skipped, result->skipped_files)

@@ -64,11 +64,31 @@ static void input(const char *title, Content content) {
         print_line("%s", heading);
 }
 
+static void files(const char *title, JobFiles list) {
+    FOR_EACH (file, list) {
+        AUTO(free) char *heading = xasprintf("%s %s", title, file->path);
+        input(heading, file->content);
+    }
+}
+
+static void json_field(const char *name, const json_t *value) {
+    AUTO(buffer_clear) Buffer text = {0};
+    if (value && !(json_is_object(value) && json_object_size(value) == 0))
+        text_append_json(&text, value, JSON_ENCODE_ANY);
+    field(name, json_string_value(value) ?: text.data);
+}
+
+static void limits_field(const char *name, const Limits *limits) {
+    json_auto_t *json = limits_to_json(limits);
+    json_field(name, json);
+}
+
 static void print_identity(const Audit *audit) {
     const Result *result = audit->result;
     field("Job", or_dash(result->id));
     field("Batch", result->batch);
     field("Session", result->session);
+    field("Tenant", result->tenant);
     pairs_field("Label", result->labels);
     field("Replay of", result->replay_of);
     field("Time", time_text(audit_time_ms(audit)).text);
@@ -105,25 +125,55 @@ static void print_terms(const Audit *audit) {
     field("Output SHA-256", audit->output_sha256);
 }
 
-static void print_job(const Job *job) {
+static void print_judging(const Job *job) {
+    json_auto_t *rules = job_to_json(&(Job){.compare = job->compare,
+                                            .tolerance = job->tolerance,
+                                            .loose_integers = job->loose_integers,
+                                            .ignore_case = job->ignore_case,
+                                            .max_timeouts = job->max_timeouts});
+    field("Entry point", job->entry_point);
+    json_field("Compare", json_object_get(rules, "compare"));
+    json_field("Ignore case", json_object_get(rules, "ignore_case"));
+    json_field("Max timeouts", json_object_get(rules, "max_timeouts"));
+    field("JUnit report", job->junit);
+    const JobChecker *checker = &job->checker;
+    if (!checker->language)
+        return;
+    print_line("%-14s %s, %s", checker->interactive ? "Interactor" : "Checker", checker->language,
+               checker->protocol == PROTOCOL_KATTIS ? "kattis" : "testlib");
+    words_field("Checker args", checker->args);
+    limits_field("Checker limits", &checker->limits);
+    block("Checker code", checker->code);
+    files("Checker file", checker->files);
+}
+
+static void print_case(const JobCase *test, size_t number) {
     AUTO(arena_clear) Arena arena = {0};
+    field(arena_printf(&arena, "Case %zu name", number), test->name);
+    words_field(arena_printf(&arena, "Case %zu args", number), test->args);
+    limits_field(arena_printf(&arena, "Case %zu limits", number), &test->limits);
+    files(arena_printf(&arena, "Case %zu file", number), test->files);
+    input(arena_printf(&arena, "Case %zu stdin", number), test->input);
+    input(arena_printf(&arena, "Case %zu call", number), test->call);
+    input(arena_printf(&arena, "Case %zu expected", number),
+          content_is_set(test->expected) ? test->expected : test->expected_stdout);
+}
+
+static void print_job(const Job *job) {
     field("Language", job->language);
     words_field("Command", job->argv);
     words_field("Arguments", job->args);
+    words_field("Build args", job->build_args);
     pairs_field("Variable", job->env);
     field("From snapshot", job->snapshot.from);
     block("Code", job->code);
     input("Stdin", job->input);
-    FOR_EACH (file, job->files)
-        input(arena_printf(&arena, "File %s", file->path), file->content);
+    files("File", job->files);
     if (job->lockfile.text)
         input("Lockfile", (Content){bytes_of(job->lockfile.text)});
-    for (size_t i = 0; i < job->cases.count; i++) {
-        words_field(arena_printf(&arena, "Case %zu args", i + 1), job->cases.items[i].args);
-        input(arena_printf(&arena, "Case %zu stdin", i + 1), job->cases.items[i].input);
-        input(arena_printf(&arena, "Case %zu expected", i + 1),
-              job->cases.items[i].expected_stdout);
-    }
+    print_judging(job);
+    for (size_t i = 0; i < job->cases.count; i++)
+        print_case(&job->cases.items[i], i + 1);
 }
 
 static void print_run(const char *title, const RunResult *run) {
@@ -135,11 +185,15 @@ static void print_run(const char *title, const RunResult *run) {
         buffer_printf(&line, ", signal %lld", (long long)run->signal.value);
     buffer_printf(&line, ", %lld ms wall, %lld ms CPU, %.1f MiB", (long long)run->wall_ms,
                   (long long)run->cpu_ms, (double)run->peak_memory_bytes / MIB);
+    if (run->score.set)
+        buffer_printf(&line, ", score %g", run->score.value);
     field(title, line.data);
     if (run->status != STATUS_OK)
         field("Message", run->message);
     block(run->out.truncated ? "Stdout (head and tail)" : "Stdout", run->out.kept);
     block(run->err.truncated ? "Stderr (head and tail)" : "Stderr", run->err.kept);
+    block("Returned", bytes_of(run->returned ?: ""));
+    block("Checker said", bytes_of(run->checker_message ?: ""));
 }
 
 static void print_result(const Result *result) {
@@ -149,7 +203,14 @@ static void print_result(const Result *result) {
         AUTO(free) char *title = xasprintf("Case %zu", i + 1);
         print_run(title, &result->cases.items[i]);
     }
+    FOR_EACH (test, result->tests) {
+        print_line("%-14s %s: %s", "Test", test_status_name(test->status), test->name);
+        block("Its message", bytes_of(test->message ?: ""));
+    }
     print_run("Status", &result->run);
+    if (result->run.score.set)
+        print_line("%-14s %g, %lld of %lld cases passed", "Score", result->run.score.value,
+                   (long long)result->cases_passed, (long long)result->cases_judged);
     field("Duplicate", result->duplicate ? "not run again; this is the first result" : NULL);
     FOR_EACH (file, result->files)
         print_line("%-14s %s (%lld bytes, sha256 %s)", "Collected", file->path,

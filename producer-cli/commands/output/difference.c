@@ -10,6 +10,8 @@ typedef struct Contrast {
     Arena *arena;
     Differences found;
     const char *part; /* Such as "case 2 ", before each name. */
+    bool has_scores;  /* Records of the first release have none. */
+    bool has_tests;   /* They stand for the output, in which a test runner prints its times. */
 } Contrast;
 
 static void note(Contrast *contrast, const char *what, const char *before, const char *after) {
@@ -68,10 +70,52 @@ static void compare_stream(Contrast *contrast, const char *name, const Stream *b
          excerpt(arena, new, start));
 }
 
+static const char *score_text(Arena *arena, MaybeDouble score) {
+    return score.set ? arena_printf(arena, "%.15g", score.value) : NULL;
+}
+
+static Stream value_as_stream(const RunResult *run) {
+    return (Stream){bytes_of(run->returned ?: "")};
+}
+
+static json_t *statuses_by_name(TestResults tests) {
+    json_t *statuses = json_object();
+    FOR_EACH (test, tests) {
+        const char *name = test->name ?: "";
+        const char *before = json_string_value(json_object_get(statuses, name));
+        json_object_set_new_nocheck(statuses, name,
+                                    json_sprintf("%.100s%s%s", before ?: "", before ? ", " : "",
+                                                 test_status_name(test->status)));
+    }
+    return statuses;
+}
+
+static void compare_tests(Contrast *contrast, TestResults before, TestResults after) {
+    json_auto_t *old = statuses_by_name(before);
+    json_auto_t *new = statuses_by_name(after);
+    json_auto_t *all = json_copy(old);
+    json_object_update(all, new);
+    contrast->part = "test ";
+    const char *name;
+    json_t *unused;
+    json_object_foreach (all, name, unused)
+        compare_text(contrast, name,
+                     arena_text(contrast->arena, json_string_value(json_object_get(old, name))),
+                     arena_text(contrast->arena, json_string_value(json_object_get(new, name))));
+}
+
 static void compare_run(Contrast *contrast, const RunResult *before, const RunResult *after) {
     compare_text(contrast, "status", status_name(before->status), status_name(after->status));
     compare_number(contrast, "exit code", before->exit_code, after->exit_code);
     compare_number(contrast, "signal", before->signal, after->signal);
+    if (contrast->has_scores)
+        compare_text(contrast, "score", score_text(contrast->arena, before->score),
+                     score_text(contrast->arena, after->score));
+    Stream values[] = {value_as_stream(before), value_as_stream(after)};
+    if (contrast->part[0])
+        compare_stream(contrast, "returned value", &values[0], &values[1]);
+    if (contrast->has_tests)
+        return;
     compare_stream(contrast, "stdout", &before->out, &after->out);
     compare_stream(contrast, "stderr", &before->err, &after->err);
 }
@@ -84,7 +128,8 @@ static const char *hash_of_file(const Result *result, const char *path) {
 }
 
 Differences differences_between(const Result *before, const Result *after, Arena *arena) {
-    Contrast contrast = {arena, .part = ""};
+    Contrast contrast = {arena, .part = "", .has_scores = before->cases_judged > 0,
+                         .has_tests = before->tests.count && after->tests.count};
     compare_run(&contrast, &before->run, &after->run);
     compare_number(&contrast, "number of cases", some_long((int64_t)before->cases.count),
                    some_long((int64_t)after->cases.count));
@@ -92,6 +137,7 @@ Differences differences_between(const Result *before, const Result *after, Arena
         contrast.part = arena_printf(arena, "case %zu ", i + 1);
         compare_run(&contrast, &before->cases.items[i], &after->cases.items[i]);
     }
+    compare_tests(&contrast, before->tests, after->tests);
     contrast.part = "file ";
     FOR_EACH (file, before->files)
         compare_text(&contrast, file->path, file->sha256, hash_of_file(after, file->path));

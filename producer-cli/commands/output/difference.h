@@ -1,4 +1,4 @@
-/* How a second run of a job differs from the first, in status and output. Times do not count. */
+/* How a second run of a job differs from the first, in status, score and output. */
 #pragma once
 
 #include "common/model/result.h"
