@@ -11,7 +11,7 @@
  *   P workers             zset    name -> when its report goes stale
  *   P worker:NAME         string  its report, as JSON
  *
- * session_index.h has one more. The keys that only workers use are in worker/fleet/redis/lease.lua.
+ * session_index.h has two more. The keys that only workers use are in worker/fleet/redis/lease.lua.
  */
 #pragma once
 

@@ -14,6 +14,7 @@ enum {
 };
 
 #define HASH_FORMAT "%.16s"
+#define MEMBERS_MAX "500000"
 #define FIND_ENDS "local ends = redis.call('ZRANGEBYLEX', KEYS[1], '[@', '(A')[1] or ''\n"
 
 /* ARGV: a session's hash. */
@@ -28,11 +29,17 @@ static const char load_script[] =
 static const char save_script[] =
     FIND_ENDS "if ends ~= ARGV[1] then return 0 end\n"
               "if ARGV[2] ~= '' then redis.call('UNLINK', KEYS[1]) end\n"
-              "if redis.call('ZCARD', KEYS[1]) > 500000 then return 0 end\n"
+              "if redis.call('ZCARD', KEYS[1]) > " MEMBERS_MAX " then return 0 end\n"
               "for i = #ARGV, 3, -1 do redis.call('ZADD', KEYS[1], 0, ARGV[i]) end\n"
               "if ends ~= ARGV[3] then redis.call('ZREM', KEYS[1], ends) end\n"
               "if redis.call('TTL', KEYS[1]) < 0 then redis.call('EXPIRE', KEYS[1], 2592000) end\n"
               "return 1\n";
+
+/* KEYS: also the mark of a turn. ARGV: the fewest members that it must have, the mark's life. */
+static const char turn_script[] =
+    "local size = redis.call('ZCARD', KEYS[1])\n"
+    "if size < tonumber(ARGV[1]) or size > " MEMBERS_MAX " then return 0 end\n"
+    "return redis.call('SET', KEYS[2], 1, 'NX', 'PX', ARGV[2]) and 1 or 0\n";
 
 typedef struct IndexEnd {
     long long offset;
@@ -161,7 +168,8 @@ static int read_on(IndexPass *pass, Error *error) {
             return -ESTALE;
         if (json_object_size(pass->unsaved) == SAVE_EVERY_MEMBERS || n % SAVE_EVERY_RECORDS == 0)
             save(pass);
-        if (!pass->session && !pass->saved_ends)
+        Pool *pool = pass->index->pool;
+        if (!pass->session && (!pass->saved_ends || (pool && pool_is_closing(pool))))
             return 0;
     }
     FOR_EACH (end, pass->ends)
@@ -182,6 +190,16 @@ static int catch_up(IndexPass *pass, Error *error) {
     pass->blocks = (__typeof__(pass->blocks)){0};
     json_object_clear(pass->unsaved);
     return read_on(pass, error);
+}
+
+bool session_index_take_turn(const SessionIndex *index, bool may_create, int rest_ms) {
+    AUTO(arena_clear) Arena arena = {0};
+    AUTO(freeReplyObject) redisReply *reply = NULL;
+    return redis_command(index->redis, &reply, &(Error){0}, "EVAL %s 2 %s %s %d %d", turn_script,
+                         board_key(&arena, index->prefix, "sessions", index->topic),
+                         board_key(&arena, index->prefix, "indexing", index->topic), !may_create,
+                         rest_ms) >= 0 &&
+           reply->integer == 1;
 }
 
 int session_index_update(const SessionIndex *index, Error *error) {

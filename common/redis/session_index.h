@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "common/base/pool.h"
 #include "common/kafka/reader.h"
 #include "common/redis/redis.h"
 
@@ -19,6 +20,7 @@ typedef struct SessionIndex {
     Reader *reader;
     const char *prefix;
     const char *topic; /* Of the audit records. */
+    Pool *pool;        /* Unless NULL, an update ends when this closes. */
 } SessionIndex;
 
 typedef int SessionVisit(const rd_kafka_message_t *message, void *context, Error *error);
@@ -26,6 +28,12 @@ typedef int SessionVisit(const rd_kafka_message_t *message, void *context, Error
 /* Visits each record that has the session's header. It blocks, and works without Redis too. */
 int session_index_each(const SessionIndex *index, const char *session, SessionVisit *visit,
                        void *context, Error *error);
+
+/*
+ * Whether the caller should update it now: it exists or may be created, it has room, and nobody
+ * has had a turn for `rest_ms`. The key "PREFIX:v1:indexing:TOPIC" marks a turn.
+ */
+bool session_index_take_turn(const SessionIndex *index, bool may_create, int rest_ms);
 
 /* Only brings the index up to date. It stops early if Redis fails, or another has got ahead. */
 int session_index_update(const SessionIndex *index, Error *error);

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import fleets
 import languages
+import reading
 import throughput
 import waiting
 from measure import cpu_ticks, submit
@@ -22,6 +23,7 @@ PARTS = {
     for part in (
         *(throughput.true, throughput.python, throughput.growth),
         languages.languages,
+        reading.reading,
         *(waiting.latency, waiting.roundtrip),
         *(fleets.scaling, fleets.slots, fleets.tail),
     )

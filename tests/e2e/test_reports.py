@@ -5,7 +5,7 @@ import json
 import pytest
 import redis
 
-from support import free_port, plain
+from support import free_port, plain, wait_until
 from support.table import code, python, sh
 
 
@@ -155,3 +155,16 @@ def test_the_log_of_a_session_reads_little_and_misses_nothing(new_fleet):
             server.zadd(key, {foreign: 0})
             assert log() == wanted
             assert foreign.encode() not in server.zrange(key, 0, -1)
+
+
+@pytest.mark.heavy
+def test_workers_index_sessions_and_only_if_there_are_any(new_fleet):
+    idle, fleet = new_fleet(), new_fleet()
+    idle.mayfly.run("--", "true")
+    fleet.mayfly.run("--session", "mine", "--id", "step", "--", "true")
+    with redis.Redis.from_url(fleet.stack.redis) as server:
+        key = f"{fleet.prefix}:v1:sessions:{fleet.prefix}.results"
+        wait_until(lambda: server.zcard(key) == 2, "the index")
+        assert not server.keys(f"{idle.prefix}:v1:sessions:*")
+    assert " step " in fleet.mayfly("log", "--session", "mine").stdout
+    assert fleet.workers[0].stop() == 0

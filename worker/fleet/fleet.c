@@ -10,6 +10,7 @@
 #include "worker/fleet/kafka/watch.h"
 #include "worker/fleet/ops/endpoint.h"
 #include "worker/fleet/ops/notify.h"
+#include "worker/fleet/redis/indexer.h"
 #include "worker/fleet/redis/lease.h"
 #include "worker/fleet/redis/presence.h"
 
@@ -34,6 +35,7 @@ struct Fleet {
     Presence *presence;
     Repeats *repeats;
     Endpoint *endpoint;
+    Indexer *indexer;
 
     struct event *next_phase;
     struct event *signals[2];
@@ -74,6 +76,8 @@ static void rejoin(void *context) {
 }
 
 static void published(void *context, OwnerEntry *entry) {
+    if (work_of_entry(entry)->session)
+        indexer_note_session(((Fleet *)context)->indexer);
     ending_published(&((Fleet *)context)->hub, work_of_entry(entry));
 }
 
@@ -327,6 +331,7 @@ int fleet_new(const Settings *settings, Fleet **out, Error *error) {
 }
 
 int fleet_run(Fleet *fleet) {
+    fleet->indexer = indexer_new(fleet->hub.loop, fleet->settings, wire_topics(fleet->wire));
     notify_manager("READY=1");
     event_base_dispatch(fleet->hub.loop);
     presence_leave(fleet->presence);
@@ -347,6 +352,7 @@ void fleet_free(Fleet *fleet) {
     if (fleet->intake)
         intake_leave(fleet->intake);
     FREE_PART(redis_async_free, fleet->leases.redis);
+    FREE_PART(indexer_free, fleet->indexer);
     FREE_PART(committer_free, fleet->committer);
     FREE_PART(repeats_free, fleet->repeats);
     if (fleet->delivery.runner.census.running) /* A run cannot be freed. Its jail dies with us. */
