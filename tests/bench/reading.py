@@ -27,7 +27,9 @@ def fill(fleet, count):
     def send(topic, value, n, **headers):
         name = b"%08d" % n
         headers = {f"mayfly-{key}": text for key, text in headers.items()}
-        producer.produce(f"{fleet.prefix}.{topic}", value.replace(MARK, name), name, headers=headers)
+        producer.produce(
+            f"{fleet.prefix}.{topic}", value.replace(MARK, name), name, headers=headers
+        )
 
     for n in range(count):
         send("jobs", job, n, type="job", batch="large")
