@@ -19,7 +19,7 @@ run = sh -c 'cat {build}/stamp; sh'
 file = build.sh
 speed-up = sleep 3; od -An -N8 -tx8 /dev/urandom >"$OUT/stamp"
 build = cp "$PREPARED/stamp" "$OUT" || { sh "$SOURCE"; echo unprepared >"$OUT/stamp"; }
-run = cat {build}/stamp
+run = sh -c 'cat {build}/stamp; sh'
 
 [never-eager]
 like = eager
@@ -137,12 +137,12 @@ def test_only_the_first_job_waits_for_a_speed_up(worker, folder):
     with ThreadPoolExecutor() as pool:
         first = pool.submit(worker.job, **code("eager", "# first", total_timeout=2))
         wait_until(lambda: is_being_made(folder), "the speed-up to begin")
-        # The second needs the speed-up to fit in its time, so it gets another try.
-        quick, slow = stamps(
-            worker.submit(
-                [code("eager", ""), code("eager", "sleep 9", build_limits={"timeout": 0.5})]
-            )
-        )
+        # Neither may run out of time for lack of the speed-up, so the second gets another try.
+        jobs = [
+            code("eager", "sleep 1", stdin="sleep 1.5", total_timeout=2),
+            code("eager", "sleep 9", build_limits={"timeout": 0.5}),
+        ]
+        quick, slow = stamps(worker.submit(jobs))
     assert quick == "unprepared"
     assert slow == stamps([first.result()])[0] != "unprepared"
 

@@ -78,14 +78,15 @@ static Jail *compile(void *argument, RunResult *report) {
     StepContext *context = compilation->context;
     int64_t spent_ms = context->spent_ms;
     AUTO(jail_close) Jail *jail = run_build(compilation, report);
-    if (report->status == STATUS_OK || !met_limit(report) || compilation->speed_up ||
-        !wants_speed_up(compilation))
+    if (compilation->speed_up || !wants_speed_up(compilation))
+        return TAKE(jail);
+    context->spent_ms = spent_ms;
+    if (report->status == STATUS_OK || !met_limit(report))
         return TAKE(jail);
     if (jail)
         jail_close(TAKE(jail));
     if (!(compilation->speed_up = prepare_speed_up(compilation->program->plan, context, true)))
         return NULL;
-    context->spent_ms = spent_ms;
     return run_build(compilation, report);
 }
 
