@@ -1,7 +1,7 @@
 /* An audit record, as schemas/audit.avsc describes it. Memory is held as in a Job. */
 #pragma once
 
-#include "common/model/result.h"
+#include "common/model/call.h"
 
 /* What the job was allowed. */
 typedef struct AuditPolicy {
@@ -39,7 +39,8 @@ typedef struct Audit {
     MaybeLong started_ms;
     MaybeLong finished_ms;
     LIST(Attempt) attempts;
-    bool shell; /* A `mayfly shell` session. */
+    bool shell;        /* A `mayfly shell` session. */
+    CallRecords calls; /* An episode's, in the order in which they started. */
     const char *version;
     const char *overflow; /* The blob that holds the whole record, if this is its short form. */
 } Audit;

@@ -26,7 +26,7 @@ bool job_judges_case(const Job *job, const JobCase *test) {
 
 int job_max_attempts(const Job *job) {
     /* A job that can reach the network may have had an effect, so it is not repeated unasked. */
-    return (int)long_or(job->max_attempts, job->allow_hosts.count ? 1 : 3);
+    return (int)long_or(job->max_attempts, job->allow_hosts.count || job->episode ? 1 : 3);
 }
 
 static bool is_content(const char *field) {

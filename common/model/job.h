@@ -67,6 +67,11 @@ typedef struct Snapshot {
     bool save;
 } Snapshot;
 
+typedef struct EpisodeTerms {
+    MaybeLong idle_timeout_ms;
+    MaybeLong lifetime_ms;
+} EpisodeTerms;
+
 typedef struct Job {
     Arena arena;
     const char *id;
@@ -108,6 +113,8 @@ typedef struct Job {
     bool stop_on_failure;
     const char *end_marker;
     Snapshot snapshot;
+    EpisodeTerms *episode; /* NULL: the job runs one program. */
+    bool stream;
 
     Lane lane;
     MaybeLong max_attempts;

@@ -80,7 +80,29 @@ static int check_names(const Job *job, Error *error) {
     return check_pairs("labels", job->labels, JOB_MAX_LABELS, JOB_MAX_LABEL_BYTES, error);
 }
 
+static int check_episode(const Job *job, Error *error) {
+    static const char *for_programs[] = {
+        "language", "code",       "args",  "argv",    "build_args", "stdin",       "collect",
+        "cases",    "end_marker", "junit", "checker", "warm",       "entry_point", "total_timeout"};
+    for (const Field *field = job_shape.fields; field->name; field++)
+        if (strings_contain((Strings){for_programs, COUNT_OF(for_programs)},
+                            field_json_name(field)) &&
+            !shape_is_default(field->shape, (const char *)job + field->offset))
+            return invalid("%s: cannot go with episode, which runs nothing until it is called",
+                           field_json_name(field));
+    if (job->snapshot.save)
+        return invalid("snapshot.save: cannot go with episode, which has a call to save its files");
+    if (long_or(job->max_attempts, 1) > 1)
+        return invalid("max_attempts: an episode has one, since its calls must not run twice");
+    if (long_or(job->episode->idle_timeout_ms, 1) <= 0 ||
+        long_or(job->episode->lifetime_ms, 1) <= 0)
+        return invalid("episode: idle_timeout and lifetime must be more than 0");
+    return 0;
+}
+
 static int check_program(const Job *job, Error *error) {
+    if (job->episode)
+        return check_episode(job, error);
     if (job->argv.count && (job->code.data || job->language))
         return invalid("argv: give either argv, or language and code, not both");
     if (job->argv.count && !*job->argv.items[0])

@@ -13,7 +13,8 @@
 #include "common/model/shape.h"
 
 typedef struct JobReader {
-    Job *job;
+    Job *job; /* What is being read, or else an empty one. */
+    Arena *arena;
     Buffer path;
     Error *error;
 } JobReader;
@@ -55,7 +56,7 @@ static int read_scalar(JobReader *reader, Kind kind, const json_t *json, void *v
     if (json_is_string(json) && strlen(text) != string_bytes(json).size)
         return error_set(reader->error, -EINVAL, "cannot hold a NUL character");
     if (kind == KIND_TEXT) {
-        *(const char **)value = arena_text(&reader->job->arena, text);
+        *(const char **)value = arena_text(reader->arena, text);
         return 0;
     }
     if (kind == KIND_MAYBE_DOUBLE) {
@@ -146,7 +147,7 @@ static int read_content_key(JobReader *reader, const Shape *shape, const char *k
     if (encoded && base64_decode(&decoded, string_bytes(json)) < 0)
         return error_set(reader->error, -EINVAL, "this is not base64");
     content->bytes =
-        arena_bytes(&reader->job->arena, encoded ? buffer_bytes(&decoded) : string_bytes(json));
+        arena_bytes(reader->arena, encoded ? buffer_bytes(&decoded) : string_bytes(json));
     return 0;
 }
 
@@ -155,9 +156,9 @@ static int read_content(JobReader *reader, const Shape *shape, const json_t *jso
     /* A real is refused: 1.0 and 1 are the same JSON number, but not the same output. */
     UnitText scratch;
     if (json_is_string(json) || json_is_integer(json)) {
-        content->bytes = arena_bytes(&reader->job->arena,
-                                     json_is_string(json) ? string_bytes(json)
-                                                          : bytes_of(scalar_text(json, &scratch)));
+        content->bytes = arena_bytes(reader->arena, json_is_string(json)
+                                                        ? string_bytes(json)
+                                                        : bytes_of(scalar_text(json, &scratch)));
         return 0;
     }
     if (!json_is_object(json))
@@ -195,7 +196,7 @@ static int read_json_content(JobReader *reader, bool is_blob, const json_t *json
         return json_is_null(json) ? 0 : read_scalar(reader, KIND_TEXT, json, &content->blob);
     AUTO(buffer_clear) Buffer text = {0};
     text_append_json(&text, json, JSON_ENCODE_ANY | JSON_COMPACT);
-    content->bytes = arena_bytes(&reader->job->arena, buffer_bytes(&text));
+    content->bytes = arena_bytes(reader->arena, buffer_bytes(&text));
     return 0;
 }
 
@@ -239,7 +240,7 @@ static int read_field(JobReader *reader, const Shape *shape, const char *key, co
 static int read_array(JobReader *reader, const Shape *shape, const json_t *json, AnyList *list) {
     if (!json_is_array(json))
         return wrong_type(reader, json, "a list");
-    shape_make_items(shape, list, json_array_size(json), &reader->job->arena);
+    shape_make_items(shape, list, json_array_size(json), reader->arena);
     for (size_t i = 0; i < list->count; i++) {
         size_t mark = reader->path.size;
         buffer_printf(&reader->path, "[%zu]", i);
@@ -256,7 +257,7 @@ static int read_map_entry(JobReader *reader, const Shape *shape, const char *key
     AnyList *list = value;
     if (json_is_null(json))
         return 0;
-    *shape_key(shape, list, list->count) = arena_text(&reader->job->arena, key);
+    *shape_key(shape, list, list->count) = arena_text(reader->arena, key);
     void *item = shape_item(shape, list, list->count++);
     if (!json_is_boolean(json) || shape->inner->kind != KIND_TEXT)
         return read_value(reader, shape->inner, json, item);
@@ -275,17 +276,21 @@ static int read_value(JobReader *reader, const Shape *shape, const json_t *json,
     case KIND_ENUM:
         return read_symbol(reader, shape, json, value);
     case KIND_SOURCE:
-        *(Bytes *)value = arena_bytes(&reader->job->arena, string_bytes(json));
+        *(Bytes *)value = arena_bytes(reader->arena, string_bytes(json));
         return json_is_string(json) ? 0 : wrong_type(reader, json, "text");
     case KIND_CONTENT:
         return read_content(reader, shape, json, value);
     case KIND_RECORD:
         return shape == &job_file_shape ? read_content(reader, shape, json, value)
                                         : read_members(reader, shape, json, value, read_field);
+    case KIND_POINTER: /* true and {} both ask for the defaults. */
+        if (!json_is_false(json))
+            *(void **)value = arena_alloc(reader->arena, 1, shape->inner->size);
+        return json_is_boolean(json) ? 0 : read_value(reader, shape->inner, json, *(void **)value);
     case KIND_ARRAY:
         return read_array(reader, shape, json, value);
     case KIND_MAP:
-        shape_make_items(shape, value, json_object_size(json), &reader->job->arena);
+        shape_make_items(shape, value, json_object_size(json), reader->arena);
         ((AnyList *)value)->count = 0;
         return read_members(reader, shape, json, value, read_map_entry);
     default:
@@ -293,14 +298,25 @@ static int read_value(JobReader *reader, const Shape *shape, const json_t *json,
     }
 }
 
-int job_from_json(const json_t *json, Job **job, Error *error) {
-    AUTO(job_free) Job *read = job_new();
-    JobReader reader = {.job = read, .error = error};
-    int code = read_value(&reader, &job_shape, json, read);
+static int read_top(JobReader reader, const Shape *shape, const json_t *json, void *value) {
+    int code = read_value(&reader, shape, json, value);
+    const char *whole = shape == &job_shape ? "job" : "call";
     if (code < 0)
-        error_wrap(error, code, "%s", reader.path.size ? reader.path.data : "job");
-    else
-        *job = TAKE(read);
+        error_wrap(reader.error, code, "%s", reader.path.size ? reader.path.data : whole);
     buffer_clear(&reader.path);
     return code;
+}
+
+int job_from_json(const json_t *json, Job **job, Error *error) {
+    AUTO(job_free) Job *read = job_new();
+    int code = read_top((JobReader){read, &read->arena, .error = error}, &job_shape, json, read);
+    if (code == 0)
+        *job = TAKE(read);
+    return code;
+}
+
+int shape_from_json(const Shape *shape, const json_t *json, void *value, Arena *arena,
+                    Error *error) {
+    Job none = {0};
+    return read_top((JobReader){&none, arena, .error = error}, shape, json, value);
 }

@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "common/base/digest.h"
+#include "common/base/error.h"
 #include "common/model/value.h"
 
 typedef enum Kind {
@@ -55,6 +56,7 @@ typedef struct __attribute__((may_alias)) AnyList {
 } AnyList;
 
 extern const Shape job_shape, result_shape, audit_shape, limits_shape, job_file_shape;
+extern const Shape run_shape, call_shape, call_record_shape;
 /* A CONTENT that is JSON text. In the JSON form it stands as a value, or else as NAME_blob. */
 extern const Shape json_content_shape;
 
@@ -90,3 +92,6 @@ Sha256 shape_sha256(const Shape *record, const void *value, bool (*wanted)(const
 
 /* With `sparse`, fields that have their default are left out. */
 json_t *shape_to_json(const Shape *shape, const void *value, bool sparse);
+/* Reads into a zeroed `value`, as job_from_json does. No output, binary data or plain long. */
+int shape_from_json(const Shape *shape, const json_t *json, void *value, Arena *arena,
+                    Error *error);

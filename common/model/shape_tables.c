@@ -42,6 +42,8 @@ static const Shape comparisons = ENUM("tokens", "exact", "float", "lines");
 static const Shape lockfile_kinds = ENUM("pip", "npm", "uv", "pylock");
 static const Shape protocols = ENUM("testlib", "kattis");
 static const Shape test_statuses = ENUM("error", "passed", "failed", "skipped");
+static const Shape call_kinds = ENUM("exec", "python", "read", "write", "upload", "download",
+                                     "save");
 static const Shape faults = ENUM("platform", "none", "program", "request");
 static const Shape statuses = ENUM("error", "ok", "failed", "signaled", "timeout", "cpu_limit",
                                    "memory_limit", "build_failed", "wrong_answer", "rejected",
@@ -91,6 +93,10 @@ static const Shape snapshot = RECORD(Snapshot,
     FIELD(Snapshot, from, &text),
     FIELD(Snapshot, save, &boolean));
 
+static const Shape episode = RECORD(EpisodeTerms,
+    FIELD(EpisodeTerms, idle_timeout_ms, &duration, "idle_timeout"),
+    FIELD(EpisodeTerms, lifetime_ms, &duration, "lifetime"));
+
 const Shape job_shape = TOP_RECORD(Job,
     FIELD(Job, id, &text),
     FIELD(Job, batch, &text),
@@ -132,7 +138,9 @@ const Shape job_shape = TOP_RECORD(Job,
     FIELD(Job, entry_point, &text),
     FIELD(Job, max_timeouts, &maybe_whole),
     FIELD(Job, junit, &text),
-    FIELD(Job, tenant, &text));
+    FIELD(Job, tenant, &text),
+    FIELD(Job, episode, POINTER_TO(episode)),
+    FIELD(Job, stream, &boolean));
 
 #define RUN_FIELDS(at)                                                                             \
     {"status", (at) + offsetof(RunResult, status), &statuses},                                     \
@@ -152,7 +160,7 @@ const Shape job_shape = TOP_RECORD(Job,
     {"cpu_ms", (at) + offsetof(RunResult, cpu_ms), &whole},                                        \
     {"peak_memory_bytes", (at) + offsetof(RunResult, peak_memory_bytes), &whole}
 
-static const Shape run_result = RECORD(RunResult, RUN_FIELDS(0),
+const Shape run_shape = RECORD(RunResult, RUN_FIELDS(0),
     FIELD(RunResult, name, &text),
     FIELD(RunResult, score, &maybe_number),
     FIELD(RunResult, checker_message, &text),
@@ -197,8 +205,8 @@ const Shape result_shape = TOP_RECORD(Result,
     FIELD(Result, files, ARRAY_OF(ResultFile, result_file)),
     FIELD(Result, skipped_files, ARRAY_OF(SkippedFile, skipped_file)),
     FIELD(Result, connections, ARRAY_OF(Connection, connection)),
-    FIELD(Result, build, POINTER_TO(run_result)),
-    FIELD(Result, cases, ARRAY_OF(RunResult, run_result)),
+    FIELD(Result, build, POINTER_TO(run_shape)),
+    FIELD(Result, cases, ARRAY_OF(RunResult, run_shape)),
     FIELD(Result, snapshot, &text),
     FIELD(Result, cut_to_fit, &boolean),
     FIELD(Result, attempt, &whole),
@@ -236,6 +244,38 @@ static const Shape attempt = RECORD(Attempt,
     FIELD(Attempt, reason, &text),
     FIELD(Attempt, message, &text));
 
+const Shape call_shape = RECORD(EpisodeCall,
+    FIELD(EpisodeCall, kind, &call_kinds),
+    FIELD(EpisodeCall, command, &text),
+    FIELD(EpisodeCall, argv, &strings),
+    FIELD(EpisodeCall, code, &source),
+    FIELD(EpisodeCall, path, &text),
+    FIELD(EpisodeCall, name, &text),
+    FIELD(EpisodeCall, data, &content),
+    FIELD(EpisodeCall, mode, &maybe_whole),
+    FIELD(EpisodeCall, cwd, &text),
+    FIELD(EpisodeCall, env, &pairs),
+    FIELD(EpisodeCall, user, &text),
+    FIELD(EpisodeCall, timeout_ms, &duration, "timeout"),
+    FIELD(EpisodeCall, limit_bytes, &size, "limit"),
+    FIELD(EpisodeCall, stream, &boolean),
+    FIELD(EpisodeCall, interactive, &boolean),
+    FIELD(EpisodeCall, terminal, &boolean),
+    FIELD(EpisodeCall, rows, &maybe_whole),
+    FIELD(EpisodeCall, columns, &maybe_whole));
+
+const Shape call_record_shape = RECORD(CallRecord,
+    FIELD(CallRecord, call, &call_shape),
+    FIELD(CallRecord, started_ms, &maybe_whole),
+    FIELD(CallRecord, status, &text),
+    FIELD(CallRecord, reason, &text),
+    FIELD(CallRecord, exit_code, &maybe_whole),
+    FIELD(CallRecord, signal, &maybe_whole),
+    FIELD(CallRecord, wall_ms, &maybe_whole),
+    {"stdout", offsetof(CallRecord, out), &source},
+    {"stderr", offsetof(CallRecord, err), &source},
+    FIELD(CallRecord, output_sha256, &text));
+
 const Shape audit_shape = TOP_RECORD(Audit,
     FIELD(Audit, job, POINTER_TO(job_shape)),
     FIELD(Audit, result, POINTER_TO(result_shape)),
@@ -252,7 +292,8 @@ const Shape audit_shape = TOP_RECORD(Audit,
     FIELD(Audit, attempts, ARRAY_OF(Attempt, attempt)),
     FIELD(Audit, shell, &boolean),
     FIELD(Audit, version, &text),
-    FIELD(Audit, overflow, &text));
+    FIELD(Audit, overflow, &text),
+    FIELD(Audit, calls, ARRAY_OF(CallRecord, call_record_shape)));
 // clang-format on
 
 const char *runtime_name(Runtime runtime) {
@@ -265,6 +306,10 @@ const char *lane_name(Lane lane) {
 
 const char *test_status_name(TestStatus status) {
     return test_statuses.symbols[status];
+}
+
+const char *call_kind_name(CallKind kind) {
+    return call_kinds.symbols[kind];
 }
 
 const char *status_name(Status status) {

@@ -10,6 +10,12 @@
  *   P latest:ID           string  the same, in whichever batch
  *   P workers             zset    name -> when its report goes stale
  *   P worker:NAME         string  its report, as JSON
+ *   P open:ADDRESS        hash    of an episode or a job that streams: `tenant`, `batch`, and `at`,
+ *                                 which is its worker's TOKEN or, once it has ended, a reply
+ *   P alive:TOKEN         string  lasts while that worker does
+ *   P inbox:TOKEN         list    callers' messages to it
+ *   P replies:CALLER      list    its messages to one caller
+ *   P calls:JOB           list    an episode's journal, until its audit record is in Kafka
  *
  * session_index.h has two more. The keys that only workers use are in worker/fleet/redis/lease.lua.
  */
@@ -51,7 +57,7 @@ int board_find_audit(Redis *redis, const char *prefix, const char *batch, const 
 /*
  * The live workers' reports, at most about a second old, as a new array sorted by name:
  *   {"name", "version", "slots", "partitions", "waiting", "draining", "started_ms",
- *    "running": [{"id", "batch", "attempt", "started_ms"}]}
+ *    "running": [{"id", "batch", "episode", "attempt", "started_ms"}]}
  * Times count from 1970. `id` and `batch` come from jobs, so escape them for a terminal.
  */
 int board_list_workers(Redis *redis, const char *prefix, json_t **workers, Error *error);

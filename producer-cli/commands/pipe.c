@@ -6,14 +6,16 @@
  *   {"job": BASE64, "may_repeat": BOOL}   a job with a batch and an id that no waiting job has
  *   {"cancel": BATCH, "id": ID or null}
  *   {"part": BATCH, "first_id": ID, "count": N, "sent": BOOL}
+ *   {"key": KEY, "to": ID, "call": CALL}   a message to an episode
  *
- * and each line of stdout is a job's result.
+ * and each line of stdout is a job's result, or an episode's message with its key.
  */
 #include <signal.h>
 
 #include "common/avro/codec.h"
 #include "common/base/text.h"
 #include "producer-cli/client/batch/batch.h"
+#include "producer-cli/client/calls/dialer.h"
 #include "producer-cli/client/client.h"
 #include "producer-cli/client/host/json_lines.h"
 #include "producer-cli/client/records/repeat.h"
@@ -21,6 +23,7 @@
 
 typedef struct JobPipe {
     Client *client;
+    Dialer *dialer;
     JsonLines *lines;
     Schema *writer;
     LocalVerdicts verdicts;
@@ -63,6 +66,10 @@ static int take_job(JobPipe *self, const char *base64, bool may_repeat, Error *e
     return 0;
 }
 
+static void on_called(void *context, json_t *message) {
+    json_lines_write(((JobPipe *)context)->lines, message);
+}
+
 static int take_message(JobPipe *self, json_t *message, Error *error) {
     const char *text;
     const char *id;
@@ -72,7 +79,9 @@ static int take_message(JobPipe *self, json_t *message, Error *error) {
         return take_job(self, text, flag, error);
     if (!self->writer && json_unpack(message, "{ss}", "schema", &text) == 0)
         return schema_parse(bytes_of(text), &self->writer, error);
-    if (json_unpack(message, "{ss}", "cancel", &text) == 0)
+    if (json_unpack(message, "{ss,ss}", "to", &text, "key", &id) == 0)
+        dialer_call(self->dialer, json_incref(message), DIAL_ONCE, on_called, self);
+    else if (json_unpack(message, "{ss}", "cancel", &text) == 0)
         client_cancel(self->client, text, json_string_value(json_object_get(message, "id")),
                       on_answer, self);
     else if (json_unpack(message, "{ss,ss,sI,sb}", "part", &text, "first_id", &id, "count", &count,
@@ -86,8 +95,9 @@ static int take_message(JobPipe *self, json_t *message, Error *error) {
 
 static void on_line(void *context, Bytes line) {
     JobPipe *self = context;
-    json_auto_t *message =
-        text_has_few_json_parts(line) ? json_loadb(line.data, line.size, 0, NULL) : NULL;
+    json_auto_t *message = text_has_few_json_parts(line)
+                               ? json_loadb(line.data, line.size, JSON_ALLOW_NUL, NULL)
+                               : NULL;
     Error error;
     if (!self->failure.text[0] && take_message(self, message, &error) < 0)
         self->failure = error;
@@ -100,10 +110,12 @@ static int serve(Call *call, Error *error) {
     int r = client_open(&self.client, call->settings, (ClientOptions){.local = true}, error);
     if (r < 0)
         return r;
+    self.dialer = dialer_new(call->settings, true, client_loop(self.client));
     self.lines = json_lines_new(client_loop(self.client), on_line, &self);
     while (json_lines_is_open(self.lines) && !self.failure.text[0])
         client_turn(self.client);
     json_lines_free(self.lines);
+    dialer_free(self.dialer);
     client_close(self.client);
     local_verdicts_clear(&self.verdicts);
     if (self.writer)

@@ -268,6 +268,9 @@ static bool runs_alone(const RunnerJob *job) {
 }
 
 static void count_running(RunnerCensus *census, const RunnerJob *job) {
+    census->slotless += job->slotless;
+    if (job->slotless)
+        return;
     if (census->running++ == 0 || job->since_ms < census->oldest_start_ms)
         census->oldest_start_ms = job->since_ms;
     census->running_alone |= runs_alone(job);

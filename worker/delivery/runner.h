@@ -85,6 +85,7 @@ typedef struct RunnerJob {
     int64_t received_ms;
     bool valid;
     bool has_network;
+    bool slotless; /* An episode: it may run for hours, and holds no slot. */
     int max_attempts;
     MaybeLong deadline_ms;
     void *peer; /* For the `tell` port. */
@@ -148,6 +149,7 @@ typedef struct RunnerCensus {
     size_t ahead[LANE_COUNT]; /* Waiting jobs that have a lease or are asking for one. */
     size_t claiming[LANE_COUNT];
     size_t running;
+    size_t slotless;         /* These run too, and are not among `running`. */
     int64_t oldest_start_ms; /* Of those that run. */
     bool running_alone;
     size_t unpublished_bytes;

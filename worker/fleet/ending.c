@@ -1,5 +1,7 @@
 #include "worker/fleet/ending.h"
 
+#include "worker/fleet/redis/courier.h"
+
 static void finish(Hub *hub, Work *work) {
     Attempts *attempts = &work->attempts;
     if (attempts->run)
@@ -16,6 +18,15 @@ static void finish_with(void *hub, Work *work, Result *result) {
     Audit *audit = audit_new(work->job_is_partial ? NULL : TAKE(work->attempts.job), result);
     work_seal(work, audit);
     finish(hub, work);
+}
+
+static void finish_lost_episode(void *context, CallRecords calls) {
+    Work *work = context;
+    Result *result = attempts_explain(&work->attempts, CONCLUSION_EXHAUSTED);
+    AUTO(audit_free) Audit *audit = audit_new(TAKE(work->attempts.job), result);
+    audit->calls = calls;
+    work_seal(work, audit);
+    finish(work->hub, work);
 }
 
 static Result *explain_flaw(const Work *work) {
@@ -39,6 +50,9 @@ void ending_conclude(Hub *hub, Repeats *repeats, Work *work, Conclusion conclusi
         repeats_answer(repeats, work, finish_with, hub);
     } else if (conclusion == CONCLUSION_INVALID) {
         finish_with(hub, work, explain_flaw(work));
+    } else if (conclusion == CONCLUSION_EXHAUSTED && work->attempts.job->episode) {
+        work->hub = hub;
+        courier_recall(hub->courier, work->attempts.job, finish_lost_episode, work);
     } else {
         finish_with(hub, work, attempts_explain(&work->attempts, conclusion));
     }
@@ -46,6 +60,8 @@ void ending_conclude(Hub *hub, Repeats *repeats, Work *work, Conclusion conclusi
 
 void ending_published(Hub *hub, const Work *work) {
     metrics_count(&hub->metrics, METRIC_JOBS, work->status);
+    if (work->attempts.queued.slotless && !work->duplicate)
+        courier_forget(hub->courier, work->batch, work->id);
     if (work->duplicate)
         metrics_count(&hub->metrics, METRIC_DUPLICATES, 0);
     log_write(work->status == STATUS_ERROR ? LEVEL_WARNING : LEVEL_INFO,

@@ -10,13 +10,15 @@
 #include "worker/fleet/kafka/watch.h"
 #include "worker/fleet/ops/endpoint.h"
 #include "worker/fleet/ops/notify.h"
+#include "worker/fleet/redis/courier.h"
 #include "worker/fleet/redis/indexer.h"
 #include "worker/fleet/redis/lease.h"
 #include "worker/fleet/redis/presence.h"
 
 enum {
     HAND_BACK_MS = 2000, /* For killing jobs and committing the last results. */
-    CLOSING_MS = 1000,   /* For parking what could not be committed. */
+    EPISODE_WAIT_MS = 1000,
+    CLOSING_MS = 1000, /* For parking what could not be committed. */
 };
 
 struct Fleet {
@@ -179,7 +181,16 @@ static void enter_next_phase(Fleet *fleet) {
 }
 
 static void on_phase_over(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
-    enter_next_phase(context);
+    Fleet *fleet = context;
+    const Runner *runner = &fleet->delivery.runner;
+    /* No other worker can take an episode over, so a drain waits for it. */
+    if (runner->phase == PHASE_DRAINING && runner->census.slotless && !fleet->hub.failed) {
+        notify_manager("EXTEND_TIMEOUT_USEC=30000000");
+        struct timeval wait = timeval_of_ms(EPISODE_WAIT_MS);
+        evtimer_add(fleet->next_phase, &wait);
+    } else {
+        enter_next_phase(fleet);
+    }
 }
 
 /* A second Ctrl-C cuts the drain short. SIGTERM does not, since supervisors may send it twice. */
@@ -324,6 +335,9 @@ int fleet_new(const Settings *settings, Fleet **out, Error *error) {
     if (r >= 0)
         r = start_redis(fleet, error);
     if (r >= 0)
+        r = courier_new(settings, fleet->hub.loop, executor_switchboard(fleet->executor),
+                        &fleet->hub.courier, error);
+    if (r >= 0)
         r = start_kafka(fleet, error);
     if (r >= 0)
         *out = TAKE(fleet);
@@ -347,6 +361,7 @@ int fleet_run(Fleet *fleet) {
 
 void fleet_free(Fleet *fleet) {
     /* The process may be cut short here, so what others would notice comes first. */
+    FREE_PART(courier_stop, fleet->hub.courier);
     if (fleet->executor && TAILQ_EMPTY(&fleet->delivery.runner.jobs))
         executor_free(TAKE(fleet->executor));
     if (fleet->intake)
@@ -355,8 +370,10 @@ void fleet_free(Fleet *fleet) {
     FREE_PART(indexer_free, fleet->indexer);
     FREE_PART(committer_free, fleet->committer);
     FREE_PART(repeats_free, fleet->repeats);
-    if (fleet->delivery.runner.census.running) /* A run cannot be freed. Its jail dies with us. */
+    /* A run cannot be freed. Its jail dies with us. */
+    if (fleet->delivery.runner.census.running || fleet->delivery.runner.census.slotless)
         return;
+    FREE_PART(courier_free, fleet->hub.courier);
     delivery_clear(&fleet->delivery);
     FREE_PART(executor_free, fleet->executor);
     FREE_PART(log_watch_free, fleet->watch);

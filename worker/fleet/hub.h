@@ -12,6 +12,7 @@ typedef struct Hub {
     struct event *step;
     Health health;
     Metrics metrics;
+    struct Courier *courier;
     bool failed;
 } Hub;
 

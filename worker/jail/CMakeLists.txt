@@ -36,8 +36,11 @@ set(confinement inside/command.c inside/confine.c kernel.c must.c protocol/plan.
                 protocol/protocol.c)
 add_executable(mayfly-guest runtime/kit/guest.c inside/reaper.c ${confinement})
 target_compile_definitions(mayfly-guest PRIVATE IN_GVISOR)
+file(GLOB sources CONFIGURE_DEPENDS runtime/serve/*.c)
+add_executable(mayfly-serve ${sources} kernel.c protocol/plan.c protocol/protocol.c)
 target_link_options(mayfly-guest PRIVATE -static)
-set_target_properties(mayfly-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_link_options(mayfly-serve PRIVATE -static)
+set_target_properties(mayfly-guest mayfly-serve PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 add_library(mayfly-warm MODULE runtime/kit/warm.c ${confinement})
 add_library(mayfly-statx MODULE runtime/kit/statx.c)
 target_link_options(mayfly-statx PRIVATE -nostdlib) # So that it suits any glibc.
@@ -52,7 +55,7 @@ file(GLOB scripts CONFIGURE_DEPENDS runtime/kit/*.py runtime/hooks/*.*)
 list(APPEND scripts ${stdio})
 set_source_files_properties(runtime/kit.c PROPERTIES OBJECT_DEPENDS "${scripts}" COMPILE_DEFINITIONS
   "KIT_BUILT=\"${CMAKE_CURRENT_BINARY_DIR}/kit\";KIT_SOURCE=\"${CMAKE_CURRENT_SOURCE_DIR}/runtime/kit\"")
-foreach(part mayfly-guest mayfly-warm mayfly-statx)
+foreach(part mayfly-guest mayfly-serve mayfly-warm mayfly-statx)
   target_compile_options(${part} PRIVATE -fno-sanitize=all -fvisibility=hidden)
   target_link_options(${part} PRIVATE -fno-sanitize=all -s)
   set_target_properties(${part} PROPERTIES PREFIX "" SUFFIX "" RUNTIME_OUTPUT_DIRECTORY kit

@@ -5,6 +5,7 @@ pkg_check_modules(expat REQUIRED IMPORTED_TARGET expat)
 target_link_libraries(mayfly-run PRIVATE PkgConfig::expat)
 mayfly_embed(mayfly-run pip_install_script packages/pip.sh)
 mayfly_embed(mayfly-run npm_install_script packages/npm.sh)
+mayfly_embed(mayfly-run episode_interpreter episode/interpreter.py)
 mayfly_embed(mayfly-run toml_lock_script packages/toml_lock.py)
 
 # What is built or prepared with the hooks is good only for as long as they stay the same.

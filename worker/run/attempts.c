@@ -15,7 +15,8 @@ void attempts_describe(Attempts *attempts, int64_t epoch_ms, int64_t steady_ms) 
     const Job *job = attempts->job;
     RunnerJob *queued = &attempts->queued;
     queued->valid = true;
-    queued->has_network = job->allow_hosts.count > 0;
+    queued->has_network = job->allow_hosts.count > 0 || job->episode;
+    queued->slotless = job->episode;
     queued->max_attempts = job_max_attempts(job);
     queued->deadline_ms = job->deadline_ms;
     if (__builtin_sub_overflow(job->deadline_ms.value, epoch_ms - steady_ms,
@@ -90,6 +91,9 @@ Result *attempts_explain(const Attempts *attempts, Conclusion conclusion) {
         result_set(result, STATUS_CANCELLED, "deadline",
                    "The job's deadline, %s, passed before it could start.",
                    time_text(attempts->job->deadline_ms.value).text);
+    else if (attempts->job->episode)
+        result_set(result, STATUS_ERROR, "episode_lost",
+                   "The episode was lost with its worker, which died or was stopped.");
     else
         result_set(result, STATUS_ERROR, "attempts_exhausted",
                    "No attempt is left (max_attempts is %d), and the last gave no verdict: %s",

@@ -92,6 +92,7 @@ int executor_new(Executor **out, const Settings *settings, Error *error) {
     AUTO(executor_free) Executor *executor = xcalloc(1, sizeof *executor);
     RunServices *services = &executor->services;
     services->policy = &executor->policy;
+    services->switchboard = switchboard_new();
     allow_all_descriptors();
     JailUser user = jail_user_of_caller();
     int code = settings->user ? jail_user_find(settings->user, &user, error) : 0;
@@ -129,6 +130,10 @@ void executor_protect_service(Executor *executor, const char *host, int port) {
     egress_protect(executor->services.egress, host, port);
 }
 
+Switchboard *executor_switchboard(Executor *executor) {
+    return executor->services.switchboard;
+}
+
 unsigned executor_slots(const Executor *executor) {
     return (unsigned)executor->policy.capacity.slots;
 }
@@ -149,6 +154,7 @@ void executor_free(Executor *executor) {
         egress_free(services->egress);
     if (services->blob_store)
         blob_store_free(services->blob_store);
+    switchboard_free(services->switchboard);
     policy_clear(&executor->policy);
     free(executor);
 }
@@ -158,6 +164,7 @@ static void write_audit(Run *run) {
     const Job *job = task->job;
     Audit *audit = audit_new((Job *)job, task->result); /* run_free takes the job back. */
     audit->started_ms = run->started_ms;
+    audit->calls = task->calls;
     audit->shell = task->terminal != NULL;
     audit->limits = task->plan.program.limits;
     audit->build_limits = task->plan.program.build_limits;
@@ -165,7 +172,7 @@ static void write_audit(Run *run) {
         .image = task->plan.image,
         .runtime = task->plan.runtime,
         .untrusted = job->untrusted,
-        .scratch_exec = job->scratch_exec,
+        .scratch_exec = job->scratch_exec || job->episode,
         .allow_hosts = job->allow_hosts,
         .secrets = job->secrets,
         .packages_digest = arena_text(&audit->arena, task->packages_digest),
@@ -205,6 +212,13 @@ int64_t run_worst_case_ms(const Run *run) {
 }
 
 bool run_admit(Run *run, const Run *waiting) {
+    /* A call never waits for a slot, so jobs wait for calls. */
+    Resources busy = switchboard_busy(run->executor->services.switchboard);
+    Resources needs = run->claim.needs, free = run->executor->admission.free;
+    if (busy.slots && needs.slots &&
+        (needs.slots > free.slots - busy.slots ||
+         needs.millicpus > free.millicpus - busy.millicpus))
+        return false;
     return admission_claim(&run->executor->admission, &run->claim, waiting ? &waiting->claim : NULL,
                            clock_steady_ms());
 }

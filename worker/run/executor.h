@@ -12,6 +12,7 @@
 #include "common/base/error.h"
 #include "common/model/audit.h"
 #include "common/settings/settings.h"
+#include "worker/run/episode/switchboard.h"
 #include "worker/run/step/terminal.h"
 
 struct event_base;
@@ -40,6 +41,9 @@ void executor_attach(Executor *executor, struct event_base *base, ExecutorBroken
 
 /* Keeps jobs away from one more of the worker's services, such as a broker that it discovered. */
 void executor_protect_service(Executor *executor, const char *host, int port);
+
+/* Connect it before any episode, or any job that streams, is run. */
+Switchboard *executor_switchboard(Executor *executor);
 
 /* How many jobs may run at once, and how many are admitted now. */
 unsigned executor_slots(const Executor *executor);

@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "worker/run/cases/cases.h"
 #include "worker/run/cases/keep.h"
+#include "worker/run/episode/episode.h"
 #include "worker/run/files/inputs.h"
 #include "worker/run/packages/packages.h"
 
@@ -50,6 +51,28 @@ static bool build(Task *task, StepContext *context, Program *program) {
     return is_built || (task->terminal && status_is_verdict(result->run.status));
 }
 
+/* A job whose twin streams under the same name runs all the same. */
+static void run_cases(Task *task, StepContext *context, Program *program) {
+    const Job *job = task->job;
+    Mailbox *mailbox = NULL;
+    Error error;
+    int r = job->stream ? mailbox_open(task->services->switchboard, job, &mailbox, &error) : 0;
+    if (r < 0 && r != -EEXIST) {
+        result_set(task->result, STATUS_ERROR, "calls_unavailable", "The job cannot stream: %s.",
+                   error.text);
+        return;
+    }
+    Trickle trickle = trickle_make(mailbox_broadcast, mailbox, task->plan.secrets,
+                                   task->plan.program.limits.output_bytes.value);
+    context->trickle = mailbox ? &trickle : NULL;
+    cases_run(&(Grading){job, context, program, task->terminal, task->result});
+    context->trickle = NULL;
+    if (!mailbox)
+        return;
+    trickle_finish(&trickle);
+    mailbox_close(mailbox, call_reply_new(STATUS_OK, "ended", "The job has ended."));
+}
+
 void task_execute(Task *task) {
     const Job *job = task->job;
     StepContext context = {task->services, &task->plan, task->cancel_fd, &task->result->arena};
@@ -63,8 +86,11 @@ void task_execute(Task *task) {
     AUTO(mapping_clear) Mapping restored = {0};
 
     cases_skip(job, task->result);
-    if (gather(task, &context, &program, &restored) && build(task, &context, &program))
-        cases_run(&(Grading){job, &context, &program, task->terminal, task->result});
+    bool is_ready = gather(task, &context, &program, &restored) && build(task, &context, &program);
+    if (is_ready && job->episode)
+        episode_serve(job, &context, &program, task->result, &task->calls);
+    else if (is_ready)
+        run_cases(task, &context, &program);
 
     cases_score(job, task->result);
     program_clear(&program);
@@ -107,6 +133,6 @@ int64_t task_worst_case_ms(const Task *task) {
     /* A job may wait for another's build, and then have to do its own all the same. */
     limit_ms +=
         plan->program.build_limits.timeout_ms.value + plan->checker.build_limits.timeout_ms.value;
-    return limit_ms * (1 + STEP_GRACE_FACTOR) + (runs + 1) * STEP_OVERHEAD_MS +
+    return plan->lifetime_ms + limit_ms * (1 + STEP_GRACE_FACTOR) + (runs + 1) * STEP_OVERHEAD_MS +
            (moves_data(task) ? TRANSFER_ALLOWANCE_MS : 0);
 }

@@ -15,6 +15,7 @@ typedef struct Task {
     /* What task_execute fills in. */
     Result *result;
     const char *packages_digest; /* In the result's arena. */
+    CallRecords calls;           /* Likewise. */
     bool program_started;
     int64_t setup_us, run_us;
 } Task;

@@ -7,8 +7,10 @@
 #include "common/avro/codec.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "producer-cli/client/local/local_courier.h"
 #include "producer-cli/client/local/local_message.h"
 #include "producer-cli/client/records/local_audit.h"
+#include "producer-cli/client/records/open_jobs.h"
 #include "worker/run/attempts.h"
 
 enum {
@@ -26,6 +28,7 @@ typedef struct LocalJob {
 typedef struct LocalWorker {
     int socket;
     LocalAudit audit;
+    LocalCourier *courier;
     Runner runner;
     AttemptSite site;
     TAILQ_HEAD(, RunnerJob) backlog; /* Jobs that the runner does not have yet, oldest first. */
@@ -88,6 +91,7 @@ static void publish(LocalWorker *worker, LocalJob *job) {
         reply(worker, LOCAL_FAILURE, bytes_of(error.text));
         return;
     }
+    local_courier_forget(worker->courier, audit->job);
     AUTO(buffer_clear) Buffer encoded = {0};
     result_encode(audit->result, &encoded);
     reply(worker, LOCAL_RESULT, buffer_bytes(&encoded));
@@ -162,6 +166,8 @@ static void take_message(LocalWorker *worker, LocalKind kind, Bytes body) {
     } else if (kind == LOCAL_CANCEL) {
         cancel(worker, job->batch, job->id);
     } else {
+        if (job->episode || job->stream)
+            local_courier_listen(worker->courier, worker->base);
         Attempts *attempts = xcalloc(1, sizeof(LocalJob));
         int64_t epoch_ms = clock_epoch_ms(), steady_ms = clock_steady_ms();
         *attempts =
@@ -200,12 +206,15 @@ static void serve(LocalWorker *worker) {
     event_add(worker->readable, NULL);
     executor_attach(worker->site.executor, worker->base, on_broken, worker);
 
+    local_courier_connect(worker->courier, executor_switchboard(worker->site.executor));
+
     unsigned slots = executor_slots(worker->site.executor);
     runner_init(&worker->runner, (RunnerOptions){slots},
                 (RunnerPorts){attempts_ports, worker, NULL, conclude, forget});
     reply(worker, LOCAL_READY, (Bytes){(const char *)&slots, sizeof slots});
     event_base_dispatch(worker->base);
 
+    local_courier_free(worker->courier);
     executor_free(worker->site.executor);
     event_free(worker->readable);
     event_free(worker->writable);
@@ -222,8 +231,12 @@ int local_worker_serve(int socket, const Settings *settings) {
     Error error;
     int r = local_audit_open(&worker.audit, settings, &error);
     if (r == 0) {
-        if ((r = executor_new(&worker.site.executor, settings, &error)) == 0)
+        open_jobs_recover(settings);
+        AUTO(close) int folder = open_jobs_make_folder(settings);
+        if ((r = executor_new(&worker.site.executor, settings, &error)) == 0) {
+            worker.courier = local_courier_new(folder);
             serve(&worker);
+        }
         local_audit_close(&worker.audit);
     }
     if (r < 0)

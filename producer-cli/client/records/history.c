@@ -8,6 +8,7 @@
 #include "common/redis/board.h"
 #include "common/redis/session_index.h"
 #include "producer-cli/client/records/local_audit.h"
+#include "producer-cli/client/records/open_jobs.h"
 
 /* One pass over the records. Exactly one of the visitors is set. */
 typedef struct Scan {
@@ -37,6 +38,8 @@ int history_load_manifest(History *history, Error *error) {
 
 int history_open(History *history, const Settings *settings, bool local, const char *batch,
                  Error *error) {
+    if (local)
+        open_jobs_recover(settings);
     *history = (History){.settings = settings, .batch = batch};
     int r = local ? 0 : cluster_open(&history->cluster, settings, error);
     return r < 0 ? r : history_load_manifest(history, error);

@@ -6,7 +6,9 @@
 """
 
 from mayfly.aio import AsyncClient
+from mayfly.calls import PythonRun
 from mayfly.client import Client
+from mayfly.episode import AsyncEpisode, Episode
 from mayfly.errors import (
     Cancelled,
     InvalidJob,
@@ -24,6 +26,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
+    "AsyncEpisode",
     "Audit",
     "Cancelled",
     "Case",
@@ -32,6 +35,7 @@ __all__ = [
     "CollectedFile",
     "Connection",
     "Content",
+    "Episode",
     "File",
     "InvalidJob",
     "Job",
@@ -39,6 +43,7 @@ __all__ = [
     "MayflyError",
     "NoVerdict",
     "PlatformError",
+    "PythonRun",
     "Rejected",
     "Result",
     "Run",

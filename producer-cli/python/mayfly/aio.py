@@ -13,7 +13,8 @@ from typing import Any
 from typing_extensions import Self, Unpack
 
 from mayfly.client import IN_FLIGHT, Client
-from mayfly.job import Job
+from mayfly.episode import AsyncEpisode, OpeningEpisode, drive_async
+from mayfly.job import Duration, Job
 from mayfly.result import Audit, CollectedFile, Result
 from mayfly.ticket import Ticket
 from mayfly.window import Progress, Window
@@ -107,6 +108,20 @@ class AsyncClient:
                 await asyncio.gather(filling, return_exceptions=True)
             parts.stop()
             await self._withdraw(window.close())
+
+    def episode(
+        self,
+        *,
+        wait: float | None = None,
+        idle_timeout: Duration | None = None,
+        lifetime: Duration | None = None,
+        **job: Unpack[Job],
+    ) -> OpeningEpisode:
+        async def opener() -> AsyncEpisode:
+            terms = {"idle_timeout": idle_timeout, "lifetime": lifetime}
+            return AsyncEpisode(await drive_async(self._client._open(wait, terms, job)))
+
+        return OpeningEpisode(opener)
 
     async def cancel(self, batch: str, id: str | int | None = None) -> None:
         await asyncio.to_thread(self._client.cancel, batch, id)

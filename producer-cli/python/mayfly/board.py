@@ -60,7 +60,7 @@ class Board:
         return redis.Redis(connection_pool=pool)
 
     @contextlib.contextmanager
-    def _connection(self) -> Iterator[Any]:
+    def connection(self) -> Iterator[Any]:
         import redis
 
         try:
@@ -73,7 +73,7 @@ class Board:
             raise Unavailable(f"cannot use Redis: {error}; check MAYFLY_REDIS") from None
 
     def cancel(self, cancellations: Iterable[Cancellation]) -> None:
-        with self._connection() as client:
+        with self.connection() as client:
             pipeline = client.pipeline(transaction=False)
             for batch, id, ends in cancellations:
                 key = (
@@ -87,7 +87,7 @@ class Board:
     def find_audit(self, batch: str | None, id: str) -> Source | None:
         """A hint: the index can be lost, or behind."""
         key = f"latest:{id}" if batch is None else f"audit:{_job_name(batch, id)}"
-        with self._connection() as client:
+        with self.connection() as client:
             place = client.get(self.prefix + key)
         if not place:
             return None

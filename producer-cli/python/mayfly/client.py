@@ -15,11 +15,13 @@ from typing_extensions import Self, Unpack
 
 from mayfly import settings as mayfly_settings
 from mayfly.blobs import Blobs
+from mayfly.calls import Calls, Steps
+from mayfly.episode import Episode, drive
 from mayfly.errors import InvalidJob, Unavailable
 from mayfly.fit import offload
 from mayfly.fleet import Fleet
 from mayfly.forks import PerProcess, Process
-from mayfly.job import Job, labels_of, to_record
+from mayfly.job import Duration, Job, labels_of, to_record
 from mayfly.kafka import log
 from mayfly.local import Local
 from mayfly.manifest import Parts
@@ -183,6 +185,41 @@ class Client:
         finally:
             parts.stop()
             self._withdraw(window.close())
+
+    def _open(self, wait: float | None, terms: Mapping[str, object], job: Job) -> Steps[Calls]:
+        terms = {name: value for name, value in terms.items() if value is not None}
+        id = job.get("id")
+        if id is not None and (terms or len(job) > 1):
+            raise InvalidJob("id: attaches to an episode that is open, so it takes no other field")
+        calls = Calls(lambda: self._backend, lambda: self._blobs.own, new_name())
+        if id is None:
+            whole = {**job, "episode": {**(job.get("episode") or {}), **terms}}
+            calls.ticket = self._send(
+                whole, None, batch=new_name(), id=calls.id, lane="interactive"
+            )
+        else:
+            calls.id = str(id)
+        try:
+            yield from calls.open(wait)
+        except BaseException:
+            self._withdraw([calls.ticket] if calls.ticket and not calls.ticket.done() else [])
+            raise
+        return calls
+
+    def episode(
+        self,
+        *,
+        wait: float | None = None,
+        idle_timeout: Duration | None = None,
+        lifetime: Duration | None = None,
+        **job: Unpack[Job],
+    ) -> Episode:
+        """Opens a jail that serves calls until it is closed. With `id`, attaches to an open one.
+
+        It raises as `run` does, and after `wait` seconds with no free worker, TimeoutError.
+        """
+        terms = {"idle_timeout": idle_timeout, "lifetime": lifetime}
+        return Episode(drive(self._open(wait, terms, job)))
 
     def cancel(self, batch: str, id: str | int | None = None) -> None:
         """Cancels one job or a whole batch, queued or running, if it was sent before this call."""

@@ -20,6 +20,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from mayfly.board import Board, Cancellation
+from mayfly.dialer import Dialer
 from mayfly.errors import MayflyError, Unavailable
 from mayfly.fit import Fitter
 from mayfly.job import Record
@@ -53,6 +54,8 @@ class Fleet:
         self.wire = Wire(self.cluster)
         self.fitter = Fitter(self.cluster, self.wire.blobs)
         self.board = Board(settings)
+        self.dialer = Dialer(self.board)
+        self.dial = self.dialer.dial
         self.closing = threading.Event()
         self.connecting = threading.Lock()
         self.connect_failure = (0.0, "")
@@ -368,6 +371,7 @@ class Fleet:
 
     def close(self) -> None:
         self.closing.set()
+        self.dialer.close()
         if self.threads:
             self.producer.flush(self.settings.timeout_s)
         self._fail_all("the client was closed before the job's result came")

@@ -66,6 +66,11 @@ class Checker(TypedDict, total=False):
     interactive: bool
 
 
+class EpisodeTerms(TypedDict, total=False):
+    idle_timeout: Duration | None
+    lifetime: Duration | None
+
+
 class Job(TypedDict, total=False):
     """The fields of a jobs file. None is the same as leaving a field out."""
 
@@ -101,6 +106,8 @@ class Job(TypedDict, total=False):
     deadline: datetime | str | None
     warm: bool
     replay_of: str | None
+    episode: EpisodeTerms | None
+    stream: bool
     build_args: Sequence[str]
     checker: Checker | None
     entry_point: str | None
@@ -315,10 +322,23 @@ FIELDS: dict[str, Convert] = {
     "compare": _compare,
     "snapshot": _record({"from": _text, "save": _flag}),
     "lane": _choice("batch", "interactive"),
+    "episode": _record(dict.fromkeys(("idle_timeout", "lifetime"), units.milliseconds)),
+    "stream": _flag,
     "max_attempts": _whole,
     "max_timeouts": _whole,
     "checker": _record(CHECKER_FIELDS),
     "deadline": units.epoch_milliseconds,
+}
+CALL_FIELDS: dict[str, Convert] = {
+    **dict.fromkeys(("command", "path", "name", "cwd", "user"), _text),
+    "argv": _list(_text),
+    "code": _source,
+    "data": _content,
+    "env": _map(_text),
+    "mode": _whole,
+    "terminal": _flag,
+    "timeout": lambda value: f"{units.milliseconds(value)}ms",
+    "limit": lambda value: str(units.byte_count(value)),
 }
 
 
@@ -331,6 +351,12 @@ def to_record(job: Mapping[str, object]) -> Record:
     if "code" in record and not record.get("argv"):
         record.setdefault("language", "python")
     return record
+
+
+def call_to_json(fields: Mapping[str, object]) -> Record:
+    """The same for a call to an episode. Its `data` is left for the caller to encode."""
+    call: Record = _record(CALL_FIELDS)(fields)
+    return call
 
 
 def labels_of(job: object) -> dict[str, str]:

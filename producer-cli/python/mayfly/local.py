@@ -23,7 +23,7 @@ from mayfly.job import Record
 from mayfly.manifest import Part
 from mayfly.result import Audit, Result, audit_of, latest, result_of
 from mayfly.settings import variable_of
-from mayfly.ticket import Ticket
+from mayfly.ticket import Listener, Ticket, failed_reply
 from mayfly.wire import encode_job, own_schema
 
 COMPLAINT_MAX_BYTES = 2000
@@ -58,6 +58,7 @@ class Local:
         self.lock = threading.RLock()  # Guards the rest. A `map` may be collected while it is held.
         # By batch and id. Only the first of each has been sent, so that a repeat finds its verdict.
         self.open: dict[tuple[str, str], list[Entry]] = {}
+        self.listeners: dict[str, Listener] = {}  # By their calls' keys.
         self.lines: queue.SimpleQueue[Record | None] = queue.SimpleQueue()
         self.reader: threading.Thread | None = None
         self.closed = False
@@ -86,6 +87,14 @@ class Local:
                 self.lines.put(repeats[0][2])
         ticket.set_result(result)
 
+    def _hear(self, message: Record) -> None:
+        if "key" not in message:
+            self._settle(result_of(message))
+        elif "reply" in message:
+            self.listeners.pop(message["key"])(message)
+        else:
+            self.listeners[message["key"]](message)
+
     def _relay(self) -> str:
         """Completes tickets as results arrive, and returns what the process said of itself."""
         with tempfile.TemporaryFile() as complaints:
@@ -102,7 +111,7 @@ class Local:
                 try:
                     with contextlib.suppress(ConnectionResetError):
                         for line in results:
-                            self._settle(result_of(json.loads(line)))
+                            self._hear(json.loads(line))
                 finally:
                     ours.shutdown(socket.SHUT_RDWR)
                     self.lines.put(None)
@@ -117,6 +126,11 @@ class Local:
         with self.lock:
             tickets = [ticket for entries in self.open.values() for _, ticket, _ in entries]
             self.open, self.lines, self.reader = {}, queue.SimpleQueue(), None
+            listeners, self.listeners = self.listeners, {}
+        for listener in listeners.values():
+            words = "the client was closed" if self.closed else cause
+            reason = "calls_unavailable" if self.closed else "episode_lost"
+            listener({"reply": failed_reply(reason, f"The call was cut short: {words}")})
         for ticket in tickets:
             ticket.set_exception(
                 Unavailable(
@@ -138,6 +152,13 @@ class Local:
                 self._tell(message)
             else:
                 message["may_repeat"] = True
+
+    def dial(self, message: Record, listener: Listener) -> None:
+        with self.lock:
+            if self.closed:
+                raise Unavailable("the client is closed")
+            self.listeners[message["key"]] = listener
+            self._tell(message)
 
     def declare(self, part: Part) -> None:
         fields = {"first_id": part.first_id, "count": part.count, "sent": part.state == "sent"}

@@ -15,6 +15,7 @@ from mayfly.errors import Cancelled, PlatformError, Rejected
 T = TypeVar("T")
 ONLY_IN_A_CASE = ("name", "checker_message", "returned")
 UNDECODED = re.compile("[\udc80-\udcff]")
+R = TypeVar("R", bound="Run")
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ class Result(Run):
 
 @dataclass(frozen=True)
 class Audit:
-    """`job`, the limits, `policy` and `attempts` are as in schemas/audit.avsc."""
+    """`job`, the limits, `policy`, `attempts` and `calls` are as in schemas/audit.avsc."""
 
     result: Result
     job: dict[str, Any] | None = None
@@ -175,6 +176,7 @@ class Audit:
     started_ms: int | None = None
     finished_ms: int | None = None
     attempts: list[dict[str, Any]] = field(default_factory=list)
+    calls: list[dict[str, Any]] = field(default_factory=list)
     shell: bool = False
     version: str | None = None
     overflow: str | None = None
@@ -220,8 +222,8 @@ def _streams(record: Mapping[str, Any]) -> dict[str, bytes]:
     return {"raw_stdout": raw("stdout"), "raw_stderr": raw("stderr")}
 
 
-def _run(record: Mapping[str, Any]) -> Run:
-    return _make(Run, record, **_streams(record))
+def run_of(record: Mapping[str, Any], kind: type[R] = Run) -> R:  # type: ignore[assignment]
+    return _make(kind, record, **_streams(record))
 
 
 def _file(record: Mapping[str, Any]) -> CollectedFile:
@@ -239,8 +241,8 @@ def result_of(record: Mapping[str, Any]) -> Result:
         files=[_file(each) for each in record.get("files", [])],
         connections=[_make(Connection, each) for each in record.get("connections", [])],
         tests=[_make(TestResult, each) for each in record.get("tests", [])],
-        build=_run(record["build"]) if record.get("build") else None,
-        cases=[_run(each) for each in record.get("cases", [])],
+        build=run_of(record["build"]) if record.get("build") else None,
+        cases=[run_of(each) for each in record.get("cases", [])],
         source=_make(Source, record["source"]) if record.get("source") else None,
     )
 

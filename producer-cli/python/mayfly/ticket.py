@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Protocol
 
@@ -9,6 +10,16 @@ from mayfly.forks import Process
 from mayfly.job import Record
 from mayfly.manifest import Part
 from mayfly.result import Audit, Result, Source
+
+# Is given each of an episode's messages about one call. The last has "reply".
+Listener = Callable[[Record], None]
+
+
+def failed_reply(reason: str, message: str) -> Record:
+    status, fault = (
+        ("rejected", "request") if reason == "unknown_episode" else ("error", "platform")
+    )
+    return {"status": status, "fault": fault, "reason": reason, "message": message}
 
 
 class Ticket(Future[Result]):
@@ -38,6 +49,9 @@ class Backend(Protocol):
 
     def withdraw(self, tickets: list[Ticket]) -> None:
         """Cancels these jobs, and no others of their batch."""
+
+    def dial(self, message: Record, listener: Listener) -> None:
+        """Sends {"to", "key", "call"} to an episode. Either raises, or gives exactly one reply."""
 
     def audit(self, batch: str | None, id: str) -> Audit | None: ...
 

@@ -57,10 +57,10 @@ static char *make_report(const Presence *presence) {
     TAILQ_FOREACH (job, &runner->jobs, link) {
         const Work *work = work_of(job);
         if (job->state == RUNNER_RUNNING)
-            json_array_append_new(running,
-                                  json_pack("{ss ss? si sI}", "id", work->id, "batch", work->batch,
-                                            "attempt", work->attempts.number, "started_ms",
-                                            (json_int_t)work->attempts.started_ms));
+            json_array_append_new(running, json_pack("{ss ss? sb si sI}", "id", work->id, "batch",
+                                                     work->batch, "episode", job->slotless,
+                                                     "attempt", work->attempts.number, "started_ms",
+                                                     (json_int_t)work->attempts.started_ms));
     }
     json_auto_t *report = json_pack(
         "{ss ss si si si sb sI so}", "name", presence->parts.worker, "version", MAYFLY_VERSION,

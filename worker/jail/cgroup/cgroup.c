@@ -123,6 +123,11 @@ static bool limit_memory(const Cgroup *cgroup, uint64_t bytes) {
     return true;
 }
 
+void cgroup_survive_oom(const Cgroup *cgroup) {
+    if (cgroup->version->oom_kills_all)
+        set(cgroup, CONTROLLER_MEMORY, cgroup->version->oom_kills_all, 0);
+}
+
 void cgroup_unthrottle(const Cgroup *cgroup) {
     kernel_write(folder(cgroup, CONTROLLER_CPU), cgroup->version->cpu_quota,
                  cgroup->version->no_quota);
@@ -216,12 +221,16 @@ uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup) {
     return get(cgroup, CONTROLLER_MEMORY, cgroup->version->memory_peak, "");
 }
 
-bool cgroup_refused_fork(const Cgroup *cgroup) {
-    return get(cgroup, CONTROLLER_PIDS, "pids.events", "max ") > 0;
+uint64_t cgroup_refused_forks(const Cgroup *cgroup) {
+    return get(cgroup, CONTROLLER_PIDS, "pids.events", "max ");
+}
+
+uint64_t cgroup_oom_kills(const Cgroup *cgroup) {
+    return read_gauge(cgroup->oom_gauge, "oom_kill ");
 }
 
 CgroupOom cgroup_oom(Cgroup *cgroup) {
-    bool killed = read_gauge(cgroup->oom_gauge, "oom_kill ") > 0;
+    bool killed = cgroup_oom_kills(cgroup) > 0;
     if (cgroup->oom_event >= 0) {
         /* The event comes before the kill, and also when it is an ancestor that ran out. */
         eventfd_t count;

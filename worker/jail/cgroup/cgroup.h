@@ -28,6 +28,8 @@ typedef enum CgroupOom { CGROUP_OOM_NONE, CGROUP_OOM_JOB, CGROUP_OOM_HOST } Cgro
 void cgroup_create(Cgroup *cgroup, const Hierarchy *hierarchy, uid_t uid);
 /* Returns false if the empty jail already uses more memory than the limit. */
 bool cgroup_limit(Cgroup *cgroup, const JailLimits *limits);
+/* From now on, running out of memory kills one process and not all. */
+void cgroup_survive_oom(const Cgroup *cgroup);
 /* Lifts the CPU quota, which would make killed processes slow to die. */
 void cgroup_unthrottle(const Cgroup *cgroup);
 /* It must be empty. */
@@ -44,5 +46,6 @@ pid_t cgroup_next_thread(FILE *list);
 /* Reads the state of each thread, until `enough` are found that run or wait for a CPU. */
 CgroupThreads cgroup_count_threads(const Cgroup *cgroup, double enough);
 uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup);
-bool cgroup_refused_fork(const Cgroup *cgroup);
+uint64_t cgroup_refused_forks(const Cgroup *cgroup);
+uint64_t cgroup_oom_kills(const Cgroup *cgroup);
 CgroupOom cgroup_oom(Cgroup *cgroup);

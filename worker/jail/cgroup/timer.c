@@ -12,6 +12,7 @@ enum {
     PAUSE_US_PER_THREAD =
         500, /* So that reading many sleeping threads takes 2 % of a CPU at most. */
     CHECK_MIN_US = 1000,
+    REST_US = 100000,
 };
 
 /* Half of the time since the last sample counts as like that one, and half as like this one. */
@@ -68,6 +69,15 @@ uint64_t timer_check(JobTimer *timer, const Cgroup *cgroup, JailEnd *end) {
     else
         return next_check_us(timer, cpu_us, lost, threads.read);
     return 0;
+}
+
+uint64_t timer_rest(JobTimer *timer, const Cgroup *cgroup) {
+    uint64_t now_us = kernel_now_us(), wall_us = now_us - timer->started_us;
+    if (timer->wanted_cpus > 0 || wall_us >= timer->limits.timeout_ms * 1000 ||
+        cgroup_cpu_us(cgroup) - timer->idle_cpu_us != timer->cpu_us)
+        return 0;
+    timer->sampled_us = wall_us;
+    return now_us + REST_US;
 }
 
 void timer_stop(JobTimer *timer, const Cgroup *cgroup, JailOutcome *outcome) {

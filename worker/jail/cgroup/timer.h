@@ -26,5 +26,7 @@ uint64_t timer_start(JobTimer *timer, const JailLimits *limits, double host_cpus
                      uint64_t started_us);
 /* Returns 0, and sets `end`, if a limit on time has been reached. */
 uint64_t timer_check(JobTimer *timer, const Cgroup *cgroup, JailEnd *end);
+/* In place of timer_check: if the job has not run since the last, returns when to look again. */
+uint64_t timer_rest(JobTimer *timer, const Cgroup *cgroup);
 /* Given the outcome's wall_us, fills in its cpu_us and cpu_wait_us. */
 void timer_stop(JobTimer *timer, const Cgroup *cgroup, JailOutcome *outcome);

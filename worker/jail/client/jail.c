@@ -40,6 +40,7 @@ static int describe(const JailSpec *spec, JailKind *kind, JailOpening *opening, 
     opening->proxy_port = spec->proxy_port;
     opening->network = spec->network;
     opening->scratch_exec = spec->scratch_exec;
+    opening->lasting = spec->lasting;
     opening->keep_scratch = spec->keep_scratch;
     int result = copy_digest(kind->image, spec->image, error);
     if (result >= 0)
@@ -149,6 +150,18 @@ int jail_take_terminal(Jail *jail) {
 void jail_kill(Jail *jail) {
     JailMessage request = jail_message(JAIL_MESSAGE_KILL);
     jail_message_send(jail->channel.fd, &request, MSG_DONTWAIT);
+}
+
+void jail_measure(Jail *jail, JailGauges *gauges) {
+    JailMessage message = jail_message(JAIL_MESSAGE_MEASURE);
+    if (jail_message_send(jail->channel.fd, &message, 0) < 0 ||
+        jail_message_receive(jail->channel.fd, &message, MSG_PEEK) < 0)
+        return;
+    jail_message_close(&message);
+    /* Any other is the outcome, which is left for jail_wait. */
+    if (message.type == JAIL_MESSAGE_MEASURED &&
+        jail_message_receive(jail->channel.fd, &message, 0) == 0)
+        *gauges = message.gauges;
 }
 
 int jail_wait(Jail *jail, JailOutcome *outcome, Error *error) {

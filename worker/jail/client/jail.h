@@ -28,6 +28,8 @@ int jail_fd(const Jail *jail);
 int jail_take_listener(Jail *jail);
 int jail_take_resolver(Jail *jail);
 int jail_take_terminal(Jail *jail);
+/* Between jail_exec and jail_wait. If the jail has ended, `gauges` stay as they are. */
+void jail_measure(Jail *jail, JailGauges *gauges);
 /* Ends the jail with JAIL_KILLED, unless it has ended. From any thread, until jail_close. */
 void jail_kill(Jail *jail);
 

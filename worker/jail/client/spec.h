@@ -41,6 +41,7 @@ typedef struct JailSpec {
     /* Made in order, by the jail itself and following no links. A path may appear only once. */
     JailFiles files;
     bool scratch_exec;
+    bool lasting;           /* At its memory limit it loses a process, and goes on. */
     bool keep_scratch;      /* For jail_scratch_fd, and to be another jail's `build`. */
     Jail *build;            /* It exited, with keep_scratch: its /scratch is JAIL_BUILD here. */
     const char *kept_build; /* Or 64 hex digits: an entry of the build cache is. */

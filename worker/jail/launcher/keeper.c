@@ -139,6 +139,8 @@ static bool open_jail(Keeper *keeper) {
         !root_is_current(keeper->order.root, keeper->launcher->state_dir))
         must_fail(ESTALE, "the image was removed or replaced as the job started");
     keeper->opening = request.opening;
+    if (request.opening.lasting)
+        cgroup_survive_oom(&keeper->cgroup);
     /* A small share of a CPU is for the job, not for putting its files in place. */
     if (!limit(keeper, MAX(request.opening.limits.cpus, 1)))
         return false;
@@ -157,11 +159,30 @@ static bool open_jail(Keeper *keeper) {
     return true;
 }
 
+static void tell_gauges(Keeper *keeper) {
+    Cgroup *cgroup = &keeper->cgroup;
+    JailMessage message = jail_message(JAIL_MESSAGE_MEASURED);
+    JailGauges *gauges = &message.gauges;
+    gauges->cpu_us = cgroup_cpu_us(cgroup);
+    gauges->peak_memory_bytes = cgroup_peak_memory_bytes(cgroup);
+    gauges->oom_kills = cgroup_oom_kills(cgroup);
+    gauges->refused_forks = cgroup_refused_forks(cgroup);
+    gauges->ready_us = keeper->timer.ready_us;
+    gauges->wanted_us = keeper->timer.wanted_us;
+    gauges->host_ran_out = gauges->oom_kills && cgroup_oom(cgroup) == CGROUP_OOM_HOST;
+    gauges->scratch_is_full = space_is_full(keeper->space);
+    tell_worker(keeper, &message);
+}
+
 /* Passes a START on to init. Returns false for KILL. */
 static bool hear_command(Keeper *keeper) {
     AUTO(jail_message_close) JailMessage request = hear_worker(keeper);
     if (request.type == JAIL_MESSAGE_KILL)
         return false;
+    if (request.type == JAIL_MESSAGE_MEASURE) {
+        tell_gauges(keeper);
+        return true;
+    }
     if (request.type != JAIL_MESSAGE_START || keeper->has_command)
         quit(keeper);
     keeper->has_command = true;
@@ -230,7 +251,7 @@ static void watch(Keeper *keeper, JailOutcome *outcome) {
                 return;
             break;
         case EVENT_OOM:
-            if (cgroup_oom(&keeper->cgroup) != CGROUP_OOM_NONE)
+            if (cgroup_oom(&keeper->cgroup) != CGROUP_OOM_NONE && !keeper->opening.lasting)
                 return;
             break;
         case EVENT_WORKER:
@@ -240,6 +261,9 @@ static void watch(Keeper *keeper, JailOutcome *outcome) {
         case EVENT_TIME:
             if (!keeper->timer.started_us)
                 must_fail(ETIMEDOUT, "the job's files took too long to put in place");
+            if (keeper->opening.lasting &&
+                (keeper->check_us = timer_rest(&keeper->timer, &keeper->cgroup)))
+                break;
             keeper->check_us = timer_check(&keeper->timer, &keeper->cgroup, &outcome->end);
             if (keeper->check_us && !patrol_check(&keeper->patrol, &keeper->timer, outcome))
                 return;
@@ -251,13 +275,14 @@ static void watch(Keeper *keeper, JailOutcome *outcome) {
 static void judge(Keeper *keeper, JailOutcome *outcome) {
     timer_stop(&keeper->timer, &keeper->cgroup, outcome);
     outcome->peak_memory_bytes = cgroup_peak_memory_bytes(&keeper->cgroup);
-    outcome->hit_processes = cgroup_refused_fork(&keeper->cgroup);
+    outcome->hit_processes = cgroup_refused_forks(&keeper->cgroup) > 0;
     outcome->hit_scratch = space_is_full(keeper->space);
     uint64_t cpu_limit_us = keeper->opening.limits.cpu_time_ms * 1000;
     if (outcome->end == JAIL_EXITED && cpu_limit_us && outcome->cpu_us > cpu_limit_us)
         outcome->end = JAIL_CPU_LIMIT;
     CgroupOom oom = cgroup_oom(&keeper->cgroup);
-    if (oom != CGROUP_OOM_NONE)
+    bool outlived_oom = keeper->opening.lasting && outcome->end == JAIL_CPU_LIMIT;
+    if (oom != CGROUP_OOM_NONE && !outlived_oom)
         outcome->end = oom == CGROUP_OOM_JOB ? JAIL_MEMORY_LIMIT : JAIL_HOST_OOM;
 }
 
@@ -328,7 +353,7 @@ static void linger(Keeper *keeper) {
             return;
         if (request.type == JAIL_MESSAGE_SHARE && keeper->mounts >= 0)
             share_scratch(keeper);
-        else if (request.type != JAIL_MESSAGE_KILL)
+        else if (request.type != JAIL_MESSAGE_KILL && request.type != JAIL_MESSAGE_MEASURE)
             quit(keeper);
     }
 }

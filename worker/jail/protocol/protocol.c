@@ -78,6 +78,8 @@ static const struct MessageForm {
     [JAIL_MESSAGE_WARM] = {0},
     [JAIL_MESSAGE_WARN] = {0},
     [JAIL_MESSAGE_OUTCOME] = {sizeof(JailOutcome), 0, SLOT(OBJECT)},
+    [JAIL_MESSAGE_MEASURE] = {0},
+    [JAIL_MESSAGE_MEASURED] = {sizeof(JailGauges)},
     [JAIL_MESSAGE_SHARE] = {0},
     [JAIL_MESSAGE_SHARED] = {0, SLOT(OBJECT)},
     [JAIL_MESSAGE_STEER] = {0, SLOT(OBJECT) | SLOT(LISTENER) | SLOT(NAMESPACES)},

@@ -41,6 +41,8 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_WARN,  /* To init: a limit on time is about to end the job. */
     JAIL_MESSAGE_STEER, /* From init to its keeper, which answers STEERED on the socket in it. */
     JAIL_MESSAGE_STEERED,
+    JAIL_MESSAGE_MEASURE, /* To the keeper of a jail that runs, which answers MEASURED. */
+    JAIL_MESSAGE_MEASURED,
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 
@@ -73,7 +75,7 @@ typedef struct JailOpening {
     JailLimits limits;
     JailNetwork network;
     uint16_t proxy_port;
-    uint8_t scratch_exec, keep_scratch;
+    uint8_t scratch_exec, keep_scratch, lasting;
     char layer[JAIL_DIGEST_SIZE], kept_build[JAIL_DIGEST_SIZE]; /* Or empty. */
 } JailOpening;
 
@@ -102,6 +104,7 @@ typedef struct JailMessage {
         int32_t pid; /* In READY from the job's process: its own. */
         uint64_t started_us;
         JailOutcome outcome;
+        JailGauges gauges;
         JailFailure failure;
         char digest[JAIL_DIGEST_SIZE];
     };

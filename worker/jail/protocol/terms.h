@@ -74,3 +74,11 @@ typedef struct JailOutcome {
     uint64_t cpu_wait_us;
     uint64_t peak_memory_bytes;
 } JailOutcome;
+
+/* A lasting jail's counts so far. */
+typedef struct JailGauges {
+    uint64_t cpu_us, peak_memory_bytes, oom_kills, refused_forks;
+    double ready_us, wanted_us; /* See cgroup/timer.h. */
+    bool host_ran_out;          /* The kills were not for the jail's own limit. */
+    bool scratch_is_full;
+} JailGauges;

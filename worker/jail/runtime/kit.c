@@ -13,6 +13,7 @@
     extern const char name##_start[], name##_end[]
 
 EMBED(guest_init, KIT_BUILT "/mayfly-guest");
+EMBED(command_server, KIT_BUILT "/mayfly-serve");
 EMBED(guest_statx, KIT_BUILT "/mayfly-statx");
 EMBED(warm_library, KIT_BUILT "/mayfly-warm");
 EMBED(warm_hook, KIT_SOURCE "/sitecustomize.py");
@@ -41,6 +42,7 @@ static const struct KitHook {
     {"build-go.sh", build_go_start, build_go_end},
     {"build-java.sh", build_java_start, build_java_end},
     {"go-test.sh", go_test_start, go_test_end},
+    {"serve", command_server_start, command_server_end},
     {"stdio.o", hook_stdio_start, hook_stdio_end},
 };
 

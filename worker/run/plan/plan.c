@@ -9,6 +9,7 @@
 #include "worker/run/plan/limits.h"
 
 #define UNTRUSTED_TIMEOUT_MS 10000
+#define IDLE_TIMEOUT_MS 600000
 #define PREPARE_TIMEOUT_MS 600000
 
 static const Limits run_defaults = {
@@ -152,6 +153,8 @@ static bool plan_judging(const Policy *policy, const Job *job, Plan *plan, Resul
 static const char *untrusted_excess(const Job *job) {
     if (job->allow_hosts.count > 0)
         return "allow_hosts";
+    if (job->episode)
+        return "an episode";
     if (job->secrets.count > 0)
         return "secrets";
     if (job->lockfile.text)
@@ -225,12 +228,26 @@ static bool check_globs(const Job *job, Result *result) {
     return true;
 }
 
+static bool plan_episode(const Policy *policy, const Job *job, Plan *plan, Result *result) {
+    int64_t longest_ms = policy->settings->max_total_timeout_ms;
+    if (!job->episode)
+        return true;
+    plan->lifetime_ms = long_or(job->episode->lifetime_ms, longest_ms);
+    plan->idle_timeout_ms =
+        MIN(long_or(job->episode->idle_timeout_ms, IDLE_TIMEOUT_MS), longest_ms);
+    return plan->lifetime_ms <= longest_ms ||
+           result_refuse(result, "limit_too_high",
+                         "episode.lifetime is %s, above this worker's ceiling of %s; ask for less.",
+                         duration_text(plan->lifetime_ms).text, duration_text(longest_ms).text);
+}
+
 bool plan_make(const Policy *policy, const Job *job, Plan *plan, Result *result) {
     return plan_language(policy, job->language, &plan->program, result) &&
            check_build_args(job, plan->program.language, result) &&
            plan_isolation(policy, job, plan, result) && plan_limits(policy, job, plan, result) &&
            plan_runs(job, plan, result) && plan_judging(policy, job, plan, result) &&
-           plan_secrets(policy, job, plan, result) && check_globs(job, result);
+           plan_secrets(policy, job, plan, result) && check_globs(job, result) &&
+           plan_episode(policy, job, plan, result);
 }
 
 /* A build's scratch lasts while its program runs. */
@@ -252,6 +269,8 @@ Resources plan_needs(const Plan *plan, Resources capacity) {
                      memory_of(checker, checker->limits.memory_bytes.value);
     double cpus = fmax(cpus_of(&plan->program, plan->most_cpus),
                        cpus_of(checker, checker->limits.cpus.value));
+    if (plan->lifetime_ms) /* An episode takes a slot and CPUs only during a call. */
+        return (Resources){.memory_bytes = MIN(memory, capacity.memory_bytes)};
     return (Resources){.slots = 1,
                        .millicpus = llround(1000 * cpus),
                        .memory_bytes = MIN(memory, capacity.memory_bytes)};

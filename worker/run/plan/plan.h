@@ -24,6 +24,7 @@ typedef struct Plan {
     /* The most that scratch can really hold. Sparse files claim more, at no cost to the job. */
     int64_t files_bytes;
     int64_t total_timeout_ms;
+    int64_t idle_timeout_ms, lifetime_ms; /* An episode's. */
     Pairs secrets;
 } Plan;
 

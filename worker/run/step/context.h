@@ -4,7 +4,9 @@
 #include "common/store/blob/cache.h"
 #include "common/store/image/image.h"
 #include "worker/jail/client/jail.h"
+#include "worker/run/episode/switchboard.h"
 #include "worker/run/plan/plan.h"
+#include "worker/run/step/trickle.h"
 
 /* Each member is safe to share between threads. */
 typedef struct RunServices {
@@ -12,6 +14,7 @@ typedef struct RunServices {
     JailLauncher *launcher;
     Egress *egress;
     BlobStore *blob_store;
+    Switchboard *switchboard;
 } RunServices;
 
 typedef struct StepContext {
@@ -23,6 +26,7 @@ typedef struct StepContext {
     Arena arena; /* Lasts until the job's last step is over. */
     Image *image;
     BlobHold *blobs;
+    Trickle *trickle;       /* For the program's output, if the job streams. */
     int64_t first_start_us; /* When the job's own code first got a jail, or 0. */
     int64_t spent_ms;       /* Of total_timeout. */
     int64_t output_kept;    /* By all steps so far. */

@@ -24,6 +24,8 @@ int output_make_pipes(Output *output, Error *error) {
 
 void output_feed(Output *output, int stream, Bytes bytes) {
     capture_feed(&output->captures[stream], bytes);
+    if (output->trickle)
+        trickle_add(output->trickle, stream, bytes);
     if (stream == 0 && output->check)
         check_feed(output->check, bytes);
 }

@@ -4,13 +4,15 @@
 #include "common/model/result.h"
 #include "worker/run/judge/check.h"
 #include "worker/run/step/capture.h"
+#include "worker/run/step/trickle.h"
 
 /* Arrays are indexed by stream: 0 is stdout and 1 is stderr. */
 typedef struct Output {
     int pipes[2];
     int writing_ends[2]; /* Held, so that a stream's end does not wake us before the outcome. */
     Capture captures[2];
-    Check *check; /* Is given all of stdout. May be NULL. */
+    Check *check;     /* Is given all of stdout. May be NULL. */
+    Trickle *trickle; /* Is given both. May be NULL. */
 } Output;
 
 /* Keeps up to `limit` bytes of each stream. */

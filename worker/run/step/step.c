@@ -14,6 +14,7 @@ static const struct StepRole {
     const char *limits_field;
 } roles[] = {
     [STEP_PROGRAM] = {"The program", "limits"},
+    [STEP_SERVER] = {"The episode", "limits"},
     [STEP_CHECKER] = {"The checker", "checker.limits"},
     [STEP_BUILD] = {"The build", "build_limits"},
     [STEP_LAYER] = {"The build", "build_limits"},
@@ -61,7 +62,7 @@ static void describe_jail(Running *running) {
     const Step *step = running->step;
     const Limits *limits = step->limits;
     int64_t timeout_ms = limits->timeout_ms.value;
-    if (step->kind != STEP_LAYER)
+    if (step->kind != STEP_LAYER && step->kind != STEP_SERVER)
         timeout_ms = MIN(timeout_ms, context->plan->total_timeout_ms - context->spent_ms);
     running->spec = (JailSpec){
         .image = context->image->is_host ? NULL : context->image->digest,
@@ -76,6 +77,7 @@ static void describe_jail(Running *running) {
                    .cpus = limits->cpus.value},
         .files = step->files,
         .scratch_exec = step->scratch_exec,
+        .lasting = step->kind == STEP_SERVER,
         .keep_scratch = step->keep_scratch,
         .build = step->build,
         .kept_build = step->kept_build,
@@ -94,6 +96,8 @@ static bool open_streams(Running *running) {
     const Step *step = running->step;
     running->output = output_make(context_output_limit(context, step->limits),
                                   context->plan->secrets, step->check);
+    if (step->kind == STEP_PROGRAM)
+        running->output.trickle = context->trickle;
     if (step->terminal)
         return true;
     int *stdio = running->command.stdio;
@@ -146,7 +150,8 @@ static void watch(Running *running) {
         [ERR] = {running->output.pipes[1], POLLIN},
     };
     while (!fds[JAIL].revents) {
-        if (poll(fds, COUNT_OF(fds), -1) < 0)
+        Trickle *trickle = running->output.trickle;
+        if (poll(fds, COUNT_OF(fds), trickle && trickle_flush(trickle) ? TRICKLE_PAUSE_MS : -1) < 0)
             continue;
         size_t size = 0;
         for (int stream = 0; stream < 2; stream++)

@@ -10,6 +10,7 @@ enum { STEP_GRACE_FACTOR = 29 };
 
 typedef enum StepKind {
     STEP_PROGRAM,
+    STEP_SERVER, /* An episode's. */
     STEP_CHECKER,
     STEP_BUILD,
     STEP_LAYER, /* Other jobs will share what it makes, so it is off the job's clock. */
