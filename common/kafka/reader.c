@@ -5,6 +5,9 @@
 enum {
     GROWTH_CHECK_EVERY_MS = 5000, /* How often to look for new partitions. */
     GROWTH_CHECK_WAIT_MS = 250,
+    /* A frugal reader's queue is full at twice this, where each record counts for some more. */
+    HALF_QUEUE_BYTES = 4 << 20,
+    RECORD_EXTRA_BYTES = 800,
 };
 
 typedef struct ReadPartition {
@@ -23,14 +26,16 @@ struct Reader {
     size_t behind; /* Partitions that have not reached their end. */
     bool whole_topic;
     int64_t growth_check_ms;
+    size_t scanned_bytes; /* Since the queue was last empty. */
 };
 
-int reader_new(const Settings *settings, Reader **reader, Error *error) {
-    /*
-     * A fetch returns as soon as there is a record. But an end is reported, and a partition joins
-     * in, only when the fetch in progress returns, so that must not wait long.
-     */
-    static const Pair defaults[] = {{"fetch.wait.max.ms", "20"}, {0}};
+/*
+ * A fetch returns as soon as there is a record. But an end is reported, and a partition joins in,
+ * only when the fetch in progress returns, so that must not wait long.
+ */
+static const Pair short_wait = {"fetch.wait.max.ms", "20"};
+
+static int make(const Settings *settings, const Pair *defaults, Reader **reader, Error *error) {
     static const Pair fixed[] = {{"enable.partition.eof", "true"}, {0}};
     rd_kafka_conf_t *config = NULL;
     int r = kafka_config_new(settings, RD_KAFKA_CONSUMER, defaults, fixed, &config, error);
@@ -42,6 +47,21 @@ int reader_new(const Settings *settings, Reader **reader, Error *error) {
     if (r == 0)
         *reader = TAKE(made);
     return r;
+}
+
+int reader_new(const Settings *settings, Reader **reader, Error *error) {
+    return make(settings, (const Pair[]){short_wait, {0}}, reader, error);
+}
+
+int reader_new_frugal(const Settings *settings, Reader **reader, Error *error) {
+    /* A fetch is counted compressed, and unpacks to a hundred times that. Large records still come.
+     */
+    const Pair defaults[] = {short_wait,
+                             {"fetch.message.max.bytes", "32768"},
+                             {"queued.min.messages", "10000"},
+                             {"queued.max.messages.kbytes", "8192"},
+                             {0}};
+    return make(settings, defaults, reader, error);
 }
 
 static void drop_message(Reader *reader) {
@@ -188,6 +208,18 @@ bool reader_caught_up(const Reader *reader) {
     return reader->behind == 0;
 }
 
+/* Once its queue has been full, librdkafka 2.0 sleeps for a second, unless it has a request to
+ * send. */
+static void wake_if_drained(Reader *reader) {
+    if (rd_kafka_queue_length(reader->queue) > 0)
+        return;
+    AUTO(arena_clear) Arena arena = {0};
+    if (reader->scanned_bytes >= HALF_QUEUE_BYTES)
+        topic_end_offsets(reader->client, rd_kafka_topic_name(reader->topic), &arena, &(Offsets){0},
+                          &(Error){0});
+    reader->scanned_bytes = 0;
+}
+
 int reader_scan(Reader *reader, const rd_kafka_message_t **message, Error *error) {
     enum { SILENCES_MAX = 10 };
     for (int silences = 0; !reader_caught_up(reader); silences++) {
@@ -196,8 +228,11 @@ int reader_scan(Reader *reader, const rd_kafka_message_t **message, Error *error
         /* A long run of aborted records is silent too, so ask whether the cluster is there. */
         const char *topic = rd_kafka_topic_name(reader->topic);
         int r = silences > 0 ? topic_partition_count(reader->client, topic, error) : 0;
+        wake_if_drained(reader);
         if (r >= 0)
             r = reader_next(reader, KAFKA_TIMEOUT_MS / 2, message, error);
+        if (r > 0)
+            reader->scanned_bytes += (*message)->len + RECORD_EXTRA_BYTES;
         if (r != 0)
             return r;
     }

@@ -12,6 +12,8 @@ typedef struct Reader Reader;
 
 /* Starts to connect, and does not wait. */
 int reader_new(const Settings *settings, Reader **reader, Error *error);
+/* The same for reading much of a topic in little memory: it fetches only a few megabytes ahead. */
+int reader_new_frugal(const Settings *settings, Reader **reader, Error *error);
 void reader_free(Reader *reader);
 DEFINE_AUTO(Reader, reader_free)
 

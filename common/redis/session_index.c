@@ -133,7 +133,7 @@ static void save(IndexPass *pass) {
 
 /* False if the topic is not the one that the index was made from. */
 static bool note_record(IndexPass *pass, const rd_kafka_message_t *message) {
-    while (pass->ends.count <= (size_t)message->partition)
+    while (!pass->ends.items || pass->ends.count <= (size_t)message->partition)
         LIST_ADD(&pass->arena, &pass->ends)->offset = -1;
     IndexEnd *end = &pass->ends.items[message->partition];
     IndexEnd known = *end;

@@ -1,8 +1,7 @@
 """What it costs to ask about a batch or a session, in topics that hold a million jobs."""
 
 import json
-import os
-import time
+import sys
 
 from confluent_kafka import Producer
 from measure import table
@@ -11,6 +10,13 @@ from support import Fleet, plain
 
 MARK = b"00000000"
 SESSION_JOBS = 20
+# A child's peak memory counts its parent's, so the parent has to be small.
+TIME = """import os, sys, time
+started = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+wall = round(time.perf_counter() - started, 2)
+print(wall, used.ru_utime, used.ru_stime, used.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)"""
 
 
 def fill(fleet, count):
@@ -47,14 +53,10 @@ def reading(bench):
     rows = []
 
     def measure(label, *args):
-        started = time.perf_counter()
-        with fleet.mayfly.popen(*args, "--json") as process:
-            lines = process.stdout.readlines()
-            _, status, usage = os.wait4(process.pid, 0)
-            assert status == 0, process.stderr.read()
-        seconds = (time.perf_counter() - started, usage.ru_utime + usage.ru_stime)
-        rows.append([label, *(f"{each:.2f}" for each in seconds), usage.ru_maxrss >> 10])
-        return list(map(json.loads, lines))
+        done = fleet.mayfly(*args, "--json", prefix=[sys.executable, "-Sc", TIME])
+        wall, user, system, peak_kib = map(float, done.stderr.split()[-4:])
+        rows.append([label, wall, f"{user + system:.2f}", round(peak_kib / 1024)])
+        return list(map(json.loads, done.stdout.splitlines()))
 
     with Fleet.open(bench.stack, workers=0, partitions=12) as fleet:
         fill(fleet, count)

@@ -114,7 +114,7 @@ def test_a_fleet_that_is_away_raises():
 
 def test_a_pickled_reward_works_in_another_process(client, mayfly):
     assert client.run(argv=["true"]).ok
-    program = "import pickle, sys; reward, *row = pickle.load(sys.stdin.buffer); print(reward.score(*row))"
+    program = "import pickle, sys; r, *row = pickle.load(sys.stdin.buffer); print(r.score(*row))"
     done = subprocess.run(
         [sys.executable, "-c", program],
         input=pickle.dumps((CodeReward(client), RIGHT, TESTS)),

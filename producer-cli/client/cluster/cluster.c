@@ -5,14 +5,14 @@
 
 enum { GROUP_TIMEOUT_MS = 2000 };
 
-int cluster_new(Cluster **out, const Settings *settings, Error *error) {
+static int make(Cluster **out, const Settings *settings, bool scans, Error *error) {
     AUTO(cluster_free) Cluster *cluster = xcalloc(1, sizeof *cluster);
     cluster->settings = settings;
     int r;
     if ((r = wire_new(settings, &cluster->wire, error)) < 0 ||
         (r = redis_new(settings->redis, &cluster->redis, error)) < 0 ||
         (r = producer_new(settings, NULL, &cluster->producer, error)) < 0 ||
-        (r = reader_new(settings, &cluster->reader, error)) < 0)
+        (r = (scans ? reader_new_frugal : reader_new)(settings, &cluster->reader, error)) < 0)
         return r;
     cluster->topics = wire_topics(cluster->wire);
     cluster->client = producer_client(cluster->producer);
@@ -20,13 +20,25 @@ int cluster_new(Cluster **out, const Settings *settings, Error *error) {
     return 0;
 }
 
-int cluster_open(Cluster **out, const Settings *settings, Error *error) {
+static int make_and_check(Cluster **out, const Settings *settings, bool scans, Error *error) {
     AUTO(cluster_free) Cluster *cluster = NULL;
-    int r = cluster_new(&cluster, settings, error);
+    int r = make(&cluster, settings, scans, error);
     if (r < 0 || (r = topics_check(cluster->topics, cluster->client, error)) < 0)
         return r;
     *out = TAKE(cluster);
     return 0;
+}
+
+int cluster_new(Cluster **out, const Settings *settings, Error *error) {
+    return make(out, settings, false, error);
+}
+
+int cluster_open(Cluster **out, const Settings *settings, Error *error) {
+    return make_and_check(out, settings, false, error);
+}
+
+int cluster_open_for_scans(Cluster **out, const Settings *settings, Error *error) {
+    return make_and_check(out, settings, true, error);
 }
 
 void cluster_free(Cluster *cluster) {

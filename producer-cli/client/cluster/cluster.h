@@ -19,6 +19,8 @@ typedef struct Cluster {
 int cluster_new(Cluster **out, const Settings *settings, Error *error);
 /* The same, and checks that Kafka answers and has the topics. */
 int cluster_open(Cluster **out, const Settings *settings, Error *error);
+/* The same, with a reader that suits long scans. */
+int cluster_open_for_scans(Cluster **out, const Settings *settings, Error *error);
 void cluster_free(Cluster *cluster);
 DEFINE_AUTO(Cluster, cluster_free)
 

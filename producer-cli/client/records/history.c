@@ -41,7 +41,7 @@ int history_open(History *history, const Settings *settings, bool local, const c
     if (local)
         open_jobs_recover(settings);
     *history = (History){.settings = settings, .batch = batch};
-    int r = local ? 0 : cluster_open(&history->cluster, settings, error);
+    int r = local ? 0 : cluster_open_for_scans(&history->cluster, settings, error);
     return r < 0 ? r : history_load_manifest(history, error);
 }
 

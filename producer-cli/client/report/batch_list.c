@@ -20,7 +20,7 @@ typedef struct BatchListing {
 } BatchListing;
 
 static Manifest *note_writing(BatchListing *listing, const char *name, int64_t time_ms) {
-    if (!json_object_get(listing->places, name)) {
+    if (!listing->batches.items || !json_object_get(listing->places, name)) {
         json_object_set_new_nocheck(listing->places, name,
                                     json_integer((json_int_t)listing->batches.count));
         LIST_ADD(&listing->arena, &listing->batches)->name = arena_text(&listing->arena, name);

@@ -32,7 +32,8 @@ int archive_borrow(Archive *archive, const char *batch, History *history, Error 
         history->cluster = archive->idle[--archive->idle_count];
     pthread_mutex_unlock(&archive->lock);
     /* A missing topic is the platform's fault, and no sign that a job or a batch is unknown. */
-    return history->cluster || cluster_open(&history->cluster, archive->settings, error) == 0
+    return history->cluster ||
+                   cluster_open_for_scans(&history->cluster, archive->settings, error) == 0
                ? 0
                : -EIO;
 }

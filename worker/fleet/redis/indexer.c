@@ -29,7 +29,7 @@ static void update(void *context) {
                           indexer->pool};
     if (!session_index_take_turn(&index, indexer->may_create, PERIOD_MS / 2))
         return;
-    int r = reader_new(settings, &reader, &error);
+    int r = reader_new_frugal(settings, &reader, &error);
     index.reader = reader;
     if (r < 0 || session_index_update(&index, &error) < 0)
         log_debug("cannot update the session index: %s", error.text);
