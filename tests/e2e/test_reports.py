@@ -168,3 +168,11 @@ def test_workers_index_sessions_and_only_if_there_are_any(new_fleet):
         assert not server.keys(f"{idle.prefix}:v1:sessions:*")
     assert " step " in fleet.mayfly("log", "--session", "mine").stdout
     assert fleet.workers[0].stop() == 0
+
+
+@pytest.mark.heavy
+def test_records_that_are_larger_than_a_fetch_are_read(fleet):
+    jobs = [sh("head -c 600000 /dev/urandom")] * 16
+    batch = fleet.mayfly.submit(jobs, "--session", "loud")[0]["batch"]
+    assert summary_of(fleet.mayfly, batch)["counts"] == {"ok": 16}
+    assert len(fleet.mayfly("log", "--session", "loud").stdout.splitlines()) == 16
