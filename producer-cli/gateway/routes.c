@@ -15,6 +15,9 @@
     ROW(batches)                                                                                   \
     ROW(audit)                                                                                     \
     ROW(blobs)                                                                                     \
+    ROW(sandbox_fusion)                                                                            \
+    ROW(judge0)                                                                                    \
+    ROW(mcp)                                                                                       \
     ROW(operations)                                                                                \
     ROW(openapi)
 

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "common/base/log.h"
 #include "common/base/text.h"
 
 enum { WAITING_CALLS_MAX = 32 };
@@ -12,10 +11,10 @@ static const char *const revisions[] = {"2025-11-25", "2025-06-18", "2025-03-26"
 
 struct McpServer {
     Tool *tool;
-    Client *client;
+    McpPorts ports;
     RpcRequest calls[WAITING_CALLS_MAX]; /* Unanswered tools/call requests, oldest first. */
     size_t call_count;
-    ClientRequest *running; /* The first call's job, once it is sent. */
+    void *running; /* The first call's job, once it is sent. */
 };
 
 static json_t *parameter(RpcRequest request, const char *name) {
@@ -38,7 +37,7 @@ static void start_next_call(McpServer *server) {
         if (tool_make_job(server->tool, parameter(server->calls[0], "arguments"), &job, &error) < 0)
             rpc_reply(take_call(server, 0), tool_failure(error.text));
         else
-            server->running = client_run(server->client, job, on_result, server);
+            server->running = server->ports.run(server->ports.context, job, on_result, server);
     }
 }
 
@@ -51,18 +50,10 @@ static void on_result(void *context, Result *taken, const char *failure) {
     start_next_call(server);
 }
 
-static void on_job_cancelled(UNUSED void *context, UNUSED Result *none, const char *failure) {
-    if (failure)
-        say("could not cancel a job: %s", failure);
-}
-
 /* A cancelled request gets no answer, and its job's files are not kept. */
 static void drop_call(McpServer *server, size_t index) {
-    if (index == 0 && server->running) {
-        client_cancel(server->client, server->running->batch, server->running->id, on_job_cancelled,
-                      NULL);
-        client_drop(server->client, TAKE(server->running));
-    }
+    if (index == 0 && server->running)
+        server->ports.cancel(server->ports.context, TAKE(server->running));
     rpc_drop(take_call(server, index));
 }
 
@@ -137,9 +128,9 @@ void mcp_server_receive(McpServer *server, Bytes text, RpcAnswer *answer, void *
     start_next_call(server);
 }
 
-McpServer *mcp_server_new(Tool *tool, Client *client) {
+McpServer *mcp_server_new(Tool *tool, McpPorts ports) {
     McpServer *server = xcalloc(1, sizeof *server);
-    *server = (McpServer){tool, client};
+    *server = (McpServer){tool, ports};
     return server;
 }
 

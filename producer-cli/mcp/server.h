@@ -10,8 +10,16 @@
 
 typedef struct McpServer McpServer;
 
-/* Both must outlive it. Any number of servers may share a client. */
-McpServer *mcp_server_new(Tool *tool, Client *client);
+/* How it runs jobs, one at a time. */
+typedef struct McpPorts {
+    void *context;
+    /* As client_run(). It returns what `cancel` takes, after which no reply comes. */
+    void *(*run)(void *context, Job *job, ClientReply *reply, void *reply_context);
+    void (*cancel)(void *context, void *running);
+} McpPorts;
+
+/* `tool` must outlive it. */
+McpServer *mcp_server_new(Tool *tool, McpPorts ports);
 /* Drops the calls that wait, and cancels the one that runs. */
 void mcp_server_free(McpServer *server);
 

@@ -24,8 +24,23 @@ static void on_line(void *context, Bytes line) {
     json_lines_write(stdio->lines, refusal);
 }
 
+static void *run_job(void *client, Job *job, ClientReply *reply, void *context) {
+    return client_run(client, job, reply, context);
+}
+
+static void on_job_cancelled(UNUSED void *context, UNUSED Result *none, const char *failure) {
+    if (failure)
+        say("could not cancel a job: %s", failure);
+}
+
+static void cancel_job(void *client, void *running) {
+    ClientRequest *request = running;
+    client_cancel(client, request->batch, request->id, on_job_cancelled, NULL);
+    client_drop(client, request);
+}
+
 void mcp_serve_stdio(Tool *tool, Client *client) {
-    McpStdio stdio = {mcp_server_new(tool, client)};
+    McpStdio stdio = {mcp_server_new(tool, (McpPorts){client, run_job, cancel_job})};
     stdio.lines = json_lines_new(client_loop(client), on_line, &stdio);
     while (json_lines_is_open(stdio.lines) && !interrupt_signal())
         client_turn(client);

@@ -231,7 +231,7 @@ int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error) {
     if (is_first)
         json_object_set_new(json, "files", json_copy(tool->inputs));
     add_program(json, arguments);
-    json_object_set_new(json, "id", json_sprintf("%lu", ++tool->calls));
+    json_object_set_new(json, "id", json_sprintf("%lu", tool->calls + 1));
     json_object_set_new(json, "snapshot",
                         json_pack("{ss* sb}", "from", reset ? NULL : tool->snapshot, "save", true));
 
@@ -245,12 +245,12 @@ int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error) {
         json_object_clear(tool->images);
         json_object_update(tool->images, tool->input_images);
     }
+    tool->calls++;
     *job = TAKE(made);
     return 0;
 }
 
-json_t *tool_answer(Tool *tool, const Result *result) {
-    json_t *content = content_of_result(result, tool->images, &tool->large);
+static void keep_files(Tool *tool, const Result *result) {
     if (result->snapshot) {
         free(tool->snapshot);
         tool->snapshot = xstrdup(result->snapshot);
@@ -258,6 +258,21 @@ json_t *tool_answer(Tool *tool, const Result *result) {
         FOR_EACH (file, result->files)
             json_object_set_new(tool->images, file->path, json_string(file->sha256));
     }
+}
+
+unsigned long tool_calls(const Tool *tool) {
+    return tool->calls;
+}
+
+void tool_resume(Tool *tool, unsigned long calls, const Result *files) {
+    if (calls > tool->calls && files)
+        keep_files(tool, files);
+    tool->calls = MAX(tool->calls, calls);
+}
+
+json_t *tool_answer(Tool *tool, const Result *result) {
+    json_t *content = content_of_result(result, tool->images, &tool->large);
+    keep_files(tool, result);
     return json_pack("{so sb}", "content", content, "isError", result->run.status != STATUS_OK);
 }
 

@@ -28,5 +28,10 @@ int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error);
 
 /* The answer to the latest call. Its files become the conversation's. */
 json_t *tool_answer(Tool *tool, const Result *result);
+/* How many jobs it has made. Their ids count from 1. */
+unsigned long tool_calls(const Tool *tool);
+/* Goes on after `calls` jobs, if that is further. `files`, unless NULL, is the last that saved any.
+ */
+void tool_resume(Tool *tool, unsigned long calls, const Result *files);
 /* The answer to a call that could not run. */
 json_t *tool_failure(const char *cause);

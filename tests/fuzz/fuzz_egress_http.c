@@ -6,7 +6,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void check_head(const Buffer *head, const HttpRequest *request) {
+static void check_head(const Buffer *head, const RequestHead *request) {
     char name[HOST_TEXT_SIZE];
     host_format(&request->host, request->is_https ? HTTPS_PORT : HTTP_PORT, name);
     AUTO(free) char *expected = xasprintf("\nHost: %s\r\n", name);
@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     assert(http_read_response(in, &is_final, &out) <= (ssize_t)size);
     const Host *tunnels[] = {NULL, &(Host){"tunnel.test", HTTP_PORT}};
     for (size_t i = 0; i < COUNT_OF(tunnels); i++) {
-        HttpRequest request;
+        RequestHead request;
         out.size = 0;
         ssize_t used = http_read_request(in, tunnels[i], &request, &out, NULL);
         if (used <= 0 || request.is_connect)

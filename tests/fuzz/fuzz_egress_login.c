@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const IndexLogin login = {{"index.test", HTTP_PORT}, false, "/simple/", "Basic x"};
     AUTO(buffer_clear) Buffer head = {0};
-    HttpRequest request;
+    RequestHead request;
     if (http_read_request((Bytes){(const char *)data, size}, &login.host, &request, &head, NULL) >
             0 &&
         login_add(&login, &head)) {

@@ -12,7 +12,7 @@ static void test_a_request_is_rewritten_for_the_checked_host(UNUSED void **state
     Bytes in = bytes_of("POST http://A.test:8080?q HTTP/1.1\r\nHost: other.test\r\n"
                         "Proxy-Authorization: x\r\nConnection: upgrade\nContent-Length: 2\r\n\r\n");
     AUTO(buffer_clear) Buffer out = {0};
-    HttpRequest request;
+    RequestHead request;
     for (size_t size = 0; size < in.size; size++)
         assert_int_equal(http_read_request((Bytes){in.data, size}, NULL, &request, &out, NULL), 0);
     assert_int_equal(http_read_request(in, NULL, &request, &out, NULL), in.size);
@@ -45,7 +45,7 @@ static void test_ambiguous_requests_are_refused(UNUSED void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         AUTO(buffer_clear) Buffer out = {0};
-        HttpRequest request;
+        RequestHead request;
         if (http_read_request(bytes_of(texts[i]), NULL, &request, &out, NULL) != -EPROTO)
             fail_msg("accepted: %s", texts[i]);
     }
@@ -54,7 +54,7 @@ static void test_ambiguous_requests_are_refused(UNUSED void **state) {
 static void test_an_endless_head_is_refused(UNUSED void **state) {
     static char text[HTTP_HEAD_SIZE_MAX];
     memset(text, 'A', sizeof text);
-    HttpRequest request;
+    RequestHead request;
     assert_int_equal(http_read_request((Bytes){text, sizeof text}, NULL, &request, NULL, NULL),
                      -EPROTO);
 }

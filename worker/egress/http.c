@@ -127,14 +127,14 @@ static int copy_request_headers(Bytes headers, HttpBody *body, Buffer *out, Erro
     return 0;
 }
 
-static uint16_t default_port(const HttpRequest *request) {
+static uint16_t default_port(const RequestHead *request) {
     if (request->is_connect)
         return 0;
     return request->is_https ? HTTPS_PORT : HTTP_PORT;
 }
 
 /* Reads the destination, and leaves the path in `target`. */
-static int read_target(Bytes *target, const Host *tunnel, HttpRequest *request, Error *error) {
+static int read_target(Bytes *target, const Host *tunnel, RequestHead *request, Error *error) {
     if (tunnel) {
         request->host = *tunnel;
         return starts_with(*target, "/") && !request->is_connect
@@ -157,9 +157,9 @@ static int read_target(Bytes *target, const Host *tunnel, HttpRequest *request, 
     return 0;
 }
 
-ssize_t http_read_request(Bytes in, const Host *tunnel, HttpRequest *request, Buffer *out,
+ssize_t http_read_request(Bytes in, const Host *tunnel, RequestHead *request, Buffer *out,
                           Error *error) {
-    *request = (HttpRequest){0};
+    *request = (RequestHead){0};
     if (in.size > 0 && !is_token((Bytes){in.data, 1}))
         return error_set(error, -EPROTO, "the proxy speaks plain HTTP");
     ssize_t size = measure_head(in);

@@ -14,13 +14,13 @@ typedef struct HttpBody {
     enum { BODY_LAST_PART, BODY_CHUNK_SIZE, BODY_CHUNK_END, BODY_TRAILER } next;
 } HttpBody;
 
-typedef struct HttpRequest {
+typedef struct RequestHead {
     Bytes authority; /* The destination as the client wrote it. Set even on failure, if found. */
     Host host;
     bool is_connect;
     bool is_https; /* It asks for an https:// address, so the proxy has to speak TLS for it. */
     HttpBody body;
-} HttpRequest;
+} RequestHead;
 
 /*
  * Each function reads from the start of `in`, appends what to pass on to `out`, and returns how
@@ -28,7 +28,7 @@ typedef struct HttpRequest {
  */
 
 /* `tunnel` is NULL, or the host of the CONNECT tunnel in which the request came. */
-ssize_t http_read_request(Bytes in, const Host *tunnel, HttpRequest *request, Buffer *out,
+ssize_t http_read_request(Bytes in, const Host *tunnel, RequestHead *request, Buffer *out,
                           Error *error);
 /* Once the body is complete, it uses all input and passes none on. */
 ssize_t http_read_body(Bytes in, HttpBody *body, Buffer *out);

@@ -45,7 +45,7 @@ typedef struct Link {
     JournalEntry *attempt;
     Side client;
     Side remote;
-    HttpRequest request;
+    RequestHead request;
     Buffer head; /* The request, until there is a server to send it to. */
     Address addresses[ADDRESSES_MAX];
     size_t address_count;
@@ -233,7 +233,7 @@ static void on_resolved(int code, struct addrinfo *found, void *context) {
 }
 
 /* What is not a host is recorded as it was written, in characters fit for a status line. */
-static void record_destination(JournalEntry *attempt, const HttpRequest *request) {
+static void record_destination(JournalEntry *attempt, const RequestHead *request) {
     attempt->port = request->host.port;
     Bytes name = attempt->port ? bytes_of(request->host.name) : request->authority;
     for (size_t i = 0; i < name.size && i < sizeof attempt->host - 1; i++)
@@ -411,7 +411,7 @@ void link_open(LinkContext *shared, int fd, JournalEntry *attempt, const Host *m
     *link = (Link){.shared = shared, .attempt = attempt, .is_steered = meant};
     link->client.stream = link_open_stream(link, fd, NULL);
     if (meant) {
-        link->request = (HttpRequest){.host = *meant, .is_connect = true};
+        link->request = (RequestHead){.host = *meant, .is_connect = true};
         record_destination(attempt, &link->request);
         link_dial(link);
     } else {

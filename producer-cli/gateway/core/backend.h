@@ -17,8 +17,10 @@ typedef struct Backend {
     RedisAsync *redis; /* NULL when local. */
     Archive *archive;
     BlobStore *store;
-    Pool *errands; /* For what takes moments. */
-    Pool *scans;   /* For what reads a topic or a file through. */
+    Pool *errands;   /* For what takes moments. */
+    Pool *scans;     /* For what reads a topic or a file through. */
+    Pool *callbacks; /* NULL until there is one. */
+    size_t callback_bytes;
 
     Error unready;            /* Empty while Kafka answers. */
     Error broken;             /* Empty until the local worker is lost, which ends the gateway. */

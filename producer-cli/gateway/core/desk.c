@@ -12,7 +12,6 @@
 #include "producer-cli/gateway/core/recent.h"
 
 enum {
-    ORDERS_MAX = 200000,
     ORDERS_MAX_BYTES = GIB,
     BUCKETS = 16384,
     /* With tenants, only this many jobs for each slot go to the local worker, which knows none. */
@@ -211,7 +210,7 @@ static void send_order(Order *order) {
     order->stage = ORDER_SENT;
     /* A fleet's backlog can be far larger than the desk. */
     if (!desk->backend->local && order->terms.ends_when_accepted &&
-        (!order->terms.is_polled || desk->count > ORDERS_MAX / 2)) {
+        (!order->terms.is_polled || desk->count > DESK_MAX_ORDERS / 2)) {
         tenant_set_terms(tenant, client_send(client, TAKE(order->job), on_handed_over, order));
         return;
     }
@@ -368,10 +367,10 @@ Order *desk_order(Desk *desk, Job *job, OrderTerms terms) {
     *order = (Order){desk, terms, ORDER_NEW, job, .size = job->arena.size};
     order->terms.is_lasting |= terms.ends_when_accepted;
     desk->bytes += order->size;
-    if (++desk->count > ORDERS_MAX || desk->bytes > ORDERS_MAX_BYTES) {
+    if (++desk->count > DESK_MAX_ORDERS || desk->bytes > ORDERS_MAX_BYTES) {
         order->code = -EBUSY;
         order->cause = xasprintf("the gateway holds its limit of %d jobs or %s; try again",
-                                 ORDERS_MAX, size_text(ORDERS_MAX_BYTES).text);
+                                 DESK_MAX_ORDERS, size_text(ORDERS_MAX_BYTES).text);
     }
     TAILQ_INSERT_TAIL(&desk->fresh, order, in_queue);
     event_active(desk->step, 0, 0);

@@ -7,6 +7,8 @@
 
 #include "producer-cli/gateway/core/backend.h"
 
+enum { DESK_MAX_ORDERS = 200000 };
+
 typedef struct Desk Desk;
 typedef struct Order Order;
 
