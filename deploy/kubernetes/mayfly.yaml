@@ -122,3 +122,60 @@ spec:
   maxUnavailable: 25%
   selector:
     matchLabels: {app: mayfly-worker}
+---
+# The gateways start once their tenants exist:
+#   mayfly token research > tenants.ini
+#   kubectl --namespace mayfly create secret generic mayfly-tenants --from-file tenants.ini
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: mayfly-gateway, namespace: mayfly}
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: mayfly-gateway}
+  template:
+    metadata:
+      labels: {app: mayfly-gateway}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
+    spec:
+      terminationGracePeriodSeconds: 135
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      containers:
+        - name: gateway
+          image: registry.example.com/mayfly:0.1.0
+          command: [mayfly, serve, --listen, "0.0.0.0:8080", --tenants, /tenants/tenants.ini]
+          envFrom:
+            - configMapRef: {name: mayfly}
+            - secretRef: {name: mayfly-credentials, optional: true}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            initialDelaySeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+          securityContext:
+            runAsUser: 65534
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: tenants, mountPath: /tenants, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tenants, secret: {secretName: mayfly-tenants}}
+        - {name: tmp, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: gateway, namespace: mayfly}
+spec:
+  selector: {app: mayfly-gateway}
+  ports:
+    - {name: http, port: 8080, targetPort: http}

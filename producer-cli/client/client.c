@@ -7,6 +7,7 @@
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/transport/fleet.h"
 #include "producer-cli/client/transport/local.h"
+#include "producer-cli/client/transport/remote.h"
 
 enum { TURN_MS = 100, FLUSH_WAIT_MS = 2 * KAFKA_TIMEOUT_MS, CANCEL_WAIT_MS = 2000 };
 
@@ -40,6 +41,7 @@ int client_open(Client **out, const Settings *settings, ClientOptions options, E
     client->queued = event_new(transport->loop, -1, 0, on_queued, transport);
     requests_init(&transport->requests);
     int r = options.local ? local_transport_open(transport, options.one_at_a_time, error)
+            : settings->url ? remote_transport_open(transport, error)
                           : fleet_transport_open(transport, options.patient, error);
     if (r == 0)
         *out = TAKE(client);

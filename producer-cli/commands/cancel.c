@@ -1,5 +1,6 @@
 #include "producer-cli/client/cluster/manifest.h"
 #include "producer-cli/commands/frame/command.h"
+#include "producer-cli/client/remote/call.h"
 
 static const Option options[] = {
     {"batch", "NAME", "The batch; required"},
@@ -14,8 +15,12 @@ static int cancel(Call *call, Error *error) {
                          "cancel needs --batch NAME; 'mayfly status' shows the "
                          "batch of each running job");
     AUTO(cluster_free) Cluster *cluster = NULL;
-    int r = cluster_open(&cluster, call->settings, error);
-    if (r < 0 || (r = cluster_cancel(cluster, batch, id, (Source){0}, error)) < 0)
+    int r;
+    if (call->settings->url)
+        r = remote_json(call->settings, (RemoteCall){"DELETE", remote_cancel_path(&call->arena, batch, id)}, NULL, error);
+    else if ((r = cluster_open(&cluster, call->settings, error)) == 0)
+        r = cluster_cancel(cluster, batch, id, (Source){0}, error);
+    if (r < 0)
         return r;
     if (id)
         say("cancelled job %s of batch %s, unless it had ended", id, batch);
@@ -23,7 +28,7 @@ static int cancel(Call *call, Error *error) {
         say("cancelled the queued and running jobs of batch %s", batch);
 
     AUTO(manifest_clear) Manifest manifest = {0};
-    if (!id && manifest_load(&manifest, cluster->reader, cluster->topics, batch, error) == 0)
+    if (!id && cluster && manifest_load(&manifest, cluster->reader, cluster->topics, batch, error) == 0)
         say("no 'submit' or 'map' has sent a batch of that name; see 'mayfly status BATCH'");
     return 0;
 }

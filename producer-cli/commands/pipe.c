@@ -106,6 +106,7 @@ static void on_line(void *context, Bytes line) {
 static int serve(Call *call, Error *error) {
     /* A terminal's Ctrl-C is for the program that started us, which may well carry on. */
     signal(SIGINT, SIG_IGN);
+    call->settings->url = NULL;
     JobPipe self = {.verdicts = {call->settings}};
     int r = client_open(&self.client, call->settings, (ClientOptions){.local = true}, error);
     if (r < 0)

@@ -1,9 +1,9 @@
 #include "common/base/clock.h"
-#include "common/redis/board.h"
-#include "producer-cli/client/cluster/backlog.h"
+#include "producer-cli/client/report/fleet_state.h"
 #include "producer-cli/client/report/outcomes.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/print.h"
+#include "producer-cli/client/remote/call.h"
 
 enum { MISSING_SHOWN_MAX = 50 };
 
@@ -19,8 +19,8 @@ static UnitText age_text(const json_t *object) {
 
 static void print_worker(const json_t *worker) {
     const json_t *running = json_object_get(worker, "running");
-    print_line("  %s: %zu of %lld slots busy, up %s, version %s%s", json_text_at(worker, "name"),
-               json_array_size(running), json_number_at(worker, "slots"), age_text(worker).text,
+    print_line("  %s: %lld of %lld slots busy, up %s, version %s%s", json_text_at(worker, "name"),
+               json_number_at(worker, "busy"), json_number_at(worker, "slots"), age_text(worker).text,
                json_text_at(worker, "version"),
                json_is_true(json_object_get(worker, "draining")) ? ", draining" : "");
     size_t i;
@@ -30,35 +30,32 @@ static void print_worker(const json_t *worker) {
                    json_text_at(job, "batch"), json_number_at(job, "attempt"), age_text(job).text);
 }
 
-static int fleet_status(Call *call, Error *error) {
+static int read_fleet(const Settings *settings, json_t **state, Error *error) {
+    if (settings->url)
+        return remote_json(settings, (RemoteCall){"GET", "/v1/fleet"}, state, error);
     AUTO(cluster_free) Cluster *cluster = NULL;
-    AUTO(json_decref) json_t *workers = NULL;
-    Backlog backlog;
-    int r;
-    if ((r = cluster_open(&cluster, call->settings, error)) < 0 ||
-        (r = board_list_workers(cluster->redis, call->settings->topic_prefix, &workers, error)) <
-            0 ||
-        (r = backlog_read(cluster, &backlog, error)) < 0)
-        return r;
+    int r = cluster_open(&cluster, settings, error);
+    return r < 0 ? r : fleet_state_read(cluster, state, error);
+}
 
-    size_t i;
-    const json_t *worker;
-    json_int_t running = 0;
-    json_int_t total = backlog.batch + backlog.interactive;
-    json_array_foreach (workers, i, worker)
-        running += (json_int_t)json_array_size(json_object_get(worker, "running"));
+static int fleet_status(Call *call, Error *error) {
+    json_auto_t *state = NULL;
+    int r = read_fleet(call->settings, &state, error);
+    if (r < 0)
+        return r;
     if (call_has(call, "json")) {
-        print_json(json_pack("{sO,sI,sI,s{sI,sI}}", "workers", workers, "running", running,
-                             "backlog", total, "backlog_by_lane", "batch",
-                             (json_int_t)backlog.batch, "interactive",
-                             (json_int_t)backlog.interactive));
+        print_json(json_incref(state));
         return 0;
     }
-    printf("Workers: %zu alive, running %lld jobs\n", json_array_size(workers), running);
-    json_array_foreach (workers, i, worker)
-        print_worker(worker);
-    printf("Backlog: %lld jobs without a result (%lld batch, %lld interactive)\n", total,
-           (long long)backlog.batch, (long long)backlog.interactive);
+    const json_t *workers = json_object_get(state, "workers");
+    const json_t *lanes = json_object_get(state, "backlog_by_lane");
+    printf("Workers: %zu alive, running %lld jobs\n", json_array_size(workers),
+           json_number_at(state, "running"));
+    for (size_t i = 0; i < json_array_size(workers); i++)
+        print_worker(json_array_get(workers, i));
+    printf("Backlog: %lld jobs without a result (%lld batch, %lld interactive)\n",
+           json_number_at(state, "backlog"), json_number_at(lanes, "batch"),
+           json_number_at(lanes, "interactive"));
     return 0;
 }
 

@@ -144,7 +144,7 @@ static void run(GatewayLife *life) {
 int gateway_serve(const Settings *settings, GatewayOptions options, Error *error) {
     static GatewayLife life;
     Backend *backend = &life.gateway.backend;
-    *backend = (Backend){settings, options.local, options.warm};
+    *backend = (Backend){settings, options.local, options.warm, clock_epoch_ms()};
     int r = start(&life.gateway, options, error);
     if (r == 0) {
         log_info("serving on %s://%s%s, with %s", settings->tls_cert ? "https" : "http",

@@ -9,6 +9,7 @@
 #include "common/redis/session_index.h"
 #include "producer-cli/client/records/local_audit.h"
 #include "producer-cli/client/records/open_jobs.h"
+#include "producer-cli/client/remote/call.h"
 
 /* One pass over the records. Exactly one of the visitors is set. */
 typedef struct Scan {
@@ -27,7 +28,7 @@ static void take_local_part(const LocalPart *part, void *context) {
 
 int history_load_manifest(History *history, Error *error) {
     const Cluster *cluster = history->cluster;
-    if (!history->batch)
+    if (!history->batch || history->is_remote)
         return 0;
     if (!cluster)
         return local_audit_each_part(history->settings, take_local_part, history, error);
@@ -41,7 +42,8 @@ int history_open(History *history, const Settings *settings, bool local, const c
     if (local)
         open_jobs_recover(settings);
     *history = (History){.settings = settings, .batch = batch};
-    int r = local ? 0 : cluster_open_for_scans(&history->cluster, settings, error);
+    history->is_remote = !local && settings->url;
+    int r = local || history->is_remote ? 0 : cluster_open_for_scans(&history->cluster, settings, error);
     return r < 0 ? r : history_load_manifest(history, error);
 }
 
@@ -113,8 +115,34 @@ static int take_indexed(const rd_kafka_message_t *message, void *scan, Error *er
     return take_message(scan, message, error);
 }
 
+static int take_remote_result(const Schema *writer, Bytes record, void *context, Error *error) {
+    AUTO(result_free) Result *result = NULL;
+    int r = result_decode(writer, record, &result, error);
+    return r < 0 ? r : offer_result(context, result, error);
+}
+
+static int scan_gateway(Scan *scan, Error *error) {
+    const History *history = scan->history;
+    AUTO(arena_clear) Arena arena = {0};
+    AUTO(buffer_clear) Buffer path = {0};
+    if (scan->visit_result && history->batch) {
+        buffer_printf(&path, "/v1/batches/%s/results?format=avro&wait=%d",
+                      remote_escape(&arena, history->batch), history->waits);
+        return remote_each(history->settings, path.data, take_remote_result, scan, error);
+    }
+    const Pair filters[] = {
+        {"batch", history->batch}, {"id", scan->filter.id}, {"session", scan->filter.session}};
+    buffer_printf(&path, "/v1/audit?format=avro");
+    for (size_t i = 0; i < COUNT_OF(filters); i++)
+        if (filters[i].value)
+            buffer_printf(&path, "&%s=%s", filters[i].name, remote_escape(&arena, filters[i].value));
+    return remote_each(history->settings, path.data, take_local, scan, error);
+}
+
 static int run_scan(Scan *scan, Error *error) {
     Cluster *cluster = scan->history->cluster;
+    if (scan->history->is_remote)
+        return scan_gateway(scan, error);
     if (!cluster)
         return local_audit_read(scan->history->settings, take_local, scan, error);
     const char *topic = scan->visit_audit ? cluster->topics->audit : cluster->topics->results;

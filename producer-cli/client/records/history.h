@@ -1,4 +1,4 @@
-/* Past results and audit records, from Kafka or from the audit file of --local. */
+/* Past results and audit records, from Kafka, a gateway or the audit file of --local. */
 #pragma once
 
 #include "producer-cli/client/cluster/manifest.h"
@@ -7,8 +7,10 @@
 typedef struct History {
     const Settings *settings;
     const char *batch; /* NULL: every batch. */
-    Cluster *cluster;  /* NULL when local. */
+    Cluster *cluster;  /* NULL when local, or through a gateway. */
     Manifest manifest;
+    bool is_remote;
+    bool waits; /* Through a gateway, the results so far are those up to the batch's end. */
 } History;
 
 int history_open(History *history, const Settings *settings, bool local, const char *batch,

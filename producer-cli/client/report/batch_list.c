@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/kafka/cancellation.h"
 #include "producer-cli/client/records/local_audit.h"
+#include "producer-cli/client/remote/call.h"
 
 typedef struct ListedBatch {
     const char *name;
@@ -59,7 +60,17 @@ static int latest_first(const void *a, const void *b) {
     return strcmp(second->name, first->name);
 }
 
+static int ask_gateway(const Settings *settings, json_t **out, Error *error) {
+    json_auto_t *answer = NULL;
+    int r = remote_json(settings, (RemoteCall){"GET", "/v1/batches"}, &answer, error);
+    if (r == 0)
+        *out = json_incref(json_object_get(answer, "batches"));
+    return r;
+}
+
 int batch_list_read(History *history, json_t **out, Error *error) {
+    if (history->is_remote)
+        return ask_gateway(history->settings, out, error);
     BatchListing listing = {.places = json_object()};
     int r = history->cluster
                 ? read_topic(&listing, history->cluster, error)

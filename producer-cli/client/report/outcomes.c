@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/kafka/names.h"
 #include "producer-cli/client/cluster/watch.h"
+#include "producer-cli/client/remote/call.h"
 
 enum {
     WAIT_MS = 100,
@@ -189,8 +190,45 @@ int outcomes_expect(Outcomes *outcomes, const char *id, Error *error) {
     return added ? spool_add(&outcomes->names, (Bytes){id, strlen(id) + 1}, error) : 0;
 }
 
+/* Learns from a gateway what the job topics and the manifest would say. */
+static int survey_gateway(Outcomes *outcomes, Error *error) {
+    History *history = outcomes->history;
+    AUTO(arena_clear) Arena arena = {0};
+    json_auto_t *state = NULL;
+    RemoteCall call = {"GET", arena_printf(&arena, "/v1/batches/%s?ids=true",
+                                           remote_escape(&arena, history->batch))};
+    int r = remote_json(history->settings, call, &state, error);
+    const char *first_id;
+    json_t *part;
+    json_object_foreach (json_object_get(state, "parts"), first_id, part)
+        manifest_add_part(&history->manifest, first_id, part);
+    const json_t *ids = json_object_get(state, "missing_ids");
+    for (size_t i = 0; r == 0 && i < json_array_size(ids); i++)
+        r = outcomes_expect(outcomes, json_string_value(json_array_get(ids, i)) ?: "", error);
+    return r;
+}
+
+static int take_awaited(Result *result, void *context, Error *error) {
+    Outcomes *outcomes = context;
+    int r = take_result(result, outcomes, error);
+    return r == 0 && outcomes->wait && outcomes->on_wait
+               ? outcomes->on_wait(outcomes, outcomes->context, error)
+               : r;
+}
+
+static int read_from_gateway(Outcomes *outcomes, Error *error) {
+    outcomes->history->waits = outcomes->wait;
+    int r = survey_gateway(outcomes, error);
+    if (r < 0 || (r = history_each_result(outcomes->history, take_awaited, outcomes, error)) < 0 ||
+        (outcomes->wait && (r = survey_gateway(outcomes, error)) < 0))
+        return r;
+    return release_held(outcomes, error);
+}
+
 int outcomes_read(Outcomes *outcomes, Error *error) {
     History *history = outcomes->history;
+    if (history->is_remote)
+        return read_from_gateway(outcomes, error);
     int r = history->cluster ? survey(outcomes, history->cluster->reader, error) : 0;
     if (r < 0 || (r = history_each_result(history, take_result, outcomes, error)) < 0)
         return r;

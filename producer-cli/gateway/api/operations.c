@@ -1,8 +1,7 @@
 /* The state of the gateway and of its fleet. */
-#include <string.h>
+#include <sys/param.h>
 
-#include "common/redis/board.h"
-#include "producer-cli/client/cluster/backlog.h"
+#include "producer-cli/client/report/fleet_state.h"
 #include "producer-cli/gateway/api/exchange.h"
 
 static void say_alive(Exchange *exchange) {
@@ -48,58 +47,43 @@ static void print_metrics(Exchange *exchange) {
                 buffer_bytes(&out));
 }
 
-/* Leaves a tenant the names of its own jobs alone. Returns how many the worker runs in all. */
-static size_t hide_others(const Tenant *tenant, json_t *worker) {
-    json_t *running = json_object_get(worker, "running");
-    size_t busy = json_array_size(running);
-    json_object_set_new(worker, "busy", json_integer((json_int_t)busy));
-    for (size_t i = busy; tenant && i-- > 0;) {
+/* Leaves a tenant the names of its own jobs alone. */
+static void hide_others(const Tenant *tenant, json_t *running) {
+    for (size_t i = json_array_size(running); tenant && i-- > 0;) {
         json_t *job = json_array_get(running, i);
-        const char *own =
-            tenant_own_batch(tenant, json_string_value(json_object_get(job, "batch")));
+        const char *own = tenant_own_batch(tenant, json_string_value(json_object_get(job, "batch")));
         if (own)
             json_object_set_new(job, "batch", json_string(own));
         else
             json_array_remove(running, i);
     }
-    return busy;
-}
-
-static json_t *fleet_json(const Tenant *tenant, json_t *workers, Backlog backlog) {
-    size_t running = 0;
-    for (size_t i = 0; i < json_array_size(workers); i++)
-        running += hide_others(tenant, json_array_get(workers, i));
-    return json_pack("{sO sI sI s{sI sI}}", "workers", workers, "running", (json_int_t)running,
-                     "backlog", (json_int_t)(backlog.batch + backlog.interactive),
-                     "backlog_by_lane", "batch", (json_int_t)backlog.batch, "interactive",
-                     (json_int_t)backlog.interactive);
 }
 
 static int read_fleet(Exchange *exchange, Error *error) {
-    const Backend *backend = exchange->backend;
-    json_auto_t *workers = NULL;
-    Backlog backlog;
     History history;
-    int r = archive_borrow(backend->archive, NULL, &history, error);
-    if (r == 0 &&
-        (r = board_list_workers(history.cluster->redis, backend->settings->topic_prefix, &workers,
-                                error)) >= 0 &&
-        (r = backlog_read(history.cluster, &backlog, error)) == 0)
-        exchange->answer = fleet_json(exchange->tenant, workers, backlog);
-    archive_give_back(backend->archive, &history);
+    int r = archive_borrow(exchange->backend->archive, NULL, &history, error);
+    if (r == 0)
+        r = fleet_state_read(history.cluster, &exchange->answer, error);
+    archive_give_back(exchange->backend->archive, &history);
+    const json_t *workers = json_object_get(exchange->answer, "workers");
+    for (size_t i = 0; i < json_array_size(workers); i++)
+        hide_others(exchange->tenant, json_object_get(json_array_get(workers, i), "running"));
     return r < 0 ? -EIO : 0;
 }
 
+/* The local worker does not say which jobs it has started, but it starts one in each free slot. */
 static void show_fleet(Exchange *exchange) {
-    if (!exchange->backend->local) {
-        exchange_work(exchange, exchange->backend->errands, read_fleet, NULL);
+    const Backend *backend = exchange->backend;
+    if (!backend->local) {
+        exchange_work(exchange, backend->errands, read_fleet, NULL);
         return;
     }
-    json_auto_t *workers =
-        json_pack("[{ss ss si s[]}]", "name", "local", "version", MAYFLY_VERSION, "slots",
-                  (int)client_slots(exchange->backend->client), "running");
-    Backlog backlog = {.batch = (int64_t)desk_count(exchange->gateway->desk)};
-    exchange_answer(exchange, 200, fleet_json(NULL, workers, backlog));
+    int slots = (int)client_slots(backend->client);
+    int open = (int)desk_count(exchange->gateway->desk);
+    json_auto_t *workers = json_pack("[{ss ss si si sI s[]}]", "name", "local", "version",
+                                     MAYFLY_VERSION, "slots", slots, "busy", MIN(open, slots),
+                                     "started_ms", (json_int_t)backend->started_ms, "running");
+    exchange_answer(exchange, 200, fleet_state_of(workers, (Backlog){.batch = open}));
 }
 
 const Route operations_routes[] = {

@@ -11,6 +11,7 @@ typedef struct Backend {
     const Settings *settings;
     bool local;
     bool warm;
+    int64_t started_ms; /* Since 1970. */
     Tenants tenants; /* Empty without a tenants file. */
     struct event_base *loop;
     Client *client;

@@ -14,7 +14,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 from urllib.parse import urljoin
 
 from mayfly.errors import InvalidJob, MayflyError, Unavailable
@@ -28,7 +28,7 @@ MAX_TRIES = 5
 Data = str | bytes | Path
 
 
-def _open(data: Data) -> BinaryIO:
+def open_data(data: Data) -> BinaryIO:
     if isinstance(data, Path):
         return data.open("rb")
     return io.BytesIO(data.encode() if isinstance(data, str) else data)
@@ -42,7 +42,7 @@ def size_of(data: Data) -> int:
 
 def _sha256(data: Data, _version: object = None) -> str:
     hasher = hashlib.sha256()
-    with _open(data) as stream:
+    with open_data(data) as stream:
         while chunk := stream.read(CHUNK_BYTES):
             hasher.update(chunk)
     return hasher.hexdigest()
@@ -75,7 +75,7 @@ class Folder:
         path.parent.mkdir(parents=True, exist_ok=True)
         part = path.with_name(f".{uuid.uuid4().hex}")
         try:
-            with _open(data) as stream, part.open("xb") as out:
+            with open_data(data) as stream, part.open("xb") as out:
                 shutil.copyfileobj(stream, out, CHUNK_BYTES)
             if name != f"sha256-{_sha256(part)}":
                 raise InvalidJob("a file changed while it was being stored")
@@ -138,23 +138,29 @@ class Bucket:
                 if not _is_young(stored["LastModified"].timestamp()):
                     s3.copy_object(**place, CopySource=place, MetadataDirective="REPLACE")
                 return
-        with _open(data) as stream:
+        with open_data(data) as stream:
             s3.upload_fileobj(stream, **place)
 
     def get(self, name: str) -> bytes:
         return bytes(self.s3.get_object(Bucket=self.bucket, Key=self.prefix + name)["Body"].read())
 
 
+class Store(Protocol):
+    def put(self, name: str, data: Data) -> None: ...
+
+    def get(self, name: str) -> bytes: ...
+
+
 class Blobs:
     """Safe from any thread."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, gateway: Store | None = None) -> None:
         self.place = settings.blob_store or f"{os.path.abspath(settings.state_dir)}-blobs"
         if "://" in self.place and not self.place.startswith(("s3://", "file://")):
             raise ValueError("blob_store must be a folder or s3://BUCKET/PREFIX")
         former = [] if settings.blob_store else [f"{settings.state_dir}/store"]
         is_s3 = self.place.startswith("s3://")
-        self.store = Bucket(settings) if is_s3 else Folder(self.place, *former)
+        self.store = gateway or (Bucket(settings) if is_s3 else Folder(self.place, *former))
         # The default store is a folder of this machine, which a fleet's workers may not see.
         self.is_shared = bool(settings.blob_store)
         self.lock = threading.Lock()  # So that data which many threads share goes up once.

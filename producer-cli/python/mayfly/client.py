@@ -17,14 +17,13 @@ from mayfly import settings as mayfly_settings
 from mayfly.blobs import Blobs
 from mayfly.calls import Calls, Steps
 from mayfly.episode import Episode, drive
-from mayfly.errors import InvalidJob, Unavailable
-from mayfly.fit import offload
-from mayfly.fleet import Fleet
+from mayfly.errors import InvalidJob, Unavailable, log
 from mayfly.forks import PerProcess, Process
 from mayfly.job import Duration, Job, labels_of, to_record
-from mayfly.kafka import log
 from mayfly.local import Local
 from mayfly.manifest import Parts
+from mayfly.offload import offload
+from mayfly.remote import Gateway, Remote
 from mayfly.result import Audit, CollectedFile, Result
 from mayfly.ticket import Backend, Ticket
 from mayfly.window import Progress, Window
@@ -36,6 +35,14 @@ def new_name() -> str:
     return uuid.uuid4().hex[:20]
 
 
+def _connect(settings: mayfly_settings.Settings) -> Backend:
+    if settings.url:
+        return Remote(settings)
+    from mayfly.fleet import Fleet  # Only this needs the libraries for Kafka and Redis.
+
+    return Fleet(settings)
+
+
 def _close(backends: PerProcess[Backend]) -> None:
     if backend := backends.pop():
         backend.close()
@@ -45,7 +52,8 @@ class Client:
     """Runs jobs. It connects when first used, and any number of threads may share it.
 
     Settings, such as brokers="kafka:9092", go before MAYFLY_* variables and the configuration
-    file. `kafka` holds librdkafka properties. With `local`, jobs run on this machine through
+    file. `kafka` holds librdkafka properties. With `url` and `token`, jobs go through a gateway.
+    With `local`, jobs run on this machine through
     `command`, which needs root, and a worker's settings are accepted too.
     """
 
@@ -64,9 +72,11 @@ class Client:
         words = [command] if isinstance(command, str) else command
         carried = given if local else mayfly_settings.as_arguments(loaded)
         self._arguments: dict[str, Any] = {**carried, "local": local, "command": words}
-        self._blobs = PerProcess(lambda: Blobs(loaded))
+        self._blobs = PerProcess(
+            lambda: Blobs(loaded, Gateway(loaded) if loaded.url and not local else None)
+        )
         self._backends: PerProcess[Backend] = PerProcess(
-            lambda: Local(given, words) if local else Fleet(loaded)
+            lambda: Local(given, words) if local else _connect(loaded)
         )
         self._close = weakref.finalize(self, _close, self._backends)
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mayfly.result import Run
+
+log = logging.getLogger("mayfly")
+log.addHandler(logging.NullHandler())
 
 # Control codes, line separators and direction marks. A job's names must not steer a terminal.
 STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")

@@ -21,10 +21,10 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 
 from mayfly.board import Board, Cancellation
 from mayfly.dialer import Dialer
-from mayfly.errors import MayflyError, Unavailable
+from mayfly.errors import MayflyError, Unavailable, log
 from mayfly.fit import Fitter
 from mayfly.job import Record
-from mayfly.kafka import Cluster, header, log
+from mayfly.kafka import Cluster, header
 from mayfly.manifest import Part
 from mayfly.result import Audit, Result, Source, audit_of, is_repeat, latest, result_of
 from mayfly.settings import Settings

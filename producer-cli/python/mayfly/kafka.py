@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,7 +19,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
-from mayfly.errors import Unavailable
+from mayfly.errors import Unavailable, log
 from mayfly.forks import LeakedInChildren
 from mayfly.settings import Settings
 
@@ -73,8 +72,6 @@ CONSUMER_FIXED = {
     "receive.message.max.bytes": 100 << 20,
 }
 
-log = logging.getLogger("mayfly")
-log.addHandler(logging.NullHandler())
 
 
 def header(message: Message, name: str) -> str | None:

@@ -25,6 +25,8 @@ class Settings:
     """The settings that the client itself uses, as text. Empty means unset."""
 
     config: str = ""
+    url: str = ""
+    token: str = ""
     brokers: str = "127.0.0.1:9092"
     redis: str = "redis://127.0.0.1:6379"
     topic_prefix: str = "mayfly"
@@ -150,6 +152,10 @@ def load(given: Mapping[str, str], kafka: Mapping[str, object]) -> Settings:
     _warn_of_misspelt_variables()
     from_file, properties = read_file(values["config"]) if values.get("config") else ({}, {})
     values = from_file | values
+    # A gateway that is no argument yields to brokers that have the same precedence or more.
+    strongest = next((s for s in (given, variables, from_file) if s.get("url") or s.get("brokers")), {})
+    if not given.get("url") and strongest.get("brokers"):
+        values.pop("url", None)
     for name, text in environment.items():
         if name.startswith(KAFKA_VARIABLES):
             properties[name.removeprefix(KAFKA_VARIABLES).lower().replace("_", ".")] = text

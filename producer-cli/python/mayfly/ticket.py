@@ -37,7 +37,7 @@ class Ticket(Future[Result]):
 
 
 class Backend(Protocol):
-    """A fleet, or this machine. Every method is safe from any thread."""
+    """A fleet, a gateway or this machine. Every method is safe from any thread."""
 
     def send(self, record: Record, ticket: Ticket) -> None:
         """Either raises, or completes the ticket exactly once."""

@@ -12,15 +12,17 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from mayfly.blobs import Blobs
-from mayfly.errors import InvalidJob, MayflyError, Unavailable
+from mayfly.errors import InvalidJob, MayflyError, Unavailable, log
 from mayfly.job import Record
-from mayfly.kafka import Cluster, log
+
+if TYPE_CHECKING:  # A client of a gateway has no Kafka library.
+    from mayfly.kafka import Cluster
 
 JOB_MAX_BYTES = 8 << 20
 SCHEMAS_CACHED_MAX = 64
