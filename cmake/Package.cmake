@@ -24,7 +24,8 @@ install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY schemas deploy/monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/mayfly)
 install(FILES deploy/mayfly.conf deploy/systemd/secrets.env
         DESTINATION ${CMAKE_INSTALL_DATADIR}/mayfly)
-install(FILES deploy/systemd/mayfly-worker.service DESTINATION lib/systemd/system)
+install(FILES deploy/systemd/mayfly-worker.service deploy/systemd/mayfly-gateway.service
+        DESTINATION lib/systemd/system)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Mayfly project <mayfly@example.org>" CACHE STRING
@@ -32,7 +33,7 @@ set(CPACK_PACKAGE_CONTACT "The Mayfly project <mayfly@example.org>" CACHE STRING
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY ${PROJECT_DESCRIPTION})
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "The worker, which takes jobs from Kafka and publishes one result for each,
-and the command line, which submits them.")
+and the command line, which submits them and serves the HTTP gateway.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

@@ -2,6 +2,9 @@
 #   docker compose up --build --detach --scale worker=4
 #   docker compose run --rm cli run -- python3 -c 'print(6 * 7)'
 # From the host, Kafka is at 127.0.0.1:9092 and Redis at 127.0.0.1:6379.
+# For a gateway at 127.0.0.1:8080:
+#   docker compose run --rm -T cli token research > tenants.ini
+#   docker compose --profile gateway up --detach
 
 x-mayfly: &mayfly
   image: mayfly
@@ -53,6 +56,20 @@ services:
     <<: *mayfly
     entrypoint: [mayfly]
     profiles: [cli]
+
+  gateway:
+    <<: *mayfly
+    profiles: [gateway]
+    command: [mayfly, serve, --listen, "0.0.0.0:8080", --tenants, /tenants.ini]
+    ports: ["127.0.0.1:8080:8080"]
+    volumes: [blobs:/blobs, ./tenants.ini:/tenants.ini:ro]
+    user: mayfly
+    restart: unless-stopped
+    stop_grace_period: 40s
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges]
+    depends_on:
+      init: {condition: service_completed_successfully}
 
   worker:
     <<: *mayfly

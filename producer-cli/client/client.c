@@ -40,9 +40,9 @@ int client_open(Client **out, const Settings *settings, ClientOptions options, E
     client->owns_loop = !options.loop;
     client->queued = event_new(transport->loop, -1, 0, on_queued, transport);
     requests_init(&transport->requests);
-    int r = options.local ? local_transport_open(transport, options.one_at_a_time, error)
+    int r = options.local   ? local_transport_open(transport, options.one_at_a_time, error)
             : settings->url ? remote_transport_open(transport, error)
-                          : fleet_transport_open(transport, options.patient, error);
+                            : fleet_transport_open(transport, options.patient, error);
     if (r == 0)
         *out = TAKE(client);
     return r;

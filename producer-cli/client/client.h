@@ -1,6 +1,7 @@
 /*
- * Jobs in, results out: through a fleet, a gateway or through this machine's jail. A client lives on one
- * event loop, and any number of callers may wait on it at once. Only opening and closing block.
+ * Jobs in, results out: through a fleet, a gateway or through this machine's jail. A client lives
+ * on one event loop, and any number of callers may wait on it at once. Only opening and closing
+ * block.
  *
  * Requests are carried out in the order in which they are made. Each is answered once, from the
  * loop, and never before the call that made it has returned. Closing answers none.

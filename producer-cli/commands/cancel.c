@@ -1,6 +1,6 @@
 #include "producer-cli/client/cluster/manifest.h"
-#include "producer-cli/commands/frame/command.h"
 #include "producer-cli/client/remote/call.h"
+#include "producer-cli/commands/frame/command.h"
 
 static const Option options[] = {
     {"batch", "NAME", "The batch; required"},
@@ -17,7 +17,9 @@ static int cancel(Call *call, Error *error) {
     AUTO(cluster_free) Cluster *cluster = NULL;
     int r;
     if (call->settings->url)
-        r = remote_json(call->settings, (RemoteCall){"DELETE", remote_cancel_path(&call->arena, batch, id)}, NULL, error);
+        r = remote_json(call->settings,
+                        (RemoteCall){"DELETE", remote_cancel_path(&call->arena, batch, id)}, NULL,
+                        error);
     else if ((r = cluster_open(&cluster, call->settings, error)) == 0)
         r = cluster_cancel(cluster, batch, id, (Source){0}, error);
     if (r < 0)
@@ -28,7 +30,8 @@ static int cancel(Call *call, Error *error) {
         say("cancelled the queued and running jobs of batch %s", batch);
 
     AUTO(manifest_clear) Manifest manifest = {0};
-    if (!id && cluster && manifest_load(&manifest, cluster->reader, cluster->topics, batch, error) == 0)
+    if (!id && cluster &&
+        manifest_load(&manifest, cluster->reader, cluster->topics, batch, error) == 0)
         say("no 'submit' or 'map' has sent a batch of that name; see 'mayfly status BATCH'");
     return 0;
 }

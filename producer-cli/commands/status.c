@@ -1,9 +1,9 @@
 #include "common/base/clock.h"
+#include "producer-cli/client/remote/call.h"
 #include "producer-cli/client/report/fleet_state.h"
 #include "producer-cli/client/report/outcomes.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/print.h"
-#include "producer-cli/client/remote/call.h"
 
 enum { MISSING_SHOWN_MAX = 50 };
 
@@ -20,8 +20,8 @@ static UnitText age_text(const json_t *object) {
 static void print_worker(const json_t *worker) {
     const json_t *running = json_object_get(worker, "running");
     print_line("  %s: %lld of %lld slots busy, up %s, version %s%s", json_text_at(worker, "name"),
-               json_number_at(worker, "busy"), json_number_at(worker, "slots"), age_text(worker).text,
-               json_text_at(worker, "version"),
+               json_number_at(worker, "busy"), json_number_at(worker, "slots"),
+               age_text(worker).text, json_text_at(worker, "version"),
                json_is_true(json_object_get(worker, "draining")) ? ", draining" : "");
     size_t i;
     const json_t *job;

@@ -2,21 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import json
-import os
-import shutil
 import subprocess
 import time
 
-from measure import interleave, rate_table
+from measure import interleave, rate_table, submit
 from peers import cpu_count
 
 from support import Mayfly, free_port, open_folder, wait_until
-from support.basics import CACHE, http_get
+from support.basics import http_get
 from support.fleet import host_settings
 from support.gateway import Gateway
-
-GO_JUDGE = "github.com/criyle/go-judge/cmd/go-judge@v1.9.5"
 
 
 def rate(port, path, bodies, check):
@@ -48,12 +45,8 @@ def rate(port, path, bodies, check):
 
 
 @contextlib.contextmanager
-def go_judge(folder):
-    """Its port. Its cgroups get a name of their own, and it is told of no other address."""
-    program = CACHE / GO_JUDGE.rpartition("/")[2] / "go-judge"
-    if not program.exists():
-        go = shutil.which("go", path=f"/usr/local/go/bin:{os.environ['PATH']}")
-        subprocess.run([go, "install", GO_JUDGE], env=os.environ | {"GOBIN": program.parent}, check=True)
+def go_judge(program, folder):
+    """Starts it on loopback, with its cgroups beneath ours, and gives its port."""
     address = f"127.0.0.1:{(port := free_port())}"
     options = ["-http-addr", address, "-silent", "-release", "-parallelism", str(cpu_count())]
     options += ["-dir", folder / "go-judge", "-cgroup-prefix", own_cgroup(f"go-judge-{port}")]
@@ -87,23 +80,32 @@ def as_command(job):
     return {"cmd": [command]}
 
 
+def is_accepted(answer):
+    return answer[0]["status"] == "Accepted"
+
+
+def is_ok(result):
+    return result["status"] == "ok" and not result["cold_reason"]
+
+
 def gateway(bench):
     work = {f"{bench.scaled(3000)} x `true`": [{"argv": ["true"]}] * bench.scaled(3000)}
-    if isinstance(bench.python_jobs, list):
+    if bench.python_jobs:
         jobs = [{"language": "python", "code": job["code"]} for job in bench.python_jobs]
         work[f"{len(jobs)} Python programs x {bench.scaled(3)}, warm"] = jobs * bench.scaled(3)
-    with (
-        open_folder() as folder,
-        Gateway.open(Mayfly(host_settings(folder), local=True), "--warm") as ours,
-        go_judge(folder) as port,
-    ):
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(open_folder())
+        local = Mayfly(host_settings(folder), local=True)
+        ours = stack.enter_context(Gateway.open(local, "--warm"))
+        port = bench.go_judge and stack.enter_context(go_judge(bench.go_judge.resolve(), folder))
         for title, jobs in work.items():
-            contenders = {
-                "go-judge": lambda jobs=jobs: rate(
-                    port, "/run", list(map(as_command, jobs)), lambda a: a[0]["status"] == "Accepted"
-                ),
-                "Mayfly": lambda jobs=jobs: rate(
-                    ours.port, "/v1/jobs", jobs, lambda a: a["status"] == "ok" and not a["cold_reason"]
-                ),
-            }
-            rate_table(f"Over HTTP: {title}", interleave(bench.rounds, contenders), ["go-judge"])
+            warm = ["--warm"] * ("code" in jobs[0])
+            contenders = {"mayfly submit": lambda j=jobs, w=warm: len(j) / submit(local, j, *w)}
+            if port:
+                commands = list(map(as_command, jobs))
+                contenders["go-judge"] = functools.partial(
+                    rate, port, "/run", commands, is_accepted
+                )
+            baselines = list(contenders)
+            contenders["mayfly serve"] = functools.partial(rate, ours.port, "/v1/jobs", jobs, is_ok)
+            rate_table(f"Over HTTP: {title}", interleave(bench.rounds, contenders), baselines)

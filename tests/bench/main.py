@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import fleets
+import gateway
 import languages
 import reading
 import throughput
@@ -24,6 +25,7 @@ PARTS = {
         *(throughput.true, throughput.python, throughput.growth),
         languages.languages,
         reading.reading,
+        gateway.gateway,
         *(waiting.latency, waiting.roundtrip),
         *(fleets.scaling, fleets.slots, fleets.tail),
     )
@@ -34,6 +36,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--python-jobs", type=Path, help="a JSON Lines file of Python jobs")
+    parser.add_argument("--go-judge", type=Path, help="that program, for the gateway part")
     parser.add_argument("--rounds", type=int, default=3, help="samples of each (default 3)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the job counts")
     parser.add_argument("--only", default="", help="rate only the baselines and names with this")
@@ -41,9 +44,9 @@ def parse_arguments():
     if unknown := set(bench.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     bench.parts = bench.parts or [name for name in PARTS if name != "python" or bench.python_jobs]
-    if "python" in bench.parts:
-        if not bench.python_jobs:
-            parser.error("the python part needs --python-jobs")
+    if "python" in bench.parts and not bench.python_jobs:
+        parser.error("the python part needs --python-jobs")
+    if bench.python_jobs:
         bench.python_jobs = list(map(json.loads, bench.python_jobs.read_text().splitlines()))
     bench.scaled = lambda count: max(1, round(count * bench.scale))
     return bench

@@ -128,6 +128,14 @@ def mayfly(request):
     return request.getfixturevalue("fleet").mayfly
 
 
+@pytest.fixture(scope="module", params=["local", pytest.param("kafka", marks=pytest.mark.heavy)])
+def either(request):
+    """The same, but only the heavy stage runs the test through a fleet."""
+    if request.param == "local":
+        return request.getfixturevalue("local")
+    return request.getfixturevalue("fleet").mayfly
+
+
 @pytest.fixture
 def folder():
     """Like tmp_path, for files that a worker has to reach."""

@@ -36,6 +36,8 @@ def test_quickstart_ends_with_a_result_and_up_can_be_repeated(private_stack):
     assert [stack.pid(name) for name in ("kafka", "redis", "worker-1")] == before
     assert not (stack.folder / "worker-2.pid").exists()
     assert run(Programs.path("mayfly"), "run", "--", "echo", "1", env=stack.env).stdout == "1\n"
+    url = stack.env["MAYFLY_URL"]
+    assert run(Programs.path("mayfly"), "run", "--url", url, "--", "echo", "2").stdout == "2\n"
 
     (stack.folder / "mine").touch()
     stack.local("down", "--wipe")

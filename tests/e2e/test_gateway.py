@@ -13,6 +13,7 @@ import jsonschema
 import pytest
 
 from support import wait_until
+from support.examples import run_examples
 from support.gateway import Gateway
 
 RANDOM = {"argv": ["cat", "/proc/sys/kernel/random/uuid"]}
@@ -153,6 +154,13 @@ def test_the_openapi_document_holds(gateway):
             path = pattern.format(**values) + f"?batch={batch}" * ("batch" in names)
             assert check(method, pattern, path).status in (200, 204), (method, path)
     assert tried == {(m, path) for path, methods in document["paths"].items() for m in methods}
+
+
+@pytest.mark.parametrize("page", ["gateway", "harnesses"])
+def test_the_examples_in_the_manual(local, folder, monkeypatch, page):
+    monkeypatch.setenv("no_proxy", "*")
+    with Gateway.open(local) as own:
+        assert run_examples(f"docs/{page}.md", local.using(url=own.url), folder) == 2
 
 
 @pytest.mark.heavy

@@ -17,9 +17,9 @@ FOREVER = {"argv": ["sleep", "100"], "limits": {"timeout": 100}}
 
 
 @pytest.fixture(scope="module")
-def gateway(mayfly):
+def gateway(either):
     with open_folder() as folder:
-        with Gateway.open(mayfly, "--tenants", tenants_file(folder / "t.ini", ann="")) as opened:
+        with Gateway.open(either, "--tenants", tenants_file(folder / "t.ini", ann="")) as opened:
             yield opened
 
 
@@ -49,7 +49,9 @@ with Client() as client:
     print([r.stdout for r in client.map(({"argv": ["printf", str(n)]} for n in range(3)), ordered=True)])
 """
     env = remote.env | {"PYTHONPATH": str(ROOT / "producer-cli/python")}
-    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=env, capture_output=True, check=False
+    )
     assert done.stdout == b"42\n['0', '1', '2']\n", done.stderr
 
 
@@ -112,7 +114,10 @@ def test_every_other_call_of_the_python_client(gateway, monkeypatch):
 @pytest.mark.heavy
 def test_both_clients_outlast_their_gateway(gateway, remote):
     jobs = [{"argv": ["sh", "-c", f"sleep 0.1; echo {n}"]} for n in range(20)]
-    with remote.popen("submit", "-") as submit, Client(url=gateway.url, token="token-of-ann") as client:
+    with (
+        remote.popen("submit", "-") as submit,
+        Client(url=gateway.url, token="token-of-ann") as client,
+    ):
         submit.stdin.write("".join(json.dumps(job) + "\n" for job in jobs))
         submit.stdin.close()
         lines = [submit.stdout.readline()]

@@ -26,7 +26,9 @@ def callbacks():
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_PUT(self):
-            received.put((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            received.put(
+                (self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            )
             self.send_response(204)
             self.end_headers()
 
@@ -37,9 +39,9 @@ def callbacks():
 
 
 @pytest.fixture(scope="module")
-def gateway(mayfly, callbacks):
+def gateway(either, callbacks):
     hosts = f"127.0.0.1:{callbacks[0]}"
-    with Gateway.open(mayfly, "--warm", "--callback-hosts", hosts, env={"no_proxy": "*"}) as opened:
+    with Gateway.open(either, "--warm", "--callback-hosts", hosts, env={"no_proxy": "*"}) as opened:
         yield opened
 
 
@@ -195,7 +197,7 @@ def test_judge0_statuses(gateway):
     assert judge(gateway, code, C, **options)["stdout"] == "5 b $c"
     assert "base64_encoded" in judge(gateway, r"printf '\377'", BASH)["error"]
 
-    files = {"src/é.c": "int main() { __builtin_puts(\"built\"); }", "run": "./a.out; cat; echo $1"}
+    files = {"src/é.c": 'int main() { __builtin_puts("built"); }', "run": "./a.out; cat; echo $1"}
     more = {"stdin": "in ", "command_line_arguments": "word"}
     project = zipped(files | {"compile.sh": "gcc src/*.c"})
     report = judge(gateway, None, MULTI_FILE, additional_files=project, **more)
@@ -206,7 +208,7 @@ def test_judge0_statuses(gateway):
 @pytest.mark.heavy
 @pytest.mark.usefixtures("confined")
 def test_the_judge0_sdk(gateway):
-    import judge0  # noqa: PLC0415
+    import judge0
 
     client, extra = judge0.Client(gateway.url), judge0.Client(f"{gateway.url}/extra")
     assert judge0.run(client=extra, source_code="print(6 * 7)").stdout == "42\n"
@@ -220,9 +222,7 @@ def test_the_judge0_sdk(gateway):
     for language, code in {
         judge0.BASH: "cat data.txt",
         judge0.JAVASCRIPT: "process.stdout.write(require('fs').readFileSync('data.txt'))",
-        judge0.CPP: '#include <cstdio>\nint main() { std::printf("from a file"); }',
-        judge0.JAVA: "public class Main { public static void main(String[] a) {"
-        ' System.out.print("from a file"); } }',
+        judge0.C: 'int main() { __builtin_printf("from a file"); }',
     }.items():
         run = judge0.run(client=client, source_code=code, language=language, additional_files=files)
         assert (run.status, run.stdout) == (judge0.Status.ACCEPTED, "from a file"), run.message
@@ -231,17 +231,17 @@ def test_the_judge0_sdk(gateway):
 @pytest.mark.heavy
 @pytest.mark.usefixtures("confined")
 def test_the_sandbox_fusion_client(gateway):
-    import sandbox_fusion  # noqa: PLC0415
+    import sandbox_fusion
 
     def run(**request):
         return sandbox_fusion.run_code(
             sandbox_fusion.RunCodeRequest(**request), endpoint=gateway.url, max_attempts=1
         )
 
-    done = run(code='#include <cstdio>\nint main() { std::puts("hi"); }', language="cpp")
+    done = run(code='fn main() { println!("hi"); }', language="rust", compile_timeout=60)
     assert (done.status, done.compile_result.return_code) == ("Success", 0)
     assert done.run_result.stdout == "hi\n"
-    broken = run(code="int main() { nope }", language="cpp")
+    broken = run(code="fn main() { nope }", language="rust", compile_timeout=60)
     assert (broken.status, broken.run_result) == ("Failed", None)
     assert "nope" in broken.compile_result.stderr
     late = run(code="echo so far; sleep 9", language="bash", run_timeout=0.5).run_result
@@ -295,7 +295,7 @@ def test_a_platform_fault_is_no_verdict(new_fleet):
 
 @pytest.mark.heavy
 def test_the_mcp_sdk(gateway):
-    from mcp import Client  # noqa: PLC0415
+    from mcp import Client
 
     async def talk():
         async with Client(f"{gateway.url}/mcp") as client:

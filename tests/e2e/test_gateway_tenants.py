@@ -16,10 +16,10 @@ GRANTS = "secrets = KEY\nhosts = *.example.com\nimages = host"
 
 
 @pytest.fixture(scope="module")
-def gateway(mayfly):
+def gateway(either):
     with open_folder() as folder:
         tenants = tenants_file(folder / "tenants.ini", ann=GRANTS, bob="")
-        with Gateway.open(mayfly, "--tenants", tenants, "--log-level", "debug") as opened:
+        with Gateway.open(either, "--tenants", tenants, "--log-level", "debug") as opened:
             yield opened
 
 
@@ -43,14 +43,20 @@ def test_every_route_needs_a_token_and_shows_a_tenant_only_its_own(gateway):
     submission = {"source_code": "echo 1", "language_id": 46}
     token = gateway("POST", "/submissions?wait=true", submission, 201, tenant="ann").json["token"]
     hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize"}
-    session = {"Mcp-Session-Id": gateway("POST", "/mcp", hello, tenant="ann").headers["Mcp-Session-Id"]}
+    session = {
+        "Mcp-Session-Id": gateway("POST", "/mcp", hello, tenant="ann").headers["Mcp-Session-Id"]
+    }
 
     routes = [("GET", f"/submissions/{token}"), ("GET", f"/extra/submissions/{token}")]
     routes += [("GET", f"/v1/blobs/{saved['snapshot']}"), ("GET", "/v1/batches/..%2Fann%2Fb")]
     for pattern, methods in gateway("GET", "/openapi.json").json["paths"].items():
         for method, operation in methods.items():
-            takes_batch = any(p["name"] == "batch" and p["in"] == "query" for p in operation["parameters"])
-            path = re.sub(r"{(\w+)}", lambda m: {"batch": "b", "digest": blob}.get(m[1], "j"), pattern)
+            takes_batch = any(
+                p["name"] == "batch" and p["in"] == "query" for p in operation["parameters"]
+            )
+            path = re.sub(
+                r"{(\w+)}", lambda m: {"batch": "b", "digest": blob}.get(m[1], "j"), pattern
+            )
             path += "?batch=b" * takes_batch
             gateway(method.upper(), path, expect=401)
             if method != "post" and "{" in pattern:
@@ -73,7 +79,9 @@ def test_every_route_needs_a_token_and_shows_a_tenant_only_its_own(gateway):
     assert gateway("GET", "/v1/jobs/j?batch=b", tenant="ann").json == saved
     assert gateway("GET", f"/v1/blobs/{blob}", tenant="ann").body == b"ann's secret"
     assert gateway.job("ann", **TRUE, snapshot={"from": saved["snapshot"]})["status"] == "ok"
-    assert [b["batch"] for b in gateway("GET", "/v1/batches", tenant="ann").json["batches"]] == ["b"]
+    assert [b["batch"] for b in gateway("GET", "/v1/batches", tenant="ann").json["batches"]] == [
+        "b"
+    ]
 
 
 def test_a_tenant_uses_only_what_is_its_own(gateway):
@@ -107,9 +115,14 @@ def test_local_tenants_share_by_weight_within_max_running(local, folder):
     tenants = tenants_file(folder / "t.ini", big="weight = 3", small="", one="max-running = 1")
     with Gateway.open(local, "--tenants", tenants, "--slots", 2, "--cpu-overcommit", 4) as gateway:
         nap = {"argv": ["sh", "-c", "date +%s%N; sleep 0.1; date +%s%N"]}
-        spans = sorted(r["stdout"].split() for r in gateway("POST", "/v1/batches", [nap] * 5, tenant="one").lines)
+        spans = sorted(
+            r["stdout"].split()
+            for r in gateway("POST", "/v1/batches", [nap] * 5, tenant="one").lines
+        )
         assert all(a[1] < b[0] for a, b in zip(spans, spans[1:], strict=False))
-        streams = {t: gateway.send("POST", "/v1/batches", [nap] * 30, tenant=t) for t in ("small", "big")}
+        streams = {
+            t: gateway.send("POST", "/v1/batches", [nap] * 30, tenant=t) for t in ("small", "big")
+        }
         starts = sorted(
             (re.search(rb'"stdout": ?"(\d+)', line)[1], tenant)
             for tenant, stream in streams.items()
@@ -145,7 +158,15 @@ def test_a_made_token_works_over_tls_and_without_root(local, folder):
     (folder / "t.ini").write_bytes(made.stdout.replace("\n", "\r\n").encode("utf-16"))
     cert, key = folder / "cert.pem", folder / "key.pem"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    words = [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
+    words = [
+        *request.split(),
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-keyout",
+        key,
+        "-out",
+        cert,
+    ]
     subprocess.run(words, check=True, capture_output=True)
     own = local.using(audit_file=folder / "audit.avro", user="nobody")
     tls = ("--tenants", folder / "t.ini", "--tls-cert", cert)
@@ -159,7 +180,9 @@ def test_a_made_token_works_over_tls_and_without_root(local, folder):
         with open(f"/proc/{gateway.process.pid}/status") as status:
             assert re.search(r"Uid:\s+65534\s+65534\s+65534", status.read())
         connection.request("POST", f"/t/{token}/v1/jobs", '{"id": "b", "argv": ["sleep", "25"]}')
-        wait_until(lambda: subprocess.run(["pgrep", "-xf", "sleep 25"], check=False).returncode == 0, "it")
+        wait_until(
+            lambda: subprocess.run(["pgrep", "-xf", "sleep 25"], check=False).returncode == 0, "it"
+        )
         connection.close()
         connection.request("GET", f"/t/{token}/v1/jobs/b?wait=true")
         assert b'"cancelled"' in connection.getresponse().read()

@@ -117,9 +117,10 @@ def test_completions(usr, shell, tmp_path):
         assert run(*shell, line, cwd=usr / "share", env=env).stdout.split() == [expected]
 
 
-def test_systemd_accepts_the_unit(usr, tmp_path):
-    unit = (usr / "lib/systemd/system/mayfly-worker.service").read_text()
-    moved = tmp_path / "mayfly-worker.service"
+@pytest.mark.parametrize("name", ["mayfly-worker.service", "mayfly-gateway.service"])
+def test_systemd_accepts_the_unit(usr, tmp_path, name):
+    unit = (usr / "lib/systemd/system" / name).read_text()
+    moved = tmp_path / name
     moved.write_text(unit.replace("ExecStart=", f"ExecStart={usr}/bin/"))
     done = run("systemd-analyze", "verify", moved, env={"MANPATH": f"{usr}/share/man"})
     assert "mayfly" not in done.stderr

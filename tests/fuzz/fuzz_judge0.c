@@ -29,7 +29,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             continue;
         assert(job_validate(job, &error) == 0 && !job->allow_hosts.count);
         AUTO(result_free) Result *result = result_new(job);
-        json_auto_t *report = report_submission(job->id, &(Audit){.job = job, .result = result}, "*", true);
+        json_auto_t *report =
+            report_submission(job->id, &(Audit){.job = job, .result = result}, "*", true);
         assert(json_is_integer(json_object_get(report, "language_id")));
     }
     return 0;

@@ -43,7 +43,9 @@ int history_open(History *history, const Settings *settings, bool local, const c
         open_jobs_recover(settings);
     *history = (History){.settings = settings, .batch = batch};
     history->is_remote = !local && settings->url;
-    int r = local || history->is_remote ? 0 : cluster_open_for_scans(&history->cluster, settings, error);
+    int r = local || history->is_remote
+                ? 0
+                : cluster_open_for_scans(&history->cluster, settings, error);
     return r < 0 ? r : history_load_manifest(history, error);
 }
 
@@ -135,7 +137,8 @@ static int scan_gateway(Scan *scan, Error *error) {
     buffer_printf(&path, "/v1/audit?format=avro");
     for (size_t i = 0; i < COUNT_OF(filters); i++)
         if (filters[i].value)
-            buffer_printf(&path, "&%s=%s", filters[i].name, remote_escape(&arena, filters[i].value));
+            buffer_printf(&path, "&%s=%s", filters[i].name,
+                          remote_escape(&arena, filters[i].value));
     return remote_each(history->settings, path.data, take_local, scan, error);
 }
 

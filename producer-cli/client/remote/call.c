@@ -143,7 +143,8 @@ int remote_open(const Settings *settings, RemoteCall call, FILE **out, Error *er
     RemoteAnswer *answer = xcalloc(1, sizeof *answer);
     *answer = (RemoteAnswer){call, curl_multi_init(), curl_easy_init()};
     AUTO(fclose)
-    FILE *body = fopencookie(answer, "r", (cookie_io_functions_t){read_answer, .close = close_answer});
+    FILE *body =
+        fopencookie(answer, "r", (cookie_io_functions_t){read_answer, .close = close_answer});
     begin(answer, settings);
     while (!answer->has_head && !answer->is_over)
         pump(answer);

@@ -62,7 +62,8 @@ static bool is_closing(void *pool) {
     return pool_is_closing(pool);
 }
 
-static int open_patiently(const RemoteTransport *remote, RemoteCall call, FILE **out, Error *error) {
+static int open_patiently(const RemoteTransport *remote, RemoteCall call, FILE **out,
+                          Error *error) {
     call.is_dropped = is_closing;
     call.context = remote->pool;
     int r;
@@ -86,7 +87,8 @@ static void flow_send(void *context) {
     ContainerWriter writer;
     Error error;
     if (container_start(&writer, fd, schema_of_job(), &error) < 0 ||
-        container_write(&writer, buffer_bytes(&records), json_object_size(flow->jobs), &error) < 0 ||
+        container_write(&writer, buffer_bytes(&records), json_object_size(flow->jobs), &error) <
+            0 ||
         open_patiently(flow->remote, (RemoteCall){"POST", flow->path, .file = &fd}, &flow->answer,
                        &error) < 0)
         flow->failure = error;
@@ -100,14 +102,16 @@ static void flow_read(void *context) {
         if ((flow->reader || container_reader_new(flow->answer, &flow->reader, &error) == 0) &&
             container_reader_next(flow->reader, &record, &error) > 0) {
             flow->fruitless = 0;
-            if (result_decode(container_reader_schema(flow->reader), record, &flow->result, &error) < 0)
+            if (result_decode(container_reader_schema(flow->reader), record, &flow->result,
+                              &error) < 0)
                 flow->failure = error;
             return;
         }
         flow_hang_up(flow);
         if (++flow->fruitless == FRUITLESS_MAX || pool_is_closing(flow->remote->pool))
-            error_set(&flow->failure, 0,
-                      "the gateway gave up on the job; 'mayfly status' shows whether it has workers");
+            error_set(
+                &flow->failure, 0,
+                "the gateway gave up on the job; 'mayfly status' shows whether it has workers");
         else
             flow_send(flow);
     }
@@ -180,7 +184,8 @@ static void send_other(void *own) {
     RemoteCall call = {"DELETE", remote_cancel_path(&arena, request->batch, request->id)};
     if (request->kind == REQUEST_DECLARE)
         call = (RemoteCall){
-            "POST", arena_printf(&arena, "/v1/batches/%s/parts", remote_escape(&arena, request->batch)),
+            "POST",
+            arena_printf(&arena, "/v1/batches/%s/parts", remote_escape(&arena, request->batch)),
             part};
     AUTO(fclose) FILE *answer = NULL;
     Error error;
@@ -218,9 +223,11 @@ static void advance(void *own) {
     *flow = (Flow){remote, path_for(requests, request), json_object()};
     TAILQ_INSERT_TAIL(&remote->flows, flow, link);
     for (size_t bytes = 0; (request = STAILQ_FIRST(&requests->queue)) && request->job &&
-                           bytes < FLOW_MAX_BYTES && json_object_size(flow->jobs) < FLOW_MAX_JOBS;) {
+                           bytes < FLOW_MAX_BYTES &&
+                           json_object_size(flow->jobs) < FLOW_MAX_JOBS;) {
         AUTO(free) char *name = name_of(request->batch, request->id);
-        if (json_object_get(flow->jobs, name) || strcmp(path_for(requests, request), flow->path) != 0)
+        if (json_object_get(flow->jobs, name) ||
+            strcmp(path_for(requests, request), flow->path) != 0)
             break;
         AUTO(buffer_clear) Buffer avro = {0};
         job_encode(request->job, &avro);

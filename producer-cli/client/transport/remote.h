@@ -1,7 +1,7 @@
 /*
- * The transport to a gateway. The jobs that are queued together travel in one request, a flow, whose
- * answer is their results. A flow that breaks sends its unanswered jobs again, under the same names,
- * so that none runs twice.
+ * The transport to a gateway. The jobs that are queued together travel in one request, a flow,
+ * whose answer is their results. A flow that breaks sends its unanswered jobs again, under the same
+ * names, so that none runs twice.
  */
 #pragma once
 

@@ -47,11 +47,22 @@ static void print_metrics(Exchange *exchange) {
                 buffer_bytes(&out));
 }
 
-/* Leaves a tenant the names of its own jobs alone. */
-static void hide_others(const Tenant *tenant, json_t *running) {
+/* Leaves a tenant the names of its own jobs, and nothing of what else a worker has. */
+static void hide_others(const Tenant *tenant, json_t *worker) {
+    static const char *shown[] = {"name",     "version",    "slots",  "busy",
+                                  "draining", "started_ms", "running"};
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(worker, next, key, value) {
+        if (tenant && !strings_contain((Strings){shown, COUNT_OF(shown)}, key))
+            json_object_del(worker, key);
+    }
+    json_t *running = json_object_get(worker, "running");
     for (size_t i = json_array_size(running); tenant && i-- > 0;) {
         json_t *job = json_array_get(running, i);
-        const char *own = tenant_own_batch(tenant, json_string_value(json_object_get(job, "batch")));
+        const char *own =
+            tenant_own_batch(tenant, json_string_value(json_object_get(job, "batch")));
         if (own)
             json_object_set_new(job, "batch", json_string(own));
         else
@@ -67,7 +78,7 @@ static int read_fleet(Exchange *exchange, Error *error) {
     archive_give_back(exchange->backend->archive, &history);
     const json_t *workers = json_object_get(exchange->answer, "workers");
     for (size_t i = 0; i < json_array_size(workers); i++)
-        hide_others(exchange->tenant, json_object_get(json_array_get(workers, i), "running"));
+        hide_others(exchange->tenant, json_array_get(workers, i));
     return r < 0 ? -EIO : 0;
 }
 

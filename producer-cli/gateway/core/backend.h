@@ -12,7 +12,7 @@ typedef struct Backend {
     bool local;
     bool warm;
     int64_t started_ms; /* Since 1970. */
-    Tenants tenants; /* Empty without a tenants file. */
+    Tenants tenants;    /* Empty without a tenants file. */
     struct event_base *loop;
     Client *client;
     RedisAsync *redis; /* NULL when local. */

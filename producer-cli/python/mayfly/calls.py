@@ -23,8 +23,8 @@ from typing import Any, TypedDict, TypeVar
 from mayfly import folders
 from mayfly.blobs import Blobs, size_of
 from mayfly.errors import InvalidJob, Unavailable
-from mayfly.offload import PREFER_STORE_BYTES
 from mayfly.job import Content, Duration, Record, call_to_json
+from mayfly.offload import PREFER_STORE_BYTES
 from mayfly.result import Result, Run, run_of
 from mayfly.ticket import Backend, Ticket
 

@@ -73,7 +73,6 @@ CONSUMER_FIXED = {
 }
 
 
-
 def header(message: Message, name: str) -> str | None:
     value = dict(message.headers() or ()).get(name)
     return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -89,7 +89,9 @@ class Gateway:
         except (ValueError, LookupError, TypeError):
             return Unavailable(f"the gateway answers with HTTP {answer.status}")
 
-    def open(self, method: str, path: str, body: Data | None = None) -> tuple[Any, contextlib.ExitStack]:
+    def open(
+        self, method: str, path: str, body: Data | None = None
+    ) -> tuple[Any, contextlib.ExitStack]:
         """A successful answer that has begun, and what closes it. Tries again if that may help."""
         end = time.monotonic() + self.patience_s
         while True:
@@ -233,7 +235,9 @@ class Remote:
     def _cancel(self, batch: str, id: str | None) -> Future[None]:
         if id is None:
             return self._in_turn("DELETE", f"/v1/batches/{quote(batch, safe='')}")
-        return self._in_turn("DELETE", f"/v1/jobs/{quote(id, safe='')}?{urlencode({'batch': batch})}")
+        return self._in_turn(
+            "DELETE", f"/v1/jobs/{quote(id, safe='')}?{urlencode({'batch': batch})}"
+        )
 
     def send(self, record: Record, ticket: Ticket) -> None:
         self._enqueue((record, ticket, len(encode_job(record))))

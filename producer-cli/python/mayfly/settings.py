@@ -153,7 +153,9 @@ def load(given: Mapping[str, str], kafka: Mapping[str, object]) -> Settings:
     from_file, properties = read_file(values["config"]) if values.get("config") else ({}, {})
     values = from_file | values
     # A gateway that is no argument yields to brokers that have the same precedence or more.
-    strongest = next((s for s in (given, variables, from_file) if s.get("url") or s.get("brokers")), {})
+    strongest = next(
+        (s for s in (given, variables, from_file) if s.get("url") or s.get("brokers")), {}
+    )
     if not given.get("url") and strongest.get("brokers"):
         values.pop("url", None)
     for name, text in environment.items():

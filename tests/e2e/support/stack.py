@@ -20,7 +20,7 @@ class Stack:
         """A stack on free ports, not yet started, and removed on exit."""
         with open_folder() as folder:
             stack = cls(folder)
-            stack.local("down", "--kafka-port", free_port(2), "--redis-port", free_port())
+            stack.local("down", "--kafka-port", free_port(3), "--redis-port", free_port())
             try:
                 yield stack
             finally:
