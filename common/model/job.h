@@ -119,7 +119,7 @@ typedef struct Job {
     Lane lane;
     MaybeLong max_attempts;
     MaybeLong deadline_ms; /* Since 1970. */
-    bool warm;
+    bool warm, cold;       /* With neither, the worker chooses. */
     const char *replay_of;
 } Job;
 

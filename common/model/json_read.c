@@ -214,6 +214,9 @@ static int read_field(JobReader *reader, const Shape *shape, const char *key, co
                        : read_json_content(reader, is_blob, json, value);
         if (!text_equal(key, name))
             continue;
+        /* On the wire, false is what every job has that does not say. */
+        if (value == &job->warm && json_is_false(json))
+            job->cold = true;
         if (value == &job->compare && json_is_object(json))
             return read_members(reader, NULL, json, job, read_compare_key);
         /* A data row that has lost its tests would pass for a program that passed them. */

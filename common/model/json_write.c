@@ -147,6 +147,8 @@ json_t *job_to_json(const Job *job) {
         if (json_object_del(json, "ignore_case") == 0)
             json_object_set_new(json_object_get(json, "compare"), "ignore_case", json_true());
     }
+    if (json_object_del(json, "cold") == 0)
+        json_object_set_new(json, "warm", json_false());
     if (job->lockfile.text && job->lockfile.kind == LOCKFILE_PIP)
         json_object_set_new(json_object_get(json, "lockfile"), "kind", json_string("pip"));
     return json;

@@ -115,7 +115,7 @@ typedef struct Result {
     int64_t attempt;
     const char *worker;
     bool warm;
-    const char *cold_reason; /* Why a job that asked for `warm` ran cold. */
+    const char *cold_reason; /* Why a job that might have been warm was not. */
     Runtime runtime;
     const char *image_digest;
     const char *job_sha256;

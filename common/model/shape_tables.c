@@ -140,7 +140,8 @@ const Shape job_shape = TOP_RECORD(Job,
     FIELD(Job, junit, &text),
     FIELD(Job, tenant, &text),
     FIELD(Job, episode, POINTER_TO(episode)),
-    FIELD(Job, stream, &boolean));
+    FIELD(Job, stream, &boolean),
+    FIELD(Job, cold, &boolean));
 
 #define RUN_FIELDS(at)                                                                             \
     {"status", (at) + offsetof(RunResult, status), &statuses},                                     \

@@ -10,7 +10,8 @@ static const Option options[] = {
     {"local", NULL, "Use this machine's jail, with no Kafka or Redis (needs root)"},
     {"output-dir", "FOLDER", "Write collected files into FOLDER/ID/", 'o'},
     {"collect", "GLOB", "Return the files that match; may be repeated"},
-    {"warm", NULL, "Start Python from a pre-loaded interpreter"},
+    {"warm", NULL, "Start Python warm, even where that is not the default"},
+    {"cold", NULL, "Never start Python from a pre-loaded interpreter"},
     {0},
 };
 

@@ -7,7 +7,7 @@ from support.basics import ROOT
 from support.table import python
 
 HOOKS = "/var/mayfly"
-WAYS = {"native": {}, "warm": {"warm": True}, "gvisor": {"runtime": "gvisor"}}
+WAYS = {"native": {"warm": False}, "warm": {"warm": True}, "gvisor": {"runtime": "gvisor"}}
 
 LOOK = f"""
 import os

@@ -200,7 +200,7 @@ link = socket.create_connection(("127.0.0.1", 3128))
 link.sendall(b"GET https://{WEB}:{net.https}/large HTTP/1.1\\r\\n\\r\\n")
 print(link.makefile("rb").read().partition(b"\\r\\n\\r\\n")[2] == bytes(range(256)) * 8000)"""
     jobs = {
-        "python": job(net, "python", PYTHON),
+        "python": job(net, "python", PYTHON) | {"warm": False},
         "warm": job(net, "python", PYTHON) | {"warm": True},
         "javascript": job(net, "javascript", NODE),
         "java": job(net, "java", JAVA),

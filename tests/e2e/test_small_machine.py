@@ -28,7 +28,7 @@ COUNT_IN_CPP = """#include <cstdio>
 int main() { printf("%u\\n", std::thread::hardware_concurrency()); }"""
 
 QUICK_COUNTERS = {
-    "python": python(COUNT_IN_PYTHON),
+    "python": python(COUNT_IN_PYTHON, warm=False),
     "warm-python": python(COUNT_IN_PYTHON, warm=True),
     "nproc": sh("env -i nproc"),
     "node": code("javascript", COUNT_IN_NODE),

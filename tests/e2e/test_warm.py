@@ -79,6 +79,30 @@ PROGRAMS = {
     "print(open('/proc/self/cgroup').read(), open('/proc/self/oom_score_adj').read())",
 }
 
+# Each would go differently if it could tell that modules are loaded already.
+IMPORTS = {
+    "modules": "import sys; print(sorted(sys.modules))",
+    "modules-later": "import sys, json, random, typing; print(sorted(sys.modules))",
+    "forgotten": "import ctypes; print(hasattr(ctypes, 'util')); json.dumps(1)",
+    "written": "open('heapq.py', 'w').write('x = 1'); import heapq; print(heapq.x)",
+    "written-for-another": "open('bisect.py', 'w'); import random",
+    "blocked": "import sys; sys.modules['re'] = None; import json",
+    "no-path": "import sys; sys.path.clear(); import json",
+    "finder": "import sys\nclass F:\n def find_spec(name, *_): print(name)\n"
+    "sys.meta_path.insert(0, F); import heapq",
+    "again": "import sys, json as a; del sys.modules['json']; import json as b; print(a is b)",
+    "absent": "import json.absent",
+    "failing": "open('a.py', 'w').write('import json; 1 / 0'); import a",
+    "numpy": "import sys, numpy; print([n for n in sorted(sys.modules) if 'numpy' in n])\n"
+    "print(numpy.arange(3) @ numpy.ones(3)); numpy.zeros(1)[2]",
+    "numpy-later": "import os; os.environ['NUMPY_MADVISE_HUGEPAGE'] = '0'\nimport numpy\n"
+    "print(numpy.core.multiarray._set_madvise_hugepage(0))",
+    "numpy-unclosed": "import numpy, typing\nclass A:\n def f(self) -> 0: pass\n"
+    "typing.Optional[A]; f = open(1, 'w', closefd=False); f.write('kept')",
+    "pandas": "import pandas as pd\nf = pd.DataFrame({'a': [1, 2], 'b': ['2020-01-01'] * 2})\n"
+    "print(f.groupby(pd.to_datetime(f.b)).a.sum(), f.to_csv(), f.describe())",
+}
+
 OPEN_DATABASE = """
 import sqlite3
 db = sqlite3.connect("out.db")
@@ -147,7 +171,22 @@ DEFAULTS = {
     ),
 }
 
-JOBS = {name: {"code": code} for name, code in PROGRAMS.items()} | {
+JOBS = {name: {"code": code} for name, code in (PROGRAMS | IMPORTS).items()} | {
+    "shadow": {"code": "import random; print(random.x)", "files": {"random.py": "x = 1"}},
+    "shadow-package": {
+        "code": "import json; print(json.x)",
+        "files": {"json/__init__.py": "x = 1"},
+    },
+    "shadow-on-the-path": {
+        "code": "import sys; sys.path.insert(0, 'lib'); import heapq; print(heapq.x)",
+        "files": {"lib/heapq.py": "x = 1"},
+    },
+    "shadow-numpy": {"code": "import numpy; print(numpy.x)", "files": {"numpy.py": "x = 1"}},
+    "call": {
+        "code": "def f(n): return -n",
+        "entry_point": "f",
+        "cases": [{"call": [1], "expected": -1}],
+    },
     "argv": {"code": "import sys; print(sys.argv, sys.orig_argv)", "args": ["é", "", "-c"]},
     "env": {
         "code": "import os; print(os.environ, flush=True); os.system('env')",
@@ -174,15 +213,6 @@ def zip_as_text(program):
 
 COLD = {
     "zip": {"code": zip_as_text("print(__file__)")},
-    "shadow": {"code": "import random; print(random.x)", "files": {"random.py": "x = 1"}},
-    "shadow-package": {
-        "code": "import json; print(json.x)",
-        "files": {"json/__init__.py": "x = 1"},
-    },
-    "shadow-on-the-path": {
-        "code": "import sys; sys.path.insert(0, 'lib'); import heapq; print(heapq.x)",
-        "files": {"lib/heapq.py": "x = 1"},
-    },
     "hash-seed": {"code": "print(hash('a'))", "env": {"PYTHONHASHSEED": "7"}},
     "time-zone": {"code": "import time; print(time.tzname)", "env": {"TZ": "EST5"}},
     "env-replaced": {"code": "import os; print(os.environ['USER'])", "env": {"USER": "other"}},
@@ -246,9 +276,9 @@ def test_a_loaded_modules_destructors_run(local):
     check_alike(run_both_ways(local.using(warm_modules="sqlite3"), jobs), *jobs)
 
 
-def test_each_job_has_fresh_seeds_and_the_listed_modules(local):
+def test_each_job_has_fresh_seeds(local):
     code = (
-        "import sys; assert 'numpy' in sys.modules; import numpy, random\n"
+        "import numpy, random\n"
         "print(random.random(), numpy.random.rand(), numpy.random.default_rng().random())"
     )
     jobs = [python({"code": code, "limits": {"cpus": 1 + n % 2}}) for n in range(6)]
@@ -270,7 +300,8 @@ def test_nothing_passes_from_one_job_to_the_next(local):
 
 
 SLOW_PARENT = """
-import ctypes, time
+import ctypes, os, time
+pid = os.getpid()
 linger = ctypes.CFUNCTYPE(None)(lambda: time.sleep(0.2))
 ctypes.PyDLL(None)["__register_atfork"](None, linger, None, None)
 """
@@ -280,9 +311,52 @@ def test_a_job_starts_only_once_init_has_adopted_it(local, folder):
     modules = folder / f"lib/python3.{sys.version_info.minor}/dist-packages"
     modules.mkdir(parents=True)
     (modules / "slow_parent.py").write_text(SLOW_PARENT)
-    job = python({"code": "import os, sys; print(os.getppid(), 'slow_parent' in sys.modules)"})
+    job = python(
+        {"code": "import os, slow_parent; print(os.getppid(), slow_parent.pid != os.getpid())"}
+    )
     (result,) = local.using(warm_modules="slow_parent").submit([job], prefix=as_usr_local(folder))
     assert (result["stdout"], result["attempt"]) == ("1 True\n", 1), result["message"]
+
+
+def test_warm_is_the_default_wherever_it_changes_nothing(local):
+    jobs = {
+        "plain": {},
+        "refused": {"warm": False},
+        "small": {"limits": {"memory": "24m"}},
+        "small-and-asked": {"limits": {"memory": "24m"}, "warm": True},
+        "looking": {"code": "print(open('/proc/self/cmdline').read())"},
+        "shell": {"language": "sh", "code": "true"},
+    }
+    results = local.submit({n: {"language": "python", "code": "1"} | j for n, j in jobs.items()})
+    assert {
+        name: (r["status"], r["warm"], bool(r["cold_reason"])) for name, r in results.items()
+    } == {
+        "plain": ("ok", True, False),
+        "refused": ("ok", False, False),
+        "small": ("ok", False, True),
+        "small-and-asked": ("ok", True, False),
+        "looking": ("ok", False, True),
+        "shell": ("ok", False, False),
+    }
+
+
+def test_tenants_share_no_template(local):
+    """Copies of one interpreter have their objects at the same addresses."""
+    jobs = [python({"code": "print(id(print))", "tenant": name}) for name in ("a", "a", "b", None)]
+    first, *others = (result["stdout"] for result in local.submit(jobs))
+    assert [first == other for other in others] == [True, False, False]
+
+
+def test_a_library_that_is_imported_first_is_loaded_ahead(local):
+    """Such jobs have a template of their own, which the addresses give away."""
+    code = '"""Text\nhere."""\ndef f():\n    pass\n%s\nimport numpy\nprint(id(print))'
+    firsts = ["import os  # pandas", "", "f()", "import os; os.nice(0)"]
+    jobs = [python({"code": code % first}) for first in firsts]
+    *shown, plain = (
+        r["stdout"] for r in local.submit([*jobs, python({"code": "print(id(print))"})])
+    )
+    assert shown[0] == shown[1] != plain
+    assert shown[2] == shown[3] == plain
 
 
 def test_an_untrusted_job_is_never_warm(local):
@@ -342,4 +416,4 @@ def test_the_template_has_no_privilege_and_jobs_outlive_it(local):
     assert results[0]["warm"]
     assert not results[-1]["warm"]
     # The last one's jail was meant to be warm, and is confined as well as any other.
-    assert results[-1]["stdout"] == local.job(language="python", code=CONFINEMENT)["stdout"]
+    assert results[-1]["stdout"] == local.job(**python({"code": CONFINEMENT}, False))["stdout"]

@@ -207,7 +207,7 @@ static JailKind kind_of(Strings argv, Strings env) {
 
 static void a_template_is_told_nothing_of_the_job(UNUSED void **state) {
     Strings argv = STRINGS("python3", "main.py", "argument");
-    const JailKind expected = {.warm = "python3\0main.py\0A=1"};
+    const JailKind expected = {.warm = "=\0,\0python3\0main.py\0A=1"};
     JailKind kind = kind_of(argv, STRINGS("A=1", "TOKEN=secret"));
     assert_memory_equal(&kind, &expected, sizeof kind);
 

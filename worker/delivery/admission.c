@@ -2,12 +2,12 @@
 
 #include <stddef.h>
 
-static bool fits(Resources needs, Resources free) {
+bool resources_fit(Resources needs, Resources free) {
     return needs.slots <= free.slots && needs.millicpus <= free.millicpus &&
            needs.memory_bytes <= free.memory_bytes;
 }
 
-static void add(Resources *total, Resources part, int sign) {
+void resources_add(Resources *total, Resources part, int sign) {
     total->slots += sign * part.slots;
     total->millicpus += sign * part.millicpus;
     total->memory_bytes += sign * part.memory_bytes;
@@ -23,8 +23,8 @@ static int64_t fits_by_ms(const Admission *admission, const Claim *claim, int64_
     Resources free = admission->free;
     int64_t time_ms = now_ms;
     const Claim *held = TAILQ_FIRST(&admission->held);
-    for (; held && !fits(claim->needs, free); held = TAILQ_NEXT(held, link)) {
-        add(&free, held->needs, 1);
+    for (; held && !resources_fit(claim->needs, free); held = TAILQ_NEXT(held, link)) {
+        resources_add(&free, held->needs, 1);
         time_ms = held->ends_by_ms;
     }
     return time_ms;
@@ -34,7 +34,7 @@ bool admission_claim(Admission *admission, Claim *claim, const Claim *waiting, i
     if (claim->held)
         return true;
     claim->ends_by_ms = now_ms + claim->worst_case_ms;
-    if (!fits(claim->needs, admission->free) ||
+    if (!resources_fit(claim->needs, admission->free) ||
         (waiting && claim->ends_by_ms >= fits_by_ms(admission, waiting, now_ms)))
         return false;
 
@@ -45,7 +45,7 @@ bool admission_claim(Admission *admission, Claim *claim, const Claim *waiting, i
         TAILQ_INSERT_AFTER(&admission->held, earlier, claim, link);
     else
         TAILQ_INSERT_HEAD(&admission->held, claim, link);
-    add(&admission->free, claim->needs, -1);
+    resources_add(&admission->free, claim->needs, -1);
     claim->held = true;
     return true;
 }
@@ -54,6 +54,6 @@ void admission_release(Admission *admission, Claim *claim) {
     if (!claim->held)
         return;
     TAILQ_REMOVE(&admission->held, claim, link);
-    add(&admission->free, claim->needs, 1);
+    resources_add(&admission->free, claim->needs, 1);
     claim->held = false;
 }

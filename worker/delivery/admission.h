@@ -11,6 +11,10 @@ typedef struct Resources {
     int64_t memory_bytes;
 } Resources;
 
+bool resources_fit(Resources needs, Resources free);
+/* `sign` is 1 or -1. */
+void resources_add(Resources *total, Resources part, int sign);
+
 /* Set the first two members in a zeroed Claim. */
 typedef struct Claim {
     Resources needs;

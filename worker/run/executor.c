@@ -105,6 +105,7 @@ int executor_new(Executor **out, const Settings *settings, Error *error) {
         return code;
     policy_fit_host(&executor->policy, jail_launcher_host(services->launcher), services->egress);
     admission_init(&executor->admission, executor->policy.capacity);
+    services->lender = lender_new(executor->policy.capacity);
     *out = TAKE(executor);
     return 0;
 }
@@ -150,6 +151,8 @@ void executor_free(Executor *executor) {
         event_free(executor->launcher_died);
     if (services->launcher)
         jail_launcher_free(services->launcher);
+    if (services->lender)
+        lender_free(services->lender);
     if (services->egress)
         egress_free(services->egress);
     if (services->blob_store)
@@ -219,8 +222,11 @@ bool run_admit(Run *run, const Run *waiting) {
         (needs.slots > free.slots - busy.slots ||
          needs.millicpus > free.millicpus - busy.millicpus))
         return false;
-    return admission_claim(&run->executor->admission, &run->claim, waiting ? &waiting->claim : NULL,
-                           clock_steady_ms());
+    Admission *admission = &run->executor->admission;
+    bool admitted = admission_claim(admission, &run->claim, waiting ? &waiting->claim : NULL,
+                                    clock_steady_ms());
+    lender_set_idle(run->executor->services.lender, admission->free);
+    return admitted;
 }
 
 static void perform(void *context) {
@@ -232,6 +238,7 @@ static void perform(void *context) {
 
 static void end(Run *run) {
     admission_release(&run->executor->admission, &run->claim);
+    lender_set_idle(run->executor->services.lender, run->executor->admission.free);
     fd_close(&run->task.cancel_fd);
     run->done = true;
 }

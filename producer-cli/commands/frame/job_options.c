@@ -34,6 +34,7 @@ const Option job_options[] = {
 typedef enum FieldKind {
     FIELD_TEXT,
     FIELD_SWITCH,
+    FIELD_SWITCH_OFF,
     FIELD_LIST,
     FIELD_MAP,
     FIELD_TIME_LIMIT,
@@ -67,6 +68,7 @@ static const struct OptionField {
     {"label", "labels", FIELD_MAP},
     {"collect", "collect", FIELD_LIST},
     {"warm", "warm", FIELD_SWITCH},
+    {"cold", "warm", FIELD_SWITCH_OFF},
     {"lane", "lane", FIELD_TEXT},
 };
 
@@ -115,7 +117,8 @@ static int set_field(json_t *job, const struct OptionField *field, const char *t
     case FIELD_TEXT:
         return json_object_set_new(job, field->name, json_string(text));
     case FIELD_SWITCH:
-        return json_object_set_new(job, field->name, json_true());
+    case FIELD_SWITCH_OFF:
+        return json_object_set_new(job, field->name, json_boolean(field->kind == FIELD_SWITCH));
     case FIELD_LIST:
         return json_array_append_new(member(job, field->name, json_array), json_string(text));
     case FIELD_MAP:

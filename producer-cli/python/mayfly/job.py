@@ -348,6 +348,8 @@ def to_record(job: Mapping[str, object]) -> Record:
         raise InvalidJob(f"a job is a dict, not {type(job).__name__}")
     record: Record = _record(FIELDS)(job)
     record |= record.pop("compare", {})
+    if record.get("warm") is False:  # On the wire, that is what every job has that does not say.
+        record["cold"] = True
     if "code" in record and not record.get("argv"):
         record.setdefault("language", "python")
     return record

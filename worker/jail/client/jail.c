@@ -1,6 +1,7 @@
 #include "worker/jail/client/jail.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,6 +18,7 @@ struct Jail {
     JailChannel channel;
     int listener, resolver, terminal, scratch;
     uint64_t stack_bytes;
+    pthread_mutex_t sharing;
     bool has_proxy, has_command, has_outcome;
 };
 
@@ -59,12 +61,20 @@ static void add_streams(JailMessage *request, const int stdio[3]) {
 }
 
 /* Returns a detached mount. */
-static int share_scratch(const Jail *build, Error *error) {
+static int ask_for_scratch(const Jail *build, Error *error) {
     JailMessage message = jail_message(JAIL_MESSAGE_SHARE);
     if (build->scratch < 0 || jail_message_send(build->channel.fd, &message, 0) < 0)
         return error_set(error, -EPIPE, "the build's output is gone");
     int result = jail_channel_expect(build->channel.fd, JAIL_MESSAGE_SHARED, &message, error);
     return result < 0 ? result : message.fds[JAIL_SLOT_OBJECT];
+}
+
+/* Jails on several threads may show one build, whose channel takes a question at a time. */
+static int share_scratch(Jail *build, Error *error) {
+    pthread_mutex_lock(&build->sharing);
+    int result = ask_for_scratch(build, error);
+    pthread_mutex_unlock(&build->sharing);
+    return result;
 }
 
 int jail_open(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *error) {
@@ -77,6 +87,7 @@ int jail_open(JailLauncher *launcher, const JailSpec *spec, Jail **jail, Error *
                      .resolver = -1,
                      .terminal = -1,
                      .scratch = -1,
+                     .sharing = PTHREAD_MUTEX_INITIALIZER,
                      .stack_bytes = spec->limits.stack_bytes,
                      .has_proxy = spec->proxy_port};
     AUTO(jail_message_close) JailMessage request = jail_message(JAIL_MESSAGE_OPEN);

@@ -55,4 +55,6 @@ typedef struct JailSpec {
     const JailCommand *warm_command;
     /* The part of its `env` that the job did not choose: all that the shared interpreter sees. */
     Strings warm_env;
+    const char *warm_tenant;  /* Tenants share no interpreter. May be NULL. */
+    const char *warm_library; /* A module for it to load beside the usual ones. May be NULL. */
 } JailSpec;

@@ -36,6 +36,10 @@ void jail_warm_describe(const JailSpec *spec, JailKind *kind) {
         return;
     const JailCommand *command = spec->warm_command;
     AUTO(buffer_clear) Buffer strings = {0};
+    buffer_printf(&strings, "=%s", spec->warm_tenant ?: "");
+    buffer_append(&strings, "\0,", 2);
+    buffer_printf(&strings, "%s", spec->warm_library ?: "");
+    buffer_append(&strings, "", 1);
     for (size_t i = 0; i < 2; i++)
         buffer_append(&strings, command->argv.items[i], strlen(command->argv.items[i]) + 1);
     FOR_EACH (variable, spec->warm_env)

@@ -37,7 +37,7 @@ static bool prepare_is_valid(const JailMessage *message) {
     const JailKind *kind = &message->kind;
     return (!kind->image[0] || jail_digest_is_valid(kind->image)) &&
            kind->runtime < JAIL_RUNTIMES && !kind->warm[JAIL_WARM_SIZE - 1] &&
-           (!kind->warm[0] || kind->runtime == JAIL_NATIVE);
+           !kind->warm[JAIL_WARM_SIZE - 2] && (!kind->warm[0] || kind->runtime == JAIL_NATIVE);
 }
 
 static bool opening_is_valid(const JailMessage *message) {

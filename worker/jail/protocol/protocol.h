@@ -66,7 +66,10 @@ typedef enum JailSlot {
 typedef struct JailKind {
     char image[JAIL_DIGEST_SIZE]; /* Empty for the host image. */
     uint8_t runtime;
-    /* The interpreter, the script and the variables, as C strings, then zeros. Empty for cold. */
+    /*
+     * C strings, none of them empty, and then zeros: the tenant, further modules, the interpreter,
+     * the script, and each variable. All zeros for cold.
+     */
     char warm[JAIL_WARM_SIZE];
 } JailKind;
 

@@ -17,6 +17,7 @@ EMBED(command_server, KIT_BUILT "/mayfly-serve");
 EMBED(guest_statx, KIT_BUILT "/mayfly-statx");
 EMBED(warm_library, KIT_BUILT "/mayfly-warm");
 EMBED(warm_hook, KIT_SOURCE "/sitecustomize.py");
+EMBED(warm_shelf, KIT_SOURCE "/shelf.py");
 EMBED(hook_python, KIT_SOURCE "/../hooks/sitecustomize.py");
 EMBED(hook_node, KIT_SOURCE "/../hooks/node.cjs");
 EMBED(call_python, KIT_SOURCE "/../hooks/call.py");
@@ -53,6 +54,7 @@ static const struct KitBytes {
     [KIT_GUEST_STATX] = {guest_statx_start, guest_statx_end},
     [KIT_WARM_LIBRARY] = {warm_library_start, warm_library_end},
     [KIT_WARM_HOOK] = {warm_hook_start, warm_hook_end},
+    [KIT_WARM_SHELF] = {warm_shelf_start, warm_shelf_end},
 };
 
 static void add_file(const char *path, const char *data, size_t size) {

@@ -10,7 +10,13 @@
 #define KIT_FILTER KIT "/filter"
 #define KIT_PRELOAD KIT "/preload" /* Where each image's /etc/ld.so.preload points. */
 
-typedef enum KitPart { KIT_GUEST_INIT, KIT_GUEST_STATX, KIT_WARM_LIBRARY, KIT_WARM_HOOK } KitPart;
+typedef enum KitPart {
+    KIT_GUEST_INIT,
+    KIT_GUEST_STATX,
+    KIT_WARM_LIBRARY,
+    KIT_WARM_HOOK,
+    KIT_WARM_SHELF
+} KitPart;
 
 /* Moves to a mount namespace of its own, and mounts KIT there with the filter in it. */
 void kit_mount(const Filter *filter);

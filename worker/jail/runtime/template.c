@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -15,7 +16,21 @@
 #include "worker/jail/launcher/identity.h"
 #include "worker/jail/runtime/kit.h"
 
-enum { RETRY_AFTER_US = 10 * 1000 * 1000, ANSWER_TIMEOUT_MS = 30 * 1000 };
+enum {
+    RETRY_AFTER_US = 10 * 1000 * 1000,
+    IN_USE_US = 30 * 1000 * 1000, /* A kind that is in use gets new keepers more often than this. */
+    ANSWER_TIMEOUT_MS = 30 * 1000,
+};
+
+/* The strings of a kind, up to its variables. */
+enum { WORD_TENANT, WORD_MODULES, WORD_INTERPRETER, WORD_SCRIPT, WORDS };
+
+static const char *word_of(const JailKind *kind, unsigned index) {
+    const char *word = kind->warm;
+    while (index-- && *word)
+        word += strlen(word) + 1;
+    return word;
+}
 
 /* Python notes at start what kind of file each stream is, so these are of the kinds a job gets. */
 static void make_streams(int socket) {
@@ -30,7 +45,7 @@ static void make_streams(int socket) {
     must(dup2(output[1], STDERR_FILENO), "make a stream");
 }
 
-static void confine(const Launcher *launcher, int root, int socket) {
+static void confine(const Launcher *launcher, const JailKind *kind, int root, int socket) {
     uid_t uid = identity_of(launcher->first_uid,
                             must(openat(launcher->proc, "self/ns/uts", O_RDONLY), "claim a uid"));
     pid_t parent = getppid();
@@ -41,7 +56,12 @@ static void confine(const Launcher *launcher, int root, int socket) {
     kit_mount(&launcher->filter);
     kit_add(KIT_WARM_LIBRARY, KIT "/warm.so");
     kit_add(KIT_WARM_HOOK, KIT "/sitecustomize.py");
-    kit_add_text(launcher->warm_modules, KIT "/modules");
+    kit_add(KIT_WARM_SHELF, KIT "/shelf.py");
+    char *modules = NULL;
+    must(asprintf(&modules, "%s,%s", word_of(kind, WORD_MODULES), launcher->warm_modules),
+         "list the template's modules");
+    kit_add_text(modules, KIT "/modules");
+    free(modules);
     make_streams(socket);
     must(chdir(JAIL_SCRATCH), "enter " JAIL_SCRATCH);
     umask(022);
@@ -60,19 +80,15 @@ static void confine(const Launcher *launcher, int root, int socket) {
 
 /* It starts as "python SCRIPT", and waits in its start-up hook, before it has opened the script. */
 static _Noreturn void run(const JailKind *kind) {
-    const char *end = kind->warm + sizeof kind->warm, *next = kind->warm;
-    char *argv[3] = {0}, path[JAIL_WARM_SIZE + sizeof KIT];
-    for (size_t count = 0; next < end && *next; next += strlen(next) + 1) {
-        if (count < 2)
-            argv[count++] = (char *)next;
-        else
-            putenv((char *)next);
-    }
+    char *argv[] = {(char *)word_of(kind, WORD_INTERPRETER), (char *)word_of(kind, WORD_SCRIPT),
+                    NULL};
+    for (const char *next = word_of(kind, WORDS); *next; next += strlen(next) + 1)
+        putenv((char *)next);
+    char path[JAIL_WARM_SIZE + sizeof KIT];
     const char *own_path = getenv("PYTHONPATH");
     setenv("PYTHONPATH", FORMAT(path, KIT "%s%s", own_path ? ":" : "", own_path ?: ""), true);
     kernel_unblock_signals();
-    if (argv[0] && argv[1])
-        execvp(argv[0], argv);
+    execvp(argv[0], argv);
     _exit(EXIT_FAILURE);
 }
 
@@ -82,7 +98,7 @@ static void start(Template *template, const Launcher *launcher, const JailKind *
     pid_t pid = kernel_clone(CLONE_NEWUTS, NULL, -1);
     if (pid == 0) {
         must_report_to(sockets[1]);
-        confine(launcher, root, sockets[1]);
+        confine(launcher, kind, root, sockets[1]);
         run(kind);
     }
     close(sockets[1]);
@@ -121,8 +137,11 @@ const Template *templates_get(Templates *templates, const Launcher *launcher, co
                               int root) {
     Template *template = find(templates, kind);
     uint64_t now_us = kernel_now_us();
-    if (memcmp(&template->kind, kind, sizeof *kind) != 0 ||
-        (!template->pid && now_us - template->started_us > RETRY_AFTER_US)) {
+    bool is_other = memcmp(&template->kind, kind, sizeof *kind) != 0;
+    /* Templates that kept pushing each other out would cost more than cold starts. */
+    if (is_other && template->pid && now_us - template->used_us < IN_USE_US)
+        return NULL;
+    if (is_other || (!template->pid && now_us - template->started_us > RETRY_AFTER_US)) {
         drop(template);
         start(template, launcher, kind, root);
     }

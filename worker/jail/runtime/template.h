@@ -11,7 +11,7 @@
 #include "worker/jail/inside/command.h"
 #include "worker/jail/launcher/launcher.h"
 
-enum { TEMPLATES_MAX = 4 };
+enum { TEMPLATES_MAX = 16 };
 
 typedef struct Template {
     JailKind kind; /* Cold for a free entry. */
@@ -26,7 +26,8 @@ typedef struct Templates {
     Template entries[TEMPLATES_MAX];
 } Templates;
 
-/* Starts one if need be. Returns NULL, so that the job runs cold, if one died lately. */
+/* Starts one if need be. Returns NULL, so that the job runs cold, if one died lately or all are in
+ * use. */
 const Template *templates_get(Templates *templates, const Launcher *launcher, const JailKind *kind,
                               int root);
 /* Ends those of one image, or all for NULL. Their jobs go on. */

@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "worker/run/cases/keep.h"
+#include "worker/run/cases/warmth.h"
 #include "worker/run/files/inputs.h"
 #include "worker/run/judge/value.h"
 
@@ -26,27 +27,6 @@ typedef struct Sitting {
     size_t max_held_bytes;
     Buffer held;
 } Sitting;
-
-/* Why the program cannot start from a warm interpreter, or NULL if it may. */
-static const char *cold_reason(const Grading *grading) {
-    const Language *language = grading->program->plan->language;
-    if (grading->job->untrusted)
-        return "untrusted jobs are never warm";
-    if (grading->context->plan->runtime != RUNTIME_NATIVE)
-        return "only the native runtime starts warm";
-    if (!language || !text_equal(language->name, "python") || grading->terminal)
-        return "only Python code starts warm";
-    return NULL;
-}
-
-static void note_warmth(const Grading *grading, bool ran_warm) {
-    Result *result = grading->result;
-    if (!ran_warm)
-        result->cold_reason =
-            cold_reason(grading)
-                ?: "no warm interpreter suits this job's image, files, variables or packages";
-    result->warm = !result->cold_reason;
-}
 
 static CompareRules rules_of(const Job *job) {
     return (CompareRules){job->compare, job->tolerance.value, job->loose_integers,
@@ -89,7 +69,6 @@ static bool describe_step(Sitting *sitting) {
     step->terminal = grading->terminal;
     step->variables.fixed = grading->context->plan->secrets;
     step->scratch_exec = job->scratch_exec;
-    step->warm = job->warm && !cold_reason(grading);
     step->input = sitting->told.input;
     step->hosts = job->allow_hosts;
     step->connections = &grading->result->connections;
@@ -188,13 +167,14 @@ void case_run(const Grading *grading, const JobCase *test, Keeping keeping, RunR
                        .limits = plan_case_limits(grading->context->plan, job, test)};
     if (read_data(&sitting) && describe_step(&sitting)) {
         sitting.step.keep_scratch = keeping != KEEP_NEVER && keep_needs_scratch(grading);
+        warmth_choose(grading, &sitting.step);
         AUTO(jail_close)
         Jail *jail = grading->checker && job->checker.interactive
                          ? checker_interact(grading->checker, sitting.told, &sitting.step, run)
                      : job->entry_point && !grading->terminal ? run_for_value(&sitting)
                                                               : run_for_output(&sitting);
-        if (jail && job->warm)
-            note_warmth(grading, sitting.step.ran_warm);
+        if (jail)
+            warmth_note(grading, &sitting.step);
         if (keeping == KEEP_ALWAYS || (keeping == KEEP_IF_FAILED && run->status != STATUS_OK))
             keep_from_scratch(grading, sitting.step.files, jail, run);
     }

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "common/base/text.h"
+#include "worker/run/cases/ahead.h"
 #include "worker/run/cases/case.h"
 
 enum { MAX_CONNECTIONS = 20000 }; /* Recorded by all of a job's cases together. */
@@ -62,7 +63,7 @@ static void skip(RunResult *run, Arena *arena) {
     run_result_set(arena, run, STATUS_SKIPPED, "skipped", "This case was not run.");
 }
 
-static void run_one(const Grading *grading, size_t index, bool is_decided) {
+static void run_one(const Grading *grading, Ahead *ahead, size_t index, bool is_decided) {
     const Job *job = grading->job;
     Result *result = grading->result;
     RunResult *run = &result->cases.items[index];
@@ -72,7 +73,7 @@ static void run_one(const Grading *grading, size_t index, bool is_decided) {
                        "The cases have made over %d connections; make fewer, or split the cases "
                        "among several jobs.",
                        MAX_CONNECTIONS);
-    else
+    else if (!ahead_take(ahead, index, run))
         case_run(grading, &job->cases.items[index],
                  is_decided                     ? KEEP_NEVER
                  : index + 1 < job->cases.count ? KEEP_IF_FAILED
@@ -94,10 +95,11 @@ static bool has_sound_syntax(const Grading *grading) {
 /* The job stands or falls with its first case that is not ok, or else its last. */
 static void run_each(const Grading *grading) {
     const Job *job = grading->job;
+    AUTO(ahead_free) Ahead *ahead = ahead_new(grading);
     size_t deciding = SIZE_MAX;
     int64_t timeouts_left = long_or(job->max_timeouts, INT64_MAX);
     for (size_t i = 0; i < job->cases.count && timeouts_left > 0; i++) {
-        run_one(grading, i, deciding != SIZE_MAX);
+        run_one(grading, ahead, i, deciding != SIZE_MAX);
         const RunResult *run = &grading->result->cases.items[i];
         if (i == 0 && !has_sound_syntax(grading))
             return;

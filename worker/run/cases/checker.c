@@ -64,6 +64,18 @@ void checker_clear(Checker *checker) {
     arena_clear(&checker->texts);
 }
 
+void checker_branch(Checker *checker, const Checker *trunk, StepContext *context) {
+    *checker = (Checker){trunk->given, context, trunk->plan, .program = trunk->program};
+    checker->context =
+        (StepContext){context->services, &checker->plan,          context->cancel_fd,
+                      &checker->texts,   .image = context->image, .blobs = context->blobs};
+}
+
+void checker_clear_branch(Checker *checker) {
+    checker->program = (Program){0};
+    checker_clear(checker);
+}
+
 static bool describe_step(Checker *checker, CheckerCase test, Step *step, RunResult *run) {
     Arena *arena = &checker->texts;
     arena_clear(arena);

@@ -26,6 +26,10 @@ typedef struct CheckerCase {
 bool checker_build(Checker *checker, const Job *job, StepContext *context, RunResult *verdict);
 void checker_clear(Checker *checker);
 
+/* A copy of a built checker, for another thread, whose steps for the job use `context`. */
+void checker_branch(Checker *checker, const Checker *trunk, StepContext *context);
+void checker_clear_branch(Checker *checker);
+
 /* Rules on the output of a `run` that is ok so far. */
 void checker_judge(Checker *checker, CheckerCase test, Bytes output, RunResult *run);
 

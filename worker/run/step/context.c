@@ -11,10 +11,15 @@
 #define JOB_MAX_KEPT_BYTES (2 * RESULT_MAX_BYTES)
 #define LITTLE_BYTES KIB
 
+static BlobHold *hold_blobs(const RunServices *services) {
+    const Settings *settings = services->policy->settings;
+    return blob_hold_new(services->blob_store, settings->state_dir,
+                         (uint64_t)settings->blob_cache_bytes);
+}
+
 bool context_open(StepContext *context, RunResult *run) {
     const Settings *settings = context->services->policy->settings;
-    context->blobs = blob_hold_new(context->services->blob_store, settings->state_dir,
-                                   (uint64_t)settings->blob_cache_bytes);
+    context->blobs = hold_blobs(context->services);
     Error error;
     int code = image_resolve(settings->state_dir, context->plan->image, &context->image, &error);
     if (code == -ENOENT || code == -EINVAL)
@@ -31,13 +36,28 @@ void context_close(StepContext *context) {
     arena_clear(&context->arena);
 }
 
+void context_branch(StepContext *context, const StepContext *trunk, int cancel_fd, Arena *texts) {
+    *context =
+        (StepContext){trunk->services, trunk->plan,           cancel_fd,
+                      texts,           .image = trunk->image, .blobs = hold_blobs(trunk->services)};
+}
+
+void context_close_branch(StepContext *context) {
+    context->image = NULL;
+    context_close(context);
+}
+
 bool context_is_cancelled(const StepContext *context) {
     return poll(&(struct pollfd){context->cancel_fd, POLLIN}, 1, 0) > 0;
 }
 
+bool context_keeps_little(int64_t output_kept) {
+    return output_kept > JOB_MAX_KEPT_BYTES;
+}
+
 size_t context_output_limit(const StepContext *context, const Limits *limits) {
     int64_t limit = limits->output_bytes.value;
-    return (size_t)(context->output_kept > JOB_MAX_KEPT_BYTES ? MIN(limit, LITTLE_BYTES) : limit);
+    return (size_t)(context_keeps_little(context->output_kept) ? MIN(limit, LITTLE_BYTES) : limit);
 }
 
 void context_fail_to_fetch(StepContext *context, const char *refusal, const Error *error,

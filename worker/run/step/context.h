@@ -6,6 +6,7 @@
 #include "worker/jail/client/jail.h"
 #include "worker/run/episode/switchboard.h"
 #include "worker/run/plan/plan.h"
+#include "worker/run/step/lender.h"
 #include "worker/run/step/trickle.h"
 
 /* Each member is safe to share between threads. */
@@ -15,6 +16,7 @@ typedef struct RunServices {
     Egress *egress;
     BlobStore *blob_store;
     Switchboard *switchboard;
+    Lender *lender;
 } RunServices;
 
 typedef struct StepContext {
@@ -36,8 +38,14 @@ typedef struct StepContext {
 bool context_open(StepContext *context, RunResult *run);
 void context_close(StepContext *context);
 
+/* For steps on another thread, with budgets of their own. It must be closed before `trunk`. */
+void context_branch(StepContext *context, const StepContext *trunk, int cancel_fd, Arena *texts);
+void context_close_branch(StepContext *context);
+
 bool context_is_cancelled(const StepContext *context);
 
+/* Whether steps keep only the start of their output, once the job has kept this much. */
+bool context_keeps_little(int64_t output_kept);
 /* How much of each of its streams the next step may keep. */
 size_t context_output_limit(const StepContext *context, const Limits *limits);
 

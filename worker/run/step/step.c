@@ -53,6 +53,8 @@ static void describe_environment(Running *running) {
     if (!step->warm)
         return;
     running->spec.warm_command = &running->command;
+    running->spec.warm_tenant = step->warm_tenant;
+    running->spec.warm_library = step->warm_library;
     running->spec.warm_env =
         environment_shared(running->context, step->language, step->limits, arena);
 }

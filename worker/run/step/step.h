@@ -28,7 +28,8 @@ typedef struct Step {
     const char *layer;      /* Shown at JAIL_PACKAGES. May be NULL. */
     bool scratch_exec;
     bool keep_scratch;
-    bool warm; /* Try to start from a warm interpreter. */
+    bool warm;                              /* Try to start from a warm interpreter. */
+    const char *warm_tenant, *warm_library; /* Whose it is, and what more it has loaded. Or NULL. */
     Content input;
     const int *input_fd;         /* In place of `input`. May be NULL. */
     Check *check;                /* May be NULL. */

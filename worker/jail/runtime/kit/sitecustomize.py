@@ -13,7 +13,6 @@ import os
 import sys
 
 KIT = os.path.dirname(__file__)
-DEPTH_MAX = 64
 NEVER_FREED: "list[object]" = []
 
 
@@ -49,53 +48,33 @@ def preload() -> None:
     os.wait()
 
 
-def may_shadow(folder: str, modules: "set[str]") -> bool:
-    """Whether a file could take a module's place, here or in a folder that joins `sys.path`."""
-    try:
-        names = os.listdir(folder)
-    except OSError as error:
-        return not isinstance(error, NotADirectoryError)
-    if folder.count("/") > DEPTH_MAX:
-        return True
-    if folder != "." and "__init__.py" in names:
-        return False
-    for name in names:
-        stem, _, ending = name.partition(".")
-        if stem in modules and (not ending or ending.endswith(("py", "pyc", "so"))):
-            return True
-        path = f"{folder}/{name}"
-        if not name.endswith(".py") and not os.path.islink(path) and may_shadow(path, modules):
-            return True
-    return False
-
-
-def until_null(array: "list[bytes | None]") -> "list[bytes]":
-    found: list[bytes] = []
-    while (item := array[len(found)]) is not None:
-        found.append(item)
-    return found
-
-
-def take_command(argv: "list[bytes | None]", env: "list[bytes | None]") -> None:
-    arguments = [os.fsdecode(argument) for argument in until_null(argv)]
-    sys.argv = arguments[1:]
+def take_command(arguments: bytes, variables: bytes) -> None:
+    """Each is a run of C strings. warm.c has set libc's variables already."""
+    words = arguments.decode(sys.getfilesystemencoding(), "surrogateescape").split("\0")[:-1]
+    sys.argv = words[1:]
     if hasattr(sys, "orig_argv"):
-        sys.orig_argv = arguments
-    os.environb.clear()  # So that the variables are in the job's order, too.
-    for variable in until_null(env):
-        name, _, value = variable.partition(b"=")
-        os.environb[name] = value
+        sys.orig_argv = words
+    environment = os.environ._data  # type: ignore[attr-defined]
+    environment.clear()  # So that they are in the job's order, too.
+    for variable in variables.split(b"\0")[:-1]:
+        name, _, environment[name] = variable.partition(b"=")
 
 
 def serve() -> None:
     """Returns only in a confined child, with a job to run."""
-    cold_modules = set(sys.modules)
-    import ctypes
-    import gc
+    shelf = Shelf()
+    with shelf:
+        import atexit
+        import ctypes
+        import gc
+
+        atexit.register(gc.unfreeze)
+        preload()
+        numpy_random = sys.modules.get("numpy.random")
 
     library = ctypes.PyDLL(f"{KIT}/warm.so")
     fork, await_job, accept = library.warm_serve, library.warm_await_job, library.warm_accept
-    await_job.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_char_p))  # A plan's argv and env.
+    await_job.restype = ctypes.POINTER(ctypes.c_size_t * 3)
     before_fork = ctypes.pythonapi.PyOS_BeforeFork
     after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
     # From 3.14, Python limits recursion in C by the size that the stack had when it started.
@@ -103,13 +82,7 @@ def serve() -> None:
     get_thread_state = ctypes.pythonapi["PyThreadState_Get"]
     get_thread_state.restype = ctypes.c_void_p
     thread_state = ctypes.c_void_p(get_thread_state())
-    import atexit
-
-    atexit.register(gc.unfreeze)
-    preload()
-    loaded = {name.partition(".")[0] for name in sys.modules.keys() - cold_modules}
-    numpy_random = sys.modules.get("numpy.random")
-    NEVER_FREED.extend((cold_modules, library, loaded))
+    NEVER_FREED.append(library)
     gc.collect()
     gc.freeze()  # A collection in a child would copy every page that holds an object.
 
@@ -119,12 +92,12 @@ def serve() -> None:
     if numpy_random:
         numpy_random.seed()
 
-    plan = await_job()
+    argv, env, end = await_job()[0]
     if measure_stack:
         measure_stack(thread_state)
-    if may_shadow(".", loaded):
+    take_command(ctypes.string_at(argv, env - argv), ctypes.string_at(env, end - env))
+    if not shelf.suits_job():
         library.warm_decline()
-    take_command(plan[0], plan[1])
     accept()
 
 
@@ -139,6 +112,9 @@ def path_hook(_path: str) -> None:
         os._exit(1)  # Python would carry on, and a child would run its script half prepared.
 
 
+from shelf import Shelf  # noqa: E402
+
+del sys.modules["shelf"]
 absence = import_the_real_one()
 sys.path_hooks.insert(0, path_hook)  # type: ignore[arg-type]
 if absence:

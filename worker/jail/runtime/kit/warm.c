@@ -20,8 +20,11 @@
 
 /* Returns only in a child, which is confined in a jail of its own. */
 EXPORTED void warm_serve(void);
-/* Waits for the job, and returns its command. Runs it cold if its streams or script are unusual. */
-EXPORTED const JailPlan *warm_await_job(void);
+/*
+ * Waits for the job, and takes its variables. Returns where the strings of its argv start, where
+ * those of its env do, and where they end. Runs it cold if its streams or script are unusual.
+ */
+EXPORTED const char **warm_await_job(void);
 /* The two ways on from there. */
 EXPORTED void warm_accept(void);
 EXPORTED _Noreturn void warm_decline(void);
@@ -113,7 +116,7 @@ static bool is_plain_script(const char *path) {
     return !is_zip;
 }
 
-const JailPlan *warm_await_job(void) {
+const char **warm_await_job(void) {
     JailMessage message = jail_message(JAIL_MESSAGE_READY);
     message.pid = getpid();
     must_send(init_socket, &message);
@@ -125,7 +128,14 @@ const JailPlan *warm_await_job(void) {
     if (!is_of_type(STDIN_FILENO, S_IFREG) || !is_of_type(STDOUT_FILENO, S_IFIFO) ||
         !is_of_type(STDERR_FILENO, S_IFIFO) || !plan.argv[1] || !is_plain_script(plan.argv[1]))
         warm_decline();
-    return &plan;
+    static const char *bounds[3];
+    bounds[0] = plan.argv[0];
+    bounds[1] = plan.env[0] ?: plan.next;
+    bounds[2] = plan.next;
+    must(clearenv(), "set the job's variables");
+    for (char **variable = plan.env; *variable; variable++)
+        must(putenv(strdup(*variable)), "set the job's variables");
+    return bounds;
 }
 
 void warm_accept(void) {
