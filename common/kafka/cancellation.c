@@ -16,9 +16,9 @@ int cancellation_send(Producer *producer, const Topics *topics, const Cancellati
         json_object_set_new(ends,
                             arena_printf(&arena, "%s:%lld", end->topic, (long long)end->partition),
                             json_integer(end->offset));
-    json_auto_t *json =
-        json_pack("{si s[{ss? ss? so}]}", "version", CANCELLATION_VERSION, "cancel", "batch",
-                  cancellation->batch, "id", cancellation->id, "ends", ends);
+    json_auto_t *json = json_pack("{si s[{ss? ss? so sI}]}", "version", CANCELLATION_VERSION,
+                                  "cancel", "batch", cancellation->batch, "id", cancellation->id,
+                                  "ends", ends, "before_ms", (json_int_t)cancellation->before_ms);
     if (!json)
         return error_set(error, -EINVAL, "a batch's name and a job's id must be UTF-8");
     AUTO(free) char *text = json_dumps(json, JSON_COMPACT);
@@ -53,6 +53,7 @@ Cancellations cancellations_parse(Bytes value, Arena *arena) {
         const json_t *id = json_object_get(item, "id");
         Cancellation one = {arena_text(arena, json_string_value(json_object_get(item, "batch"))),
                             arena_text(arena, json_string_value(id))};
+        one.before_ms = json_integer_value(json_object_get(item, "before_ms"));
         parse_ends(&one, json_object_get(item, "ends"), arena);
         /* An id that cannot be read must not widen it to the whole batch. */
         if (one.ends.count && (one.id || (one.batch && (!id || json_is_null(id)))))

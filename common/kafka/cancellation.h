@@ -2,7 +2,8 @@
  * Cancellations as Kafka keeps them, so that workers can put them back into a Redis that lost them.
  * A record in the batches topic, with the header mayfly-type=cancellation, holds one or more:
  *
- *   {"version": 1, "cancel": [{"batch": "b", "id": "7", "ends": {"TOPIC:PARTITION": 17, ...}}]}
+ *   {"version": 1, "cancel": [{"batch": "b", "id": "7", "ends": {"TOPIC:PARTITION": 17, ...},
+ *                              "before_ms": 1700000000000}]}
  *
  * With a null id it is the whole batch. The key is a zero byte and then something unique, so
  * compaction keeps the record, and it is no batch's name.
@@ -17,6 +18,8 @@ typedef struct Cancellation {
     const char *batch;
     const char *id;
     LIST(Source) ends; /* It covers the records below these. */
+    /* Unless 0, all their timestamps are below this, which tells them from a later topic's. */
+    int64_t before_ms;
 } Cancellation;
 
 typedef LIST(Cancellation) Cancellations;

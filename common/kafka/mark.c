@@ -18,18 +18,26 @@ int mark_attempts(const Mark *mark, int64_t offset) {
 }
 
 static void add(Notes *notes, int64_t offset, int64_t attempts) {
-    if (attempts <= 0 || attempts > JOB_MAX_ATTEMPTS || notes->count == LEDGER_OPEN_MAX)
+    if (attempts <= 0 || attempts > JOB_MAX_ATTEMPTS || notes->count == NOTES_JOBS_MAX)
         return;
     notes->jobs[notes->count].offset = offset;
     notes->jobs[notes->count++].attempts = (int)attempts;
+}
+
+/* A note does not say whose job it is, so one within a span stays for as long as there is room. */
+static bool may_be_unfinished(const Mark *mark, int64_t offset) {
+    const Ledger *ledger = &mark->ledger;
+    for (size_t i = 0; mark->notes.count < NOTES_JOBS_MAX / 2 && i < ledger->span_count; i++)
+        if (ledger->spans[i].from <= offset && offset < ledger->spans[i].to)
+            return true;
+    return ledger_first_open(ledger, offset) == offset;
 }
 
 void mark_set_attempts(Mark *mark, int64_t offset, int attempts) {
     Notes *notes = &mark->notes;
     size_t kept = 0;
     for (size_t i = 0; i < notes->count; i++)
-        if (notes->jobs[i].offset != offset &&
-            !ledger_is_finished(&mark->ledger, notes->jobs[i].offset))
+        if (notes->jobs[i].offset != offset && may_be_unfinished(mark, notes->jobs[i].offset))
             notes->jobs[kept++] = notes->jobs[i];
     notes->count = kept;
     add(notes, offset, attempts);

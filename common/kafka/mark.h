@@ -8,12 +8,16 @@
 #include "common/kafka/ledger.h"
 #include "common/model/job.h"
 
-enum { LANE_COUNT = LANE_INTERACTIVE + 1 };
+enum { LANE_COUNT = LANE_INTERACTIVE + 1, NOTES_JOBS_MAX = 800 };
 
 typedef struct Place {
     Lane lane; /* Each lane is one topic. */
     int32_t partition;
 } Place;
+
+static inline bool place_equal(Place a, Place b) {
+    return a.lane == b.lane && a.partition == b.partition;
+}
 
 /*
  * Tells a log from one that replaced it: the records up to `offset` exist, and `newest_ms` is the
@@ -31,7 +35,7 @@ typedef struct Notes {
     struct {
         int64_t offset;
         int attempts;
-    } jobs[LEDGER_OPEN_MAX]; /* The attempts of unfinished jobs, in case Redis loses them. */
+    } jobs[NOTES_JOBS_MAX]; /* The attempts of unfinished jobs, in case Redis loses them. */
 } Notes;
 
 typedef struct Mark {

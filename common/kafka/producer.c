@@ -27,6 +27,7 @@ struct Producer {
     Arena arena;
     LIST(TopicLimit) limits;
     bool size_was_refused;
+    int64_t newest_ms;
 };
 
 static int write_error(rd_kafka_t *client, rd_kafka_resp_err_t code, const char *topic,
@@ -40,6 +41,8 @@ static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, v
     Position *position = message->_private;
     if (position && !message->err)
         *position = (Position){message->partition, message->offset};
+    if (!message->err)
+        producer->newest_ms = MAX(producer->newest_ms, rd_kafka_message_timestamp(message, NULL));
     /* An abort purges the queue. The failure that led to it has been reported already. */
     bool purged = message->err == RD_KAFKA_RESP_ERR__PURGE_QUEUE ||
                   message->err == RD_KAFKA_RESP_ERR__PURGE_INFLIGHT;
@@ -80,6 +83,10 @@ rd_kafka_t *producer_client(Producer *producer) {
     return producer->client;
 }
 
+int64_t producer_newest_ms(const Producer *producer) {
+    return producer->newest_ms;
+}
+
 static TopicLimit *limit_of(Producer *producer, const char *topic) {
     FOR_EACH (limit, producer->limits)
         if (text_equal(limit->topic, topic))
@@ -112,12 +119,9 @@ static rd_kafka_headers_t *headers_of(const Record *record) {
     AUTO(free)
     char *most = record->max_running > 0 ? xasprintf("%lld", (long long)record->max_running) : NULL;
     const Pair all[] = {
-        {HEADER_TYPE, record->type},
-        {HEADER_BATCH, record->batch},
-        {HEADER_SESSION, record->session},
-        {HEADER_TENANT, record->tenant},
-        {HEADER_WEIGHT, weight},
-        {HEADER_MAX_RUNNING, most},
+        {HEADER_TYPE, record->type},       {HEADER_BATCH, record->batch},
+        {HEADER_SESSION, record->session}, {HEADER_TENANT, record->tenant},
+        {HEADER_WEIGHT, weight},           {HEADER_MAX_RUNNING, most},
     };
     rd_kafka_headers_t *headers = rd_kafka_headers_new(COUNT_OF(all));
     for (size_t i = 0; i < COUNT_OF(all); i++) {

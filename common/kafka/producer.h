@@ -53,6 +53,9 @@ rd_kafka_t *producer_client(Producer *producer);
  */
 int producer_value_limit(Producer *producer, const char *topic, Error *error);
 
+/* The latest timestamp of the records that Kafka has accepted. */
+int64_t producer_newest_ms(const Producer *producer);
+
 /* Queues a copy of the record. Waits only while the queue is full. */
 int producer_send(Producer *producer, const Record *record, Error *error);
 

@@ -35,7 +35,7 @@ struct Reader {
  */
 static const Pair short_wait = {"fetch.wait.max.ms", "20"};
 
-static int make(const Settings *settings, const Pair *defaults, Reader **reader, Error *error) {
+int reader_new_with(const Settings *settings, const Pair *defaults, Reader **reader, Error *error) {
     static const Pair fixed[] = {{"enable.partition.eof", "true"}, {0}};
     rd_kafka_conf_t *config = NULL;
     int r = kafka_config_new(settings, RD_KAFKA_CONSUMER, defaults, fixed, &config, error);
@@ -50,7 +50,7 @@ static int make(const Settings *settings, const Pair *defaults, Reader **reader,
 }
 
 int reader_new(const Settings *settings, Reader **reader, Error *error) {
-    return make(settings, (const Pair[]){short_wait, {0}}, reader, error);
+    return reader_new_with(settings, (const Pair[]){short_wait, {0}}, reader, error);
 }
 
 int reader_new_frugal(const Settings *settings, Reader **reader, Error *error) {
@@ -61,7 +61,7 @@ int reader_new_frugal(const Settings *settings, Reader **reader, Error *error) {
                              {"queued.min.messages", "10000"},
                              {"queued.max.messages.kbytes", "8192"},
                              {0}};
-    return make(settings, defaults, reader, error);
+    return reader_new_with(settings, defaults, reader, error);
 }
 
 static void drop_message(Reader *reader) {

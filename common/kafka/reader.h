@@ -14,6 +14,8 @@ typedef struct Reader Reader;
 int reader_new(const Settings *settings, Reader **reader, Error *error);
 /* The same for reading much of a topic in little memory: it fetches only a few megabytes ahead. */
 int reader_new_frugal(const Settings *settings, Reader **reader, Error *error);
+/* With these Kafka properties as its defaults. The list ends with a zeroed Pair. */
+int reader_new_with(const Settings *settings, const Pair *defaults, Reader **reader, Error *error);
 void reader_free(Reader *reader);
 DEFINE_AUTO(Reader, reader_free)
 
@@ -29,6 +31,8 @@ int reader_start(Reader *reader, const char *topic, Offsets from, Error *error);
 /* The same for one partition. `offset` may be RD_KAFKA_OFFSET_BEGINNING. */
 int reader_start_partition(Reader *reader, const char *topic, int32_t partition, int64_t offset,
                            Error *error);
+/* Fetches nothing more until the next start. */
+void reader_stop(Reader *reader);
 
 /* Fetches nothing more, until the next start. */
 void reader_stop(Reader *reader);

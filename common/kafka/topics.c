@@ -128,3 +128,22 @@ int topic_end_offsets(rd_kafka_t *client, const char *topic, Arena *arena, Offse
         usleep(RETRY_PAUSE_US);
     }
 }
+
+int64_t topic_time_after(rd_kafka_t *client, const char *topic, Offsets ends, int64_t least_ms) {
+    enum { LEAD_MAX_MS = 1 << 30 };
+    for (int64_t lead_ms = 0; lead_ms < LEAD_MAX_MS; lead_ms = 4 * lead_ms + 100) {
+        rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new((int)ends.count);
+        for (size_t i = 0; i < ends.count; i++)
+            rd_kafka_topic_partition_list_add(list, topic, (int32_t)i)->offset = least_ms + lead_ms;
+        bool failed = rd_kafka_offsets_for_times(client, list, KAFKA_TIMEOUT_MS), later = false;
+        for (const rd_kafka_topic_partition_t *at = list->elems; at < list->elems + list->cnt;
+             at++) {
+            failed |= at->err != RD_KAFKA_RESP_ERR_NO_ERROR;
+            later |= at->offset >= 0 && at->offset < ends.items[at->partition];
+        }
+        rd_kafka_topic_partition_list_destroy(list);
+        if (failed || !later)
+            return failed ? 0 : least_ms + lead_ms;
+    }
+    return 0;
+}

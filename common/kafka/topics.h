@@ -34,3 +34,9 @@ typedef LIST(int64_t) Offsets;
 /* Offsets at or before every record that is produced after this call. */
 int topic_end_offsets(rd_kafka_t *client, const char *topic, Arena *arena, Offsets *offsets,
                       Error *error);
+
+/*
+ * A time, `least_ms` if that will do, which is after the timestamp of every record below `ends`,
+ * whatever their senders' clocks said. 0 if it finds none.
+ */
+int64_t topic_time_after(rd_kafka_t *client, const char *topic, Offsets ends, int64_t least_ms);

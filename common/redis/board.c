@@ -5,13 +5,17 @@
 #include "common/base/digest.h"
 #include "common/redis/redis.h"
 
-/* KEYS: the cancellation, the stamp. ARGV: a new stamp, their life, then each partition and its
- * end. */
+/* KEYS: the cancellation, the stamp. ARGV: a new stamp, their life, the time, places and ends. */
 static const char cancel_script[] =
-    "for i = 3, #ARGV, 2 do\n"
-    "  if tonumber(ARGV[i + 1]) > tonumber(redis.call('HGET', KEYS[1], ARGV[i]) or 0) then\n"
-    "    redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1])\n"
-    "  end\n"
+    "local function raise(field, value)\n"
+    "  local old = redis.call('HGET', KEYS[1], field) or '0'\n"
+    "  if tonumber(value) <= tonumber(old) then return old end\n"
+    "  redis.call('HSET', KEYS[1], field, value)\n"
+    "  return value\n"
+    "end\n"
+    "for i = 4, #ARGV, 2 do\n"
+    "  local last = raise(ARGV[i], ARGV[i + 1])\n"
+    "  if last ~= '0' then raise(ARGV[i] .. '@' .. last, ARGV[3]) end\n"
     "end\n"
     "redis.call('PEXPIRE', KEYS[1], ARGV[2])\n"
     "return redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[2])\n";
@@ -20,10 +24,14 @@ const char *board_key(Arena *arena, const char *prefix, const char *kind, const 
     return arena_printf(arena, "%s:v1:%s%s%s", prefix, kind, name ? ":" : "", name ? name : "");
 }
 
+const char *board_job_name(Arena *arena, const char *batch, const char *id) {
+    batch = batch ? batch : "";
+    return arena_printf(arena, "%zu:%s:%s", strlen(batch), batch, id);
+}
+
 const char *board_job_key(Arena *arena, const char *prefix, const char *kind, const char *batch,
                           const char *id) {
-    batch = batch ? batch : "";
-    return arena_printf(arena, "%s:v1:%s:%zu:%s:%s", prefix, kind, strlen(batch), batch, id);
+    return board_key(arena, prefix, kind, board_job_name(arena, batch, id));
 }
 
 const char *board_position_text(Arena *arena, Source position) {
@@ -45,7 +53,7 @@ bool board_position_parse(Bytes text, Arena *arena, Source *position) {
 }
 
 int board_cancel(Redis *redis, const char *prefix, const char *batch, const char *id,
-                 const Source *ends, size_t end_count, Error *error) {
+                 const Source *ends, size_t end_count, int64_t before_ms, Error *error) {
     AUTO(arena_clear) Arena arena = {0};
     RandomId stamp = random_id();
     const char *key = id ? board_job_key(&arena, prefix, "cancel-job", batch, id)
@@ -58,6 +66,7 @@ int board_cancel(Redis *redis, const char *prefix, const char *batch, const char
         board_key(&arena, prefix, "cancel-stamp", NULL),
         stamp.hex,
         arena_printf(&arena, "%lld", BOARD_CANCEL_MEMORY_MS),
+        arena_printf(&arena, "%lld", (long long)before_ms),
     };
     LIST(Bytes) words = {0};
     for (size_t i = 0; i < COUNT_OF(head); i++)

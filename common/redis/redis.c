@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "common/redis/link.h"
 
-enum { READ_BYTES = 64 << 10 };
+enum { READ_BYTES = 64 << 10, SENTINEL_TIMEOUT_MS = 1000 };
 
 typedef struct Script {
     const char *source;
@@ -19,6 +19,7 @@ struct Redis {
     Arena arena;
     RedisUrl url;
     RedisLink link;
+    size_t sentinel; /* The one to ask first. */
     redisReader *parser;
     Script scripts[REDIS_SCRIPTS_MAX];
     size_t script_count;
@@ -144,8 +145,7 @@ static bool is_error(const redisReply *reply, const char *code) {
 }
 
 /* Alone in its round trip, so that nothing runs as the default user after a refusal. */
-static int log_in(Redis *redis, Error *error) {
-    const RedisUrl *url = &redis->url;
+static int log_in(Redis *redis, const RedisUrl *url, Error *error) {
     AUTO(redis_pipeline_clear) RedisPipeline pipeline = {0};
     if (url->user)
         redis_pipeline_add(&pipeline, "AUTH %s %s", url->user, url->password ? url->password : "");
@@ -179,17 +179,54 @@ static int prepare(Redis *redis, Error *error) {
     return r;
 }
 
-int redis_connect(Redis *redis, Error *error) {
-    if (redis_link_is_usable(&redis->link))
-        return 0;
+static int open_link(Redis *redis, const RedisUrl *url, int timeout_ms, Error *error) {
     disconnect(redis);
     redis->parser = redisReaderCreate();
     if (!redis->parser)
         abort();
+    int r = redis_link_open(&redis->link, url, timeout_ms, error);
+    return r < 0 ? r : log_in(redis, url, error);
+}
+
+/* A sentinel that has missed a failover names a replica. That refuses writes, which ends the link.
+ */
+static int open_through(Redis *redis, const RedisUrl *sentinel, Error *error) {
+    AUTO(redis_pipeline_clear) RedisPipeline pipeline = {0};
+    AUTO(redis_replies_clear) RedisReplies replies = {0};
+    redis_pipeline_add(&pipeline, "SENTINEL get-master-addr-by-name %s", redis->url.primary);
+    int r = open_link(redis, sentinel, SENTINEL_TIMEOUT_MS, error);
+    if (r < 0 || (r = round_trip(redis, &pipeline, &replies, error)) < 0)
+        return error_wrap(error, r, "the sentinel %s", sentinel->name);
+    const redisReply *reply = replies.items[0];
+    if (is_error(reply, "NOAUTH"))
+        return error_set(error, -EACCES, "the sentinel %s wants a sentinel_password",
+                         sentinel->name);
+    if (reply->elements != 2 || !reply->element[0]->str || !reply->element[1]->str)
+        return error_set(error, -ENOENT, "%s is no sentinel of a primary with that name",
+                         sentinel->name);
+    RedisUrl primary = redis->url;
+    primary.host = reply->element[0]->str;
+    primary.port = (int)strtol(reply->element[1]->str, NULL, 10);
+    r = open_link(redis, &primary, REDIS_TIMEOUT_MS, error);
+    return r < 0 ? error_wrap(error, r, "the primary") : 0;
+}
+
+static int open_server(Redis *redis, Error *error) {
+    size_t count = redis->url.sentinels.count;
+    if (!count)
+        return open_link(redis, &redis->url, REDIS_TIMEOUT_MS, error);
+    /* Each connection starts with another, so that no one sentinel can mislead it for long. */
+    int r = -1;
+    for (size_t i = 0; r < 0 && i < count; i++)
+        r = open_through(redis, &redis->url.sentinels.items[redis->sentinel++ % count], error);
+    return r;
+}
+
+int redis_connect(Redis *redis, Error *error) {
+    if (redis_link_is_usable(&redis->link))
+        return 0;
     Error cause;
-    int r = redis_link_open(&redis->link, &redis->url, REDIS_TIMEOUT_MS, &cause);
-    if (r == 0)
-        r = log_in(redis, &cause);
+    int r = open_server(redis, &cause);
     if (r == 0)
         r = prepare(redis, &cause);
     if (r == 0)

@@ -7,7 +7,7 @@
 
 #include "common/base/text.h"
 
-enum { DEFAULT_PORT = 6379, PORT_MAX = 65535 };
+enum { DEFAULT_PORT = 6379, SENTINEL_PORT = 26379, SENTINELS_MAX = 16, PORT_MAX = 65535 };
 
 static int refuse(Error *error, const char *cause) {
     return error_set(error, -EINVAL,
@@ -49,7 +49,7 @@ static bool parse_number(const char *text, long max, int *number) {
     return true;
 }
 
-static int parse_options(char *options, RedisUrl *url, Error *error) {
+static int parse_options(char *options, RedisUrl *url, RedisUrl *sentinel, Error *error) {
     for (char *name = options, *next = NULL; name && *name; name = next) {
         next = cut(name, '&');
         char *value = cut(name, '=');
@@ -61,8 +61,15 @@ static int parse_options(char *options, RedisUrl *url, Error *error) {
             url->certificate_file = unescape(value);
         else if (text_equal(name, "ssl_keyfile"))
             url->key_file = unescape(value);
+        else if (sentinel && text_equal(name, "sentinel_username"))
+            sentinel->user = unescape(value);
+        else if (sentinel && text_equal(name, "sentinel_password"))
+            sentinel->password = unescape(value);
         else if (!text_equal(name, "db"))
-            return refuse(error, "takes only db, ssl_ca_certs, ssl_certfile and ssl_keyfile");
+            return refuse(
+                error,
+                "takes only db, ssl_ca_certs, ssl_certfile and ssl_keyfile, and with sentinels "
+                "sentinel_username and sentinel_password");
         else if (!parse_number(value, INT_MAX, &url->database))
             return refuse(error, "has a database that is not a number");
     }
@@ -81,7 +88,6 @@ static int parse_address(char *address, Arena *arena, RedisUrl *url, Error *erro
     if (!rest || (bracketed && *rest && *rest != ':'))
         return refuse(error, "has a malformed IPv6 address");
     const char *port = cut(rest, ':');
-    url->port = DEFAULT_PORT;
     if (port && (!parse_number(port, PORT_MAX, &url->port) || url->port == 0))
         return refuse(error, "has a port that is not a number from 1 to 65535");
 
@@ -89,6 +95,28 @@ static int parse_address(char *address, Arena *arena, RedisUrl *url, Error *erro
     if (!*url->host)
         return refuse(error, "has no host");
     url->name = arena_printf(arena, bracketed ? "[%s]:%d" : "%s:%d", url->host, url->port);
+    return 0;
+}
+
+static int parse_sentinels(char *addresses, RedisUrl login, Arena *arena, RedisUrl *url,
+                           Error *error) {
+    char *primary = cut(addresses, '/');
+    const char *database = primary ? cut(primary, '/') : NULL;
+    if (!primary || !(url->primary = unescape(primary)))
+        return refuse(error, "needs the primary's name after its sentinels, as in /mymaster");
+    if (database && *database && !parse_number(database, INT_MAX, &url->database))
+        return refuse(error, "has a database that is not a number");
+    url->name = arena_printf(arena, "%s/%s", addresses, url->primary);
+    while (addresses) {
+        if (url->sentinels.count == SENTINELS_MAX)
+            return refuse(error, "has more than 16 sentinels");
+        RedisUrl *sentinel = LIST_ADD(arena, &url->sentinels);
+        *sentinel = (RedisUrl){
+            .port = SENTINEL_PORT, .user = login.user, .password = login.password, .tls = url->tls};
+        int r = parse_address(strsep(&addresses, ","), arena, sentinel, error);
+        if (r < 0)
+            return r;
+    }
     return 0;
 }
 
@@ -115,19 +143,24 @@ int redis_url_parse(const char *text, Arena *arena, RedisUrl *url, Error *error)
         scheme = rest;
         rest = scheme_end + 3;
     }
-    RedisUrl parsed = {.tls = strcasecmp(scheme, "rediss") == 0};
+    const char *variant = scheme_end ? cut((char *)scheme, '+') : NULL;
+    RedisUrl parsed = {.port = DEFAULT_PORT, .tls = strcasecmp(scheme, "rediss") == 0}, login = {0};
     bool local = strcasecmp(scheme, "unix") == 0;
+    if (variant && (local || strcasecmp(variant, "sentinel") != 0))
+        return refuse(error, "has an unknown scheme");
     if (!local && !parsed.tls && strcasecmp(scheme, "redis") != 0)
         return refuse(error, "has an unknown scheme");
 
     rest = parse_login(rest, &parsed);
-    int r = parse_options(cut(rest, '?'), &parsed, error);
+    int r = parse_options(cut(rest, '?'), &parsed, variant ? &login : NULL, error);
     if (r < 0)
         return r;
     if (local && *rest != '/')
         return refuse(error, "needs an absolute path after unix://");
     if (local)
         parsed.name = parsed.socket_path = unescape(rest);
+    else if (variant)
+        r = parse_sentinels(rest, login, arena, &parsed, error);
     else
         r = parse_address(rest, arena, &parsed, error);
     if (r == 0)

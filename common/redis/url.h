@@ -4,6 +4,8 @@
  *   redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
  *   rediss://...[?ssl_ca_certs=FILE][&ssl_certfile=FILE&ssl_keyfile=FILE]
  *   unix://[[USER]:PASSWORD@]/PATH[?db=DATABASE]
+ *   redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]].../NAME[/DATABASE]
+ *       [?sentinel_username=USER][&sentinel_password=PASSWORD], and likewise rediss+sentinel
  *
  * The options are spelled as redis-py spells them, so one URL serves the Python client too.
  */
@@ -24,6 +26,9 @@ typedef struct RedisUrl {
     const char *ca_file; /* NULL means the system's authorities. */
     const char *certificate_file;
     const char *key_file;
+    /* With sentinels, they say where the server is, and `host` is NULL. */
+    LIST(struct RedisUrl) sentinels;
+    const char *primary; /* Their name for it. */
 } RedisUrl;
 
 /* A bare HOST[:PORT] is accepted too. The error never quotes the URL, which may hold a password. */

@@ -26,6 +26,11 @@ bool property_is_credential(const char *name) {
 void url_hide_credentials(char *url) {
     char *scheme = strstr(url, "://"), *at = strrchr(url, '@');
     char *start = scheme && at && scheme < at ? scheme + 3 : url;
+    char *option = strstr(url, "password=");
+    if (option) {
+        option += strlen("password=");
+        memset(option, '*', strcspn(option, "&"));
+    }
     if (at)
         memset(start, '*', (size_t)(at - start));
 }

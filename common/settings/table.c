@@ -14,7 +14,8 @@ const Setting settings_table[] = {
     {"brokers", SERVICES(TEXT, brokers), "HOST:PORT,...", "127.0.0.1:9092", "Kafka's address."},
     {"redis", SERVICES(URL, redis), "URL", "redis://127.0.0.1:6379",
      "Redis's address: redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS, "
-     "which takes ?ssl_ca_certs=FILE&ssl_certfile=FILE&ssl_keyfile=FILE."},
+     "which takes ?ssl_ca_certs=FILE&ssl_certfile=FILE&ssl_keyfile=FILE. For Sentinel: "
+     "redis+sentinel://[USER:PASSWORD@]HOST[:PORT],.../NAME[/DB][?sentinel_password=PASSWORD]."},
     {"topic-prefix", SERVICES(TEXT, topic_prefix), "NAME", "mayfly",
      "Starts the name of every topic and Redis key."},
     {"audit-topic", SERVICES(TEXT, audit_topic), "TOPIC", NULL,
@@ -121,10 +122,10 @@ const Setting settings_table[] = {
     {"worker-name", WORKER(TEXT, worker_name), "NAME", NULL,
      "This worker's name in results and status. Without it, one is made from the host name."},
     {"read-ahead", WORKER(SIZE, read_ahead_bytes), "SIZE", "16m",
-     "The most job data to hold while it waits for a slot."},
-    {"lease", WORKER(DURATION, lease_ms), "TIME", "9s",
+     "About the most job data to offer to the fleet before it has a slot."},
+    {"lease", WORKER(DURATION, lease_ms), "TIME", "3s",
      "How long a silent worker keeps its claim on a running job.", 300, 3600000},
-    {"group-timeout", WORKER(DURATION, group_timeout_ms), "TIME", "9s",
+    {"group-timeout", WORKER(DURATION, group_timeout_ms), "TIME", "6s",
      "How long a silent worker keeps its partitions.", 1000, 300000},
     {"drain-timeout", WORKER(DURATION, drain_timeout_ms), "TIME", "25s",
      "After SIGTERM, how long running jobs may go on before they are handed back.", 0, 86400000},

@@ -100,15 +100,16 @@ spec:
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
 ---
-# Scales on unfinished jobs, which needs an adapter that serves Prometheus's pod metrics to the
-# custom metrics API. Consumer lag would also count every finished job behind a long one.
+# Scales on unfinished jobs. Only a few workers report any, but their average over all pods is the
+# backlog for each worker. It needs an adapter that serves Prometheus's pod metrics to the custom
+# metrics API. Consumer lag would also count every finished job behind a long one.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {name: mayfly-worker, namespace: mayfly}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: mayfly-worker}
   minReplicas: 2
-  maxReplicas: 32 # No more than the partitions.
+  maxReplicas: 32
   metrics:
     - type: Pods
       pods:

@@ -41,13 +41,13 @@ groups:
 
       - alert: MayflyBacklogStuck
         expr: |
-          sum by (instance) (mayfly_backlog_jobs) > 0
-            and on (instance) mayfly_busy_slots == 0
-            and on (instance) sum by (instance) (rate(mayfly_jobs_total[5m])) == 0
+          sum(mayfly_backlog_jobs) > 0
+            and sum(mayfly_busy_slots) == 0
+            and sum(rate(mayfly_jobs_total[5m])) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has jobs waiting and runs none. Read its log."
+          summary: Jobs have no result, and no worker runs any. Read the logs of the owners.
 
       - alert: MayflyWorkersKeepDying
         expr: sum(increase(mayfly_lease_takeovers_total[5m])) > 0
@@ -63,9 +63,16 @@ groups:
         annotations:
           summary: Results take over 1 s to commit. Check the brokers.
 
-      - alert: MayflyWorkerWithoutPartitions
-        expr: mayfly_partitions == 0 and mayfly_ready == 1
-        for: 15m
-        labels: {severity: info}
+      - alert: MayflyWorkerFailing
+        expr: mayfly_failing == 1
+        for: 5m
+        labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is idle because there are more workers than partitions."
+          summary: "{{ $labels.instance }} holds back because its jobs keep failing. Read its log."
+
+      - alert: MayflyNoOwner
+        expr: sum(mayfly_partitions) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker reads the job topics. Run `mayfly doctor`, and read a worker's log.

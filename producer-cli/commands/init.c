@@ -12,7 +12,7 @@ enum {
 };
 
 static const Option options[] = {
-    {"partitions", "N", "Partitions per topic, and so the most workers (default 12)"},
+    {"partitions", "N", "Partitions per topic (default 12)"},
     {"replication", "N", "Copies of each record (default 3, or one per broker if fewer)"},
     {0},
 };

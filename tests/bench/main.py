@@ -12,6 +12,7 @@ import fleets
 import gateway
 import languages
 import reading
+import sharing
 import throughput
 import waiting
 from measure import cpu_ticks, submit
@@ -27,7 +28,14 @@ PARTS = {
         reading.reading,
         gateway.gateway,
         *(waiting.latency, waiting.roundtrip),
-        *(fleets.scaling, fleets.slots, fleets.tail),
+        *(
+            fleets.slots,
+            sharing.filling,
+            sharing.scaling,
+            sharing.fairness,
+            sharing.changes,
+            sharing.death,
+        ),
     )
 }
 

@@ -9,6 +9,8 @@ tests:
       - {series: 'up{job="mayfly", instance="a"}', values: 1x60}
       - {series: 'mayfly_ready{instance="a"}', values: 1x60}
       - {series: 'mayfly_partitions{instance="a"}', values: 4x60}
+      - {series: 'mayfly_partitions{instance="b"}', values: 0x60}
+      - {series: 'mayfly_failing{instance="a"}', values: 0x60}
       - {series: 'mayfly_service_up{instance="a", service="redis"}', values: 1x60}
       - {series: 'mayfly_backlog_jobs{instance="a", lane="batch"}', values: 1x60}
       - {series: 'mayfly_busy_slots{instance="a"}', values: 1x60}
@@ -39,9 +41,7 @@ tests:
       - {series: 'mayfly_ready{instance="a"}', values: 1x60}
       - {series: 'mayfly_partitions{instance="a"}', values: 0x60}
       - {series: 'mayfly_service_up{instance="b", service="redis"}', values: 0x60}
-      - {series: 'mayfly_backlog_jobs{instance="b", lane="batch"}', values: 50x60}
-      - {series: 'mayfly_busy_slots{instance="b"}', values: 0x60}
-      - {series: 'mayfly_jobs_total{instance="b", status="ok"}', values: 7x60}
+      - {series: 'mayfly_failing{instance="b"}', values: 1x60}
       - {series: 'mayfly_jobs_total{instance="c", status="ok"}', values: 0+100x60}
       - {series: 'mayfly_jobs_total{instance="c", status="error"}', values: 0+2x60}
       - {series: 'mayfly_lease_takeovers_total{instance="c"}', values: 0+1x60}
@@ -56,7 +56,20 @@ tests:
           - {labels: '{alertname="MayflyServiceUnreachable"}', value: 1}
           - {labels: '{alertname="MayflyPlatformErrors"}', value: 1}
           - {labels: '{alertname="MayflyJobsWaitLong"}', value: 1}
-          - {labels: '{alertname="MayflyBacklogStuck"}', value: 1}
           - {labels: '{alertname="MayflyWorkersKeepDying"}', value: 1}
           - {labels: '{alertname="MayflyCommitsSlow"}', value: 1}
-          - {labels: '{alertname="MayflyWorkerWithoutPartitions"}', value: 1}
+          - {labels: '{alertname="MayflyNoOwner"}', value: 1}
+          - {labels: '{alertname="MayflyWorkerFailing"}', value: 1}
+
+  - name: jobs wait and none runs
+    interval: 1m
+    input_series:
+      - {series: 'mayfly_ready{instance="a"}', values: 1x20}
+      - {series: 'mayfly_backlog_jobs{instance="a", lane="batch"}', values: 50x20}
+      - {series: 'mayfly_busy_slots{instance="a"}', values: 0x20}
+      - {series: 'mayfly_jobs_total{instance="a", status="ok"}', values: 7x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MayflyBacklogStuck"}', value: 1}

@@ -125,6 +125,30 @@ def test_the_new_worker_goes_on_where_the_old_one_stopped(upgraded):
         assert statuses(mayfly, "open") == {"sleeper": "cancelled"}
 
 
+@pytest.mark.parametrize("overlap", [False, True], ids=["stop-first", "start-first"])
+def test_a_busy_fleet_upgrades_with_nothing_lost_or_doubled(stack, overlap):
+    with contextlib.ExitStack() as cleanup:
+        with released():
+            fleet = cleanup.enter_context(
+                Fleet.open(stack, workers=2, partitions=2, slots=4, **ROOMY)
+            )
+            old = list(fleet.workers)
+            jobs = {str(n): {"argv": ["sh", "-c", f"sleep 0.3; echo {n}"]} for n in range(500)}
+            detach(fleet.mayfly, "b", **jobs)
+        wait_until(lambda: starts(*old).total() > 20, "the old workers to be busy")
+        if overlap:
+            new = fleet.start_worker()
+            wait_until(lambda: starts(new).total() > 20, "the new worker to be busy")
+        # One that is given a ledger which it cannot read drains, and exits with 1.
+        assert all(worker.stop() == 0 or "a newer Mayfly" in worker.log for worker in old)
+        assert starts(*fleet.workers).total() < len(jobs)
+        fleet.start_worker(slots=16)
+        results = lines(fleet.mayfly("results", "b", "--wait", timeout=200))
+        assert {r["id"]: r["stdout"] for r in results} == {name: f"{name}\n" for name in jobs}
+        assert len(lines(fleet.mayfly("log", "--batch", "b", "--json"))) == len(jobs)
+        assert starts(*fleet.workers) == dict.fromkeys(jobs, 1)
+
+
 def test_results_and_audit_records_read_as_before(stored, folder):
     mayfly, where = stored.mayfly, stored.mayfly.where
     results = {result["id"]: result for result in lines(mayfly("results", *where, "old"))}

@@ -59,7 +59,7 @@ def test_init_mends_what_doctor_finds(new_fleet):
 
 def test_doctor_sends_a_job_and_counts_workers(new_fleet):
     report = doctor(new_fleet(workers=2, partitions=1).mayfly, 0)
-    assert "more workers (2) than partitions (1)" in report
+    assert has_line(report, "ok +workers: 2 in the consumer group")
     assert has_line(report, r"ok +fleet: a job ran on")
 
 

@@ -125,7 +125,7 @@ def test_commit_metadata_from_a_newer_release_stops_the_worker(new_fleet):
     group = kafka.Consumer(
         {"bootstrap.servers": fleet.settings["brokers"], "group.id": f"{fleet.prefix}.workers"}
     )
-    offset = kafka.TopicPartition(f"{fleet.prefix}.jobs", 0, 0, metadata="mayfly2:AA==")
+    offset = kafka.TopicPartition(f"{fleet.prefix}.jobs", 0, 0, metadata="mayfly3:AA==")
     group.commit(offsets=[offset], asynchronous=False)
     group.close()
     worker = fleet.start_worker(wait=False)

@@ -9,6 +9,7 @@ import confluent_kafka as kafka
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from mayfly import Client
 from support import wait_until
 from support.tally import IMPATIENT, ROOMY, Tally, encode_job, shell, starts
 
@@ -171,6 +172,57 @@ def test_a_group_that_lost_its_offsets_runs_only_unfinished_jobs(new_fleet):
         assert tally.result(slow)["status"] == "cancelled"
         tally.check()
         assert starts(heir) == {"slow": 1, "new-0": 1}
+
+
+@pytest.mark.heavy
+def test_a_rebuilt_ledger_gives_no_second_result_behind_many_unfinished_jobs(new_fleet):
+    fleet = new_fleet(partitions=1, slots=2, drain_timeout="100ms", **ROOMY)
+    with Tally(fleet, 1) as tally:
+        for n in range(2500):
+            job = encode_job(**shell("sleep 290", id=f"slow-{n}", batch="slow", tenant="slow"))
+            names = {"batch": "slow", "tenant": "slow", "max-running": "1"}
+            tally.produce(job, "slow", headers={f"mayfly-{k}": v for k, v in names.items()})
+        expect_one_result_each(tally, send_all(tally, "quick", 3, batch="quick"))
+        assert fleet.workers[0].stop() == 0
+        group = f"{fleet.prefix}.workers"
+        admin = AdminClient(tally.config)
+        admin.delete_consumer_groups([group])[group].result(30)
+
+        # The second heir finds a ledger that sends it to the audit records.
+        for name in ("first", "second"):
+            heir = fleet.start_worker()
+            tally.result(tally.send(name, shell("true")))
+            assert heir.stop() == 0
+        fleet.mayfly("cancel", "--batch", "slow")
+        fleet.start_worker()
+        tally.check()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("client", ["command", "python"])
+def test_a_cancellation_ends_with_its_topic_and_minds_no_clock(new_fleet, client):
+    fleet = new_fleet(partitions=1, workers=0)
+
+    def cancel(batch):
+        if client == "command":
+            fleet.mayfly("cancel", "--batch", batch)
+            return
+        with Client(**fleet.mayfly.client_options) as python:
+            python.cancel(batch)
+
+    with Tally(fleet, 1) as tally:
+        send_all(tally, "old", 4, batch="b")
+        cancel("b")
+        recreate_job_topic(fleet, tally)
+        new = send_all(tally, "new", 2, batch="b")
+        ahead = int(time.time() * 1000) + 600_000
+        tally.produce(encode_job(**shell("true", id="ahead", batch="c")), "ahead", timestamp=ahead)
+        tally.flush()
+        cancel("c")
+        fleet.start_worker()
+        expect_one_result_each(tally, [*new, "ahead"])
+        statuses = {result["id"]: result["status"] for result in results(tally)}
+        assert statuses == {"new-0": "ok", "new-1": "ok", "ahead": "cancelled"}
 
 
 def wipe(redis):

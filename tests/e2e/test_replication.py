@@ -1,12 +1,12 @@
 """Three brokers: what Kafka has acknowledged outlasts the broker that led its partition."""
 
-import contextlib
 import re
 
 import pytest
 from confluent_kafka import KafkaError, Producer
 
-from support import Fleet, Stack, wait_until
+from support import Fleet, wait_until
+from support.stack import three_brokers
 from support.tally import ROOMY, Tally, shell
 from support.topics import admin_of, config_of, configure
 
@@ -17,34 +17,12 @@ PARTITIONS = 6
 BROKER = """
 unclean.leader.election.enable=true
 log.retention.bytes=1000000
-offsets.topic.replication.factor=3
-transaction.state.log.replication.factor=3
-transaction.state.log.min.isr=2
 """
 
 
 @pytest.fixture(scope="module")
 def brokers():
-    """By node id. The first is also the controller, and has the Redis."""
-    with contextlib.ExitStack() as stacks:
-        nodes = {n: stacks.enter_context(Stack.private()) for n in (1, 2, 3)}
-        nodes[1].configure("kafka", BROKER)
-        nodes[1].start()
-        identity = (nodes[1].folder / "kafka/meta.properties").read_text()
-        cluster = re.search(r"cluster\.id=.*", identity)[0]
-        for n in (2, 3):
-            (nodes[n].folder / "kafka").mkdir()
-            meta = f"version=1\n{cluster}\nnode.id={n}\n"
-            (nodes[n].folder / "kafka/meta.properties").write_text(meta)
-            nodes[n].configure(
-                "kafka",
-                f"""{BROKER}
-                node.id={n}
-                process.roles=broker
-                listeners=PLAINTEXT://{nodes[n].brokers}
-                controller.quorum.voters=1@127.0.0.1:{nodes[1].kafka_port + 1}""",
-            )
-            nodes[n].start("kafka")
+    with three_brokers(BROKER) as nodes:
         yield nodes
 
 

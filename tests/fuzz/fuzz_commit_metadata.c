@@ -20,8 +20,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int64_t committed = ledger_encode(&read, &encoded);
     assert(committed == (offset > 0 ? offset : 0));
     int r = ledger_decode(&again, committed, buffer_bytes(&encoded), NULL);
-    assert(r == 0 && ledger_backlog(&again, 0, read.next) == (int64_t)read.open_count);
+    assert(r == 0 && ledger_backlog(&again, 0, read.next) == ledger_backlog(&read, 0, read.next));
     for (size_t i = 0; i < read.open_count; i++)
-        assert(!ledger_is_finished(&again, read.open[i]));
+        assert(!ledger_is_finished(&again, read.open[i], (Flow){0}));
     return 0;
 }

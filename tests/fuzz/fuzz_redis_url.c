@@ -9,6 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     RedisUrl url;
     const char *text = arena_bytes(&arena, (Bytes){size ? (const char *)data : "", size}).data;
     if (redis_url_parse(text, &arena, &url, NULL) == 0)
-        assert(url.name && (url.socket_path || (url.host && url.port > 0)));
+        assert(url.name && (url.socket_path || (url.primary && url.sentinels.count) ||
+                            (url.host && url.port > 0)));
     return 0;
 }

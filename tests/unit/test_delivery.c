@@ -1,4 +1,6 @@
 /* Seeded simulations of the delivery protocol. MAYFLY_TEST_SEEDS sets the seeds per weather. */
+#include <string.h>
+
 #include "tests/unit/delivery/world.h"
 #include "tests/unit/unit.h"
 
@@ -32,6 +34,11 @@ static void test_a_job_that_kills_workers_spares_its_neighbours(UNUSED void **st
     expect_survival(WEATHER_POISON);
 }
 
+static void test_redis_may_fail_or_forget(UNUSED void **state) {
+    expect_survival(WEATHER_REDIS_OUTAGES);
+    expect_survival(WEATHER_REDIS_FAILOVERS);
+}
+
 static void test_everything_at_once(UNUSED void **state) {
     expect_survival(WEATHER_ALL);
 }
@@ -56,12 +63,20 @@ static void test_each_planted_flaw_is_caught(UNUSED void **state) {
         [FLAW_DEATHS_FORGOTTEN] = {WEATHER_POISON, "neighbour"},
         [FLAW_NO_NOTES] = {WEATHER_CRASHES | WEATHER_REDIS_WIPES, "keeps to its attempts"},
         [FLAW_NO_RESTORING] = {WEATHER_REDIS_WIPES, "cancelled in the queue"},
+        [FLAW_NO_SPANS] = {WEATHER_REBALANCES, "every record has a result"},
+        [FLAW_NO_GRACE] = {WEATHER_REDIS_OUTAGES, "an outage restarts no job"},
+        [FLAW_NO_PERMITS] = {WEATHER_CRASHES | WEATHER_REDIS_WIPES, "keeps to its attempts"},
+        [FLAW_NO_LIMITS] = {WEATHER_BAD_COMMITS, "keeps to its limit"},
+        [FLAW_STALE_OFFERS] = {WEATHER_REDIS_FAILOVERS, "keeps to its attempts"},
+        [FLAW_FIRST_REFUSAL_STANDS] = {WEATHER_BAD_COMMITS, "is not rejected"},
     };
     for (Flaw flaw = FLAW_NONE + 1; flaw < FLAW_COUNT; flaw++) {
         const char *broken = NULL;
-        for (uint64_t seed = 1; seed <= 2000 && !broken; seed++)
+        for (uint64_t seed = 1; !broken || !strstr(broken, expected[flaw].promise); seed++) {
+            if (seed > 3000)
+                fail_msg("flaw %d is not caught by: %s", flaw, expected[flaw].promise);
             broken = world_run(seed, expected[flaw].weather, flaw);
-        assert_contains(broken, expected[flaw].promise);
+        }
     }
 }
 
@@ -74,6 +89,7 @@ int main(void) {
         cmocka_unit_test(test_scaling_restarts_no_job),
         cmocka_unit_test(test_hand_backs_use_no_attempt),
         cmocka_unit_test(test_a_job_that_kills_workers_spares_its_neighbours),
+        cmocka_unit_test(test_redis_may_fail_or_forget),
         cmocka_unit_test(test_everything_at_once),
         cmocka_unit_test(test_every_mix_of_weather),
         cmocka_unit_test(test_each_planted_flaw_is_caught),

@@ -1,4 +1,6 @@
 /* When the owner commits, and when Redis and Kafka hear of an attempt. */
+#include <sys/param.h>
+
 #include "tests/unit/unit.h"
 #include "worker/delivery/delivery.h"
 
@@ -18,8 +20,11 @@ static void ask(void *context, UNUSED RunnerJob *job, LeaseRequest request) {
     ((Bench *)context)->keeps += request == LEASE_KEEP;
 }
 
-static bool prepare(UNUSED RunnerJob *job) {
-    return true;
+static void take(UNUSED void *context, UNUSED const Take *request) {
+}
+
+static Readiness prepare(UNUSED RunnerJob *job) {
+    return READINESS_READY;
 }
 
 static bool admit(UNUSED RunnerJob *job, UNUSED const RunnerJob *waiting) {
@@ -55,6 +60,22 @@ static void forget(void *context, RunnerJob *job) {
     owner_drop(&((Bench *)context)->delivery.owner, job->peer);
 }
 
+/* Gives the runner the oldest offers. Returns whether it had asked. */
+static bool answer_take(Bench *bench) {
+    Runner *runner = &bench->delivery.runner;
+    size_t count = 0;
+    if (!runner->take.pending)
+        return false;
+    for (RunnerJob *job = bench->jobs; job < bench->jobs + bench->count; job++) {
+        if (job->state == RUNNER_OFFERED && count < MIN(runner->take.count, 1)) {
+            runner_granted(runner, job, (LeaseAnswer){ANSWER_DONE});
+            count++;
+        }
+    }
+    runner_took(runner, (int)count);
+    return true;
+}
+
 /* Steps until Redis has answered everything, and returns the wait that the last step asked for. */
 static int64_t advance(Bench *bench, int64_t by_ms) {
     bench->now_ms += by_ms;
@@ -66,9 +87,11 @@ static int64_t advance(Bench *bench, int64_t by_ms) {
         for (RunnerJob *job = bench->jobs; job < bench->jobs + bench->count; job++) {
             answered |= job->asking != LEASE_NOTHING;
             if (job->asking)
-                runner_answered(&bench->delivery.runner, job, (LeaseAnswer){ANSWER_DONE});
+                runner_answered(
+                    &bench->delivery.runner, job,
+                    (LeaseAnswer){job->asking == LEASE_CLAIM ? ANSWER_OFFERED : ANSWER_DONE});
         }
-        if (!answered)
+        if (!answer_take(bench) && !answered)
             return wait_ms;
     }
 }
@@ -78,7 +101,8 @@ static int open_bench(void **state) {
     delivery_init(
         &bench->delivery, (DeliveryOptions){1, 60000, 1 << 20},
         (OwnerPorts){bench, load, commit, note, rejoin, published},
-        (RunnerPorts){{prepare, admit, ignore, ignore, ignore}, bench, ask, conclude, forget});
+        (RunnerPorts){
+            {prepare, admit, ignore, ignore, ignore}, bench, ask, conclude, forget, take});
     advance(bench, START_MS);
     owner_assign(&bench->delivery.owner, &(Place){LANE_BATCH}, 1);
     bench->delivery.runner.redis_up = true;
@@ -96,13 +120,15 @@ static int close_bench(void **state) {
 static RunnerJob *add(Bench *bench, int64_t queued_ms, int max_attempts) {
     RunnerJob *job = &bench->jobs[bench->count];
     OwnerEntry *entry = &bench->entries[bench->count];
-    *entry = (OwnerEntry){{LANE_BATCH}, {(int64_t)bench->count++}};
+    *entry = (OwnerEntry){{LANE_BATCH}, {(int64_t)bench->count, 0, {1, 1 + bench->count % 4}}};
+    bench->count++;
     *job = (RunnerJob){.lane = LANE_BATCH,
                        .received_ms = bench->now_ms - queued_ms,
                        .valid = true,
                        .max_attempts = max_attempts};
-    assert_int_equal(owner_offer(&bench->delivery.owner, entry->place, entry->record), OFFER_TAKE);
-    delivery_accept(&bench->delivery, entry, job);
+    assert_int_equal(owner_show(&bench->delivery.owner, entry->place, NULL, entry->record),
+                     READING_TAKE);
+    delivery_accept(&bench->delivery, NULL, entry, job);
     return job;
 }
 
@@ -131,16 +157,6 @@ static void a_quick_job_is_counted_only_if_its_transaction_fails(void **state) {
     assert_int_equal(bench->keeps, 0);
     owner_committed(&bench->delivery.owner, COMMIT_ABORTED);
     advance(bench, 0);
-    assert_int_equal(bench->keeps, 1);
-}
-
-static void a_result_is_parked_only_after_its_count(void **state) {
-    Bench *bench = *state;
-    RunnerJob *job = add(bench, 0, 3);
-    advance(bench, 0);
-    owner_revoke(&bench->delivery.owner);
-    finish(bench, job);
-    assert_false(job->leased);
     assert_int_equal(bench->keeps, 1);
 }
 
@@ -179,9 +195,9 @@ static void a_reader_that_goes_back_makes_the_owner_rejoin(void **state) {
     Bench *bench = *state;
     Owner *owner = &bench->delivery.owner;
     Place place = {LANE_BATCH};
-    owner_reached(owner, place, 20);
-    assert_int_equal(owner_offer(owner, place, (Sighting){0, START_MS}), OFFER_SKIP);
-    assert_false(owner_wants(owner, LANE_BATCH));
+    owner_reached(owner, place, NULL, 20);
+    assert_int_equal(owner_show(owner, place, NULL, (Sighting){0, START_MS}), READING_SKIP);
+    assert_false(owner_can_read(owner));
     advance(bench, DELIVERY_TICK_MS);
     assert_int_equal(bench->notes, 1);
     assert_int_equal(bench->rejoins, 1);
@@ -232,7 +248,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_A_BENCH(a_first_attempt_is_counted_just_after_its_start),
         ON_A_BENCH(a_quick_job_is_counted_only_if_its_transaction_fails),
-        ON_A_BENCH(a_result_is_parked_only_after_its_count),
         ON_A_BENCH(a_job_with_network_access_is_counted_before_its_start),
         ON_A_BENCH(a_job_with_network_access_waits_for_kafka_to_count_it),
         ON_A_BENCH(kafka_counts_a_harmless_attempt_only_if_it_lasts),

@@ -47,10 +47,25 @@ static void tls_options(UNUSED void **state) {
     assert_string_equal(url.key_file, "/k");
 }
 
+static void sentinels(UNUSED void **state) {
+    AUTO(arena_clear) Arena arena = {0};
+    RedisUrl url = parse(&arena, "rediss+sentinel://:pw@a,[::1]:7000/main/2?sentinel_password=s");
+    assert_string_equal(url.name, "a,[::1]:7000/main");
+    assert_string_equal(url.password, "pw");
+    assert_int_equal(url.database, 2);
+    assert_int_equal(url.sentinels.count, 2);
+    assert_string_equal(url.sentinels.items[0].name, "a:26379");
+    assert_string_equal(url.sentinels.items[1].password, "s");
+    assert_true(url.tls && url.sentinels.items[1].tls);
+}
+
 static void mistakes_are_named_without_the_password(UNUSED void **state) {
     static const Pair mistakes[] = {
         {"http://:hunter2@cache", "unknown scheme"},
         {"redis://:hunter2@", "no host"},
+        {"redis+sentinel://:hunter2@a,/main", "no host"},
+        {"redis+sentinel://:hunter2@a", "primary's name"},
+        {"redis+cluster://:hunter2@a", "unknown scheme"},
         {"redis://ann:hunter2", "port"},
         {"redis://:hunter2@cache:0", "port"},
         {"redis://:hunter2@cache:65536", "port"},
@@ -77,6 +92,7 @@ int main(void) {
         cmocka_unit_test(addresses),
         cmocka_unit_test(logins),
         cmocka_unit_test(tls_options),
+        cmocka_unit_test(sentinels),
         cmocka_unit_test(mistakes_are_named_without_the_password),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

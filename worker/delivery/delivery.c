@@ -12,9 +12,7 @@ static void tell_owner(RunnerJob *job) {
 
 void delivery_init(Delivery *delivery, DeliveryOptions options, OwnerPorts owner,
                    RunnerPorts runner) {
-    size_t ahead = runner_ahead_max(options.slots);
-    owner_init(&delivery->owner, (OwnerOptions){ahead, options.read_ahead_bytes, tell_runner},
-               owner);
+    owner_init(&delivery->owner, (OwnerOptions){options.read_ahead_bytes, tell_runner}, owner);
     runner_init(&delivery->runner, (RunnerOptions){options.slots, options.lease_ms, tell_owner},
                 runner);
 }
@@ -24,12 +22,13 @@ void delivery_clear(Delivery *delivery) {
     owner_clear(&delivery->owner);
 }
 
-void delivery_accept(Delivery *delivery, OwnerEntry *entry, RunnerJob *job) {
+void delivery_accept(Delivery *delivery, const Flow *span, OwnerEntry *entry, RunnerJob *job) {
     entry->peer = job;
     job->peer = entry;
-    owner_accept(&delivery->owner, entry);
+    owner_accept(&delivery->owner, span, entry);
     tell_runner(entry);
     runner_add(&delivery->runner, job);
+    delivery->runner.census.active += delivery->runner.redis_up;
 }
 
 int64_t delivery_step(Delivery *delivery, int64_t now_ms) {
@@ -40,7 +39,14 @@ int64_t delivery_step(Delivery *delivery, int64_t now_ms) {
 }
 
 void delivery_enter(Delivery *delivery, Phase phase) {
-    delivery->owner.phase = delivery->runner.phase = phase;
+    delivery->runner.phase = phase;
+    delivery->owner.closing = phase == PHASE_CLOSING;
     if (phase == PHASE_CLOSING)
         owner_revoke(&delivery->owner);
+}
+
+bool delivery_is_idle(const Delivery *delivery) {
+    const Runner *runner = &delivery->runner;
+    return !runner->census.active && !(runner->take.pending && runner->take.interactive_count) &&
+           owner_has_noted_all(&delivery->owner);
 }

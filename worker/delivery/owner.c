@@ -4,9 +4,6 @@
 #include <sys/param.h>
 
 enum {
-    READ_AHEAD_SPARE_JOBS = 64,   /* Beyond those with a lease. A cancellation reaches these. */
-    LANE_SPARE_ENTRIES = 2000,    /* Beyond those that run. Blocked and unpublished ones count. */
-    BLOCKED_MAX_BYTES = 64 << 20, /* Jobs that run elsewhere must not use up the read-ahead. */
     COMMIT_MAX_BYTES = 16 << 20,
     /* With jobs still waiting, transactions start this far apart, so that each carries more. */
     PACE_MIN_MS = 200,
@@ -16,13 +13,9 @@ enum {
     RENEW_MS = 3600000,     /* Some brokers expire whatever has not been committed for a while. */
 };
 
-#define FOR_EACH_PARTITION(partition, owner)                                                       \
-    for (OwnedPartition *partition = (owner)->partitions; /* NOLINT(bugprone-macro-parentheses) */ \
-         (partition) && (partition) < (owner)->partitions + (owner)->partition_count;              \
-         (partition)++)
-
 void owner_init(Owner *owner, OwnerOptions options, OwnerPorts ports) {
     *owner = (Owner){.options = options, .ports = ports};
+    owner->windows.budget_bytes = (int64_t)options.read_ahead_bytes;
     TAILQ_INIT(&owner->entries);
 }
 
@@ -33,12 +26,8 @@ void owner_clear(Owner *owner) {
     owner_init(owner, owner->options, owner->ports);
 }
 
-bool owner_is_idle(const Owner *owner) {
-    return TAILQ_EMPTY(&owner->entries) && owner->notes_done >= owner->notes_needed;
-}
-
-static bool place_equal(Place a, Place b) {
-    return a.lane == b.lane && a.partition == b.partition;
+bool owner_has_noted_all(const Owner *owner) {
+    return owner->notes_done >= owner->notes_needed;
 }
 
 OwnedPartition *owner_partition(const Owner *owner, Place place) {
@@ -50,15 +39,6 @@ OwnedPartition *owner_partition(const Owner *owner, Place place) {
 
 /* Words to the runner. */
 
-static bool may_be_read_again(const Owner *owner, const OwnerEntry *entry) {
-    if (!owner->loaded)
-        return owner->phase != PHASE_CLOSING;
-    const OwnedPartition *partition = owner_partition(owner, entry->place);
-    return partition && !partition->ignored && !partition->reached_end &&
-           entry->record.offset >= partition->position &&
-           !ledger_is_finished(&partition->mark.ledger, entry->record.offset);
-}
-
 static void say(Owner *owner, OwnerEntry *entry, Demand demand) {
     OwnerWord word = {demand, entry->noted_by <= owner->notes_done ? entry->noted_attempts : -1};
     if (word.demand == entry->said.demand && word.noted_attempts == entry->said.noted_attempts)
@@ -67,20 +47,13 @@ static void say(Owner *owner, OwnerEntry *entry, Demand demand) {
     owner->options.tell(entry);
 }
 
-static Demand demand_by_home(const Owner *owner, const OwnerEntry *entry) {
-    if (entry->home)
-        return DEMAND_WANTED;
-    return may_be_read_again(owner, entry) ? DEMAND_IN_DOUBT : DEMAND_UNWANTED;
+static Demand demand_by_home(const OwnerEntry *entry) {
+    return entry->home ? DEMAND_WANTED : DEMAND_FOREIGN;
 }
 
 static void review(Owner *owner, OwnerEntry *entry) {
     if (entry->said.demand != DEMAND_COMMITTING && entry->said.demand != DEMAND_PUBLISHED)
-        say(owner, entry, demand_by_home(owner, entry));
-}
-
-static bool is_stray(const OwnerEntry *entry) {
-    return entry->said.demand == DEMAND_IN_DOUBT &&
-           (entry->heard.stage == STAGE_UNDER_WAY || entry->heard.stage == STAGE_FINISHED);
+        say(owner, entry, demand_by_home(entry));
 }
 
 static bool is_publishable(const OwnerEntry *entry) {
@@ -89,26 +62,35 @@ static bool is_publishable(const OwnerEntry *entry) {
 
 /* Assignments. */
 
+static void evict(Owner *owner, OwnerEntry *entry) {
+    if (TAKE(entry->home))
+        windows_leave(&owner->windows, &entry->seat);
+}
+
 void owner_revoke(Owner *owner) {
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        owner->windows.partitions[lane] = 0;
     free(TAKE(owner->partitions));
     owner->partition_count = owner->notes_needed = 0;
     owner->assigned = owner->loaded = owner->doubting = false;
     owner->assignment++;
     OwnerEntry *entry;
     TAILQ_FOREACH (entry, &owner->entries, link) {
-        entry->home = NULL;
+        evict(owner, entry);
         review(owner, entry);
     }
 }
 
 void owner_assign(Owner *owner, const Place *places, size_t count) {
     owner_revoke(owner);
-    if (owner->phase == PHASE_CLOSING)
+    if (owner->closing)
         return;
     owner->partitions = xcalloc(count + 1, sizeof *owner->partitions);
     owner->partition_count = count;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         owner->partitions[i].mark.place = places[i];
+        owner->windows.partitions[places[i].lane]++;
+    }
     owner->assigned = true;
     owner->loaded = count == 0;
     owner->commit.request.retry_ms = 0;
@@ -133,134 +115,6 @@ void owner_doubt(Owner *owner) {
     owner->doubting = true;
     FOR_EACH_PARTITION (partition, owner)
         partition->unnoted = true; /* Deleting a topic deletes its notes. */
-}
-
-/* Reading. */
-
-bool owner_wants(const Owner *owner, Lane lane) {
-    const OwnerCensus *census = &owner->lanes[lane];
-    if (!owner->loaded || owner->doubting)
-        return false;
-    if (owner->phase != PHASE_SERVING)
-        return census->strays > 0;
-    size_t ahead = owner->options.ahead_jobs;
-    return census->waiting < ahead + READ_AHEAD_SPARE_JOBS &&
-           census->waiting_bytes < owner->options.read_ahead_bytes &&
-           census->blocked_bytes < BLOCKED_MAX_BYTES &&
-           census->entries < 2 * ahead + LANE_SPARE_ENTRIES &&
-           owner->unpublished_bytes < DELIVERY_UNPUBLISHED_MAX_BYTES;
-}
-
-/* The first entry that outlived a rebalance, in `place` at or after `offset`. */
-static OwnerEntry *find_stray(const Owner *owner, Place place, int64_t offset) {
-    if (!owner->lanes[place.lane].strays)
-        return NULL;
-    OwnerEntry *entry, *first = NULL;
-    TAILQ_FOREACH (entry, &owner->entries, link)
-        if (is_stray(entry) && place_equal(entry->place, place) && entry->record.offset >= offset &&
-            (!first || entry->record.offset < first->record.offset))
-            first = entry;
-    return first;
-}
-
-static void advance(Owner *owner, OwnedPartition *partition, int64_t offset) {
-    if (!partition || partition->ignored || owner->doubting || offset == partition->position)
-        return;
-    if (offset < partition->position) { /* A reader goes back only if the log has shrunk. */
-        if (partition->latest.newest_ms > 0)
-            partition->mark.notes.witness = partition->latest;
-        owner_doubt(owner);
-        return;
-    }
-    /* Transaction markers, aborted records and expired ones leave offsets with no job. */
-    if (ledger_first_unfinished(&partition->mark.ledger, partition->position) < offset)
-        partition->moved = true;
-    ledger_close(&partition->mark.ledger, partition->position, offset);
-    partition->position = offset;
-}
-
-void owner_reached(Owner *owner, Place place, int64_t offset) {
-    OwnedPartition *partition = owner_partition(owner, place);
-    advance(owner, partition, offset);
-    if (partition)
-        partition->reached_end = true;
-}
-
-static void pass(OwnedPartition *partition, Sighting record) {
-    Witness *witness = &partition->mark.notes.witness;
-    int64_t newest_ms = MAX(partition->latest.newest_ms, witness->newest_ms);
-    partition->position = record.offset + 1;
-    partition->latest = (Witness){record.offset, MAX(newest_ms, record.timestamp_ms)};
-    /* Nothing precedes a log's first record, so that one needs no vouching. */
-    if (record.offset == 0 && !witness->newest_ms && record.timestamp_ms > 0) {
-        *witness = partition->latest;
-        partition->unnoted = true;
-    }
-}
-
-static void house(OwnerEntry *entry, OwnedPartition *partition) {
-    entry->home = partition;
-    entry->noted_attempts = mark_attempts(&partition->mark, entry->record.offset);
-    entry->noted_by = 0;
-}
-
-Offer owner_offer(Owner *owner, Place place, Sighting record) {
-    assert(owner->loaded);
-    OwnedPartition *partition = owner_partition(owner, place);
-    advance(owner, partition, record.offset);
-    if (!partition || partition->ignored || owner->doubting)
-        return OFFER_SKIP;
-
-    if (!ledger_is_finished(&partition->mark.ledger, record.offset)) {
-        OwnerEntry *stray = find_stray(owner, place, record.offset);
-        bool serving = owner->phase == PHASE_SERVING;
-        partition->ignored = !serving && !stray;
-        if (partition->ignored)
-            return OFFER_SKIP;
-        if (!ledger_open(&partition->mark.ledger, record.offset))
-            return OFFER_HOLD;
-        /* In a log that was replaced, the same offset holds another job. */
-        if (stray && stray->record.offset == record.offset &&
-            stray->record.timestamp_ms == record.timestamp_ms) {
-            house(stray, partition);
-            review(owner, stray);
-        } else if (serving) {
-            return OFFER_TAKE;
-        }
-    }
-    pass(partition, record);
-    return OFFER_SKIP;
-}
-
-static void count(Owner *owner, const OwnerEntry *entry) {
-    OwnerCensus *census = &owner->lanes[entry->place.lane];
-    Demand demand = entry->said.demand;
-    census->entries++;
-    census->strays += is_stray(entry);
-    if (entry->heard.stage == STAGE_BLOCKED) {
-        census->blocked_bytes += entry->bytes;
-    } else if (entry->heard.stage == STAGE_WAITING) {
-        census->waiting++;
-        census->waiting_bytes += entry->bytes;
-    } else if (is_publishable(entry) || demand == DEMAND_COMMITTING) {
-        /* Not a stray's, which must not stop the reading that would bring it home. */
-        owner->unpublished_bytes += entry->heard.result_bytes;
-    }
-}
-
-void owner_accept(Owner *owner, OwnerEntry *entry) {
-    house(entry, owner_partition(owner, entry->place));
-    assert(entry->home->position == entry->record.offset);
-    pass(entry->home, entry->record);
-    entry->said = (OwnerWord){DEMAND_WANTED, entry->noted_attempts};
-    entry->heard = (RunnerWord){STAGE_WAITING, entry->noted_attempts};
-    TAILQ_INSERT_TAIL(&owner->entries, entry, link);
-    count(owner, entry);
-}
-
-int64_t owner_next_wanted(const Owner *owner, Place place) {
-    const OwnedPartition *partition = owner_partition(owner, place);
-    return partition ? ledger_first_unfinished(&partition->mark.ledger, partition->position) : -1;
 }
 
 /* Requests to Kafka. */
@@ -299,6 +153,8 @@ static void start_load(Owner *owner) {
 static void mark_published(Owner *owner, OwnerEntry *entry) {
     if (entry->home)
         ledger_close(&entry->home->mark.ledger, entry->record.offset, entry->record.offset + 1);
+    if (entry->home && entry->noted_attempts)
+        mark_set_attempts(&entry->home->mark, entry->record.offset, 0);
     say(owner, entry, DEMAND_PUBLISHED);
     owner->ports.published(owner->ports.context, entry);
 }
@@ -309,15 +165,21 @@ void owner_loaded(Owner *owner, LoadOutcome outcome) {
     if (!end(owner, &owner->commit.request, outcome != LOAD_FAILED) || outcome == LOAD_FAILED)
         return;
     const Mark *marks = owner->commit.request.marks;
-    for (size_t i = 0; i < owner->partition_count; i++)
-        if (owner->partitions[i].position == 0)
-            owner->partitions[i].mark = marks[i];
+    FOR_EACH_PARTITION (partition, owner) {
+        if (partition->loaded)
+            continue;
+        partition->loaded = true;
+        partition->mark = marks[partition - owner->partitions];
+        const Ledger *ledger = &partition->mark.ledger;
+        if (ledger->open_count)
+            partition->inherited_until = ledger->open[ledger->open_count - 1] + 1;
+    }
     /* After a commit whose outcome was unknown, this is how its entries learn it. */
     OwnerEntry *entry;
     TAILQ_FOREACH (entry, &owner->entries, link)
         if (is_publishable(entry) &&
-            ledger_is_finished(&marks[entry->home - owner->partitions].ledger,
-                               entry->record.offset))
+            ledger_is_finished(&marks[entry->home - owner->partitions].ledger, entry->record.offset,
+                               entry->record.flow))
             mark_published(owner, entry);
     owner->loaded = true;
 }
@@ -354,7 +216,7 @@ void owner_committed(Owner *owner, CommitOutcome outcome) {
         if (outcome == COMMIT_DONE)
             mark_published(owner, commit->entries[i]);
         else
-            say(owner, commit->entries[i], demand_by_home(owner, commit->entries[i]));
+            say(owner, commit->entries[i], demand_by_home(commit->entries[i]));
     }
     if (!end(owner, &commit->request, outcome == COMMIT_DONE) || outcome == COMMIT_DONE)
         return;
@@ -374,18 +236,12 @@ static int64_t pace_ms(const OwnerEntry *entry) {
 
 /* When the next transaction should start, or INT64_MAX if there is nothing to commit. */
 static int64_t commit_due_ms(const Owner *owner) {
-    size_t results = 0;
-    int64_t shortest_ms = PACE_MAX_MS, last_ms = owner->commit.request.started_ms;
-    const OwnerEntry *entry;
-    TAILQ_FOREACH (entry, &owner->entries, link) {
-        if (is_publishable(entry)) {
-            results++;
-            shortest_ms = MIN(shortest_ms, pace_ms(entry));
-        }
-    }
-    bool is_full = results >= PACE_MAX_ENTRIES || owner->unpublished_bytes >= COMMIT_MAX_BYTES;
-    if (results)
-        return !is_full && owner->lanes[LANE_BATCH].waiting ? last_ms + shortest_ms : 0;
+    const OwnerCensus *census = &owner->census;
+    int64_t last_ms = owner->commit.request.started_ms;
+    bool is_full =
+        census->results >= PACE_MAX_ENTRIES || census->unpublished_bytes >= COMMIT_MAX_BYTES;
+    if (census->results)
+        return !is_full && census->waiting[LANE_BATCH] ? last_ms + census->pace_ms : 0;
     /* Without a result, a commit only keeps the reported backlog true, and can wait for quiet. */
     FOR_EACH_PARTITION (partition, owner)
         if (partition->moved && TAILQ_EMPTY(&owner->entries))
@@ -415,6 +271,7 @@ static bool note_attempts(Owner *owner, OwnerEntry *entry) {
 
 void owner_drop(Owner *owner, OwnerEntry *entry) {
     note_attempts(owner, entry);
+    evict(owner, entry);
     TAILQ_REMOVE(&owner->entries, entry, link);
 }
 
@@ -456,11 +313,27 @@ void owner_noted(Owner *owner, bool success) {
         review(owner, entry);
 }
 
+static void count(Owner *owner, OwnerEntry *entry) {
+    OwnerCensus *census = &owner->census;
+    if (!entry->home)
+        return;
+    windows_update(&owner->windows, &entry->seat, entry->heard.stage, owner->now_ms);
+    if (entry->heard.stage < STAGE_FINISHED)
+        census->held_bytes += entry->bytes;
+    if (entry->heard.stage == STAGE_WAITING) {
+        census->waiting[entry->place.lane]++;
+        census->waiting_bytes += entry->bytes;
+    } else if (is_publishable(entry)) {
+        census->results++;
+        census->pace_ms = MIN(census->pace_ms, pace_ms(entry));
+    }
+    if (is_publishable(entry) || entry->said.demand == DEMAND_COMMITTING)
+        census->unpublished_bytes += entry->heard.result_bytes;
+}
+
 int64_t owner_step(Owner *owner, int64_t now_ms) {
     owner->now_ms = now_ms;
-    owner->unpublished_bytes = 0;
-    for (size_t lane = 0; lane < LANE_COUNT; lane++)
-        owner->lanes[lane] = (OwnerCensus){0};
+    owner->census = (OwnerCensus){.pace_ms = PACE_MAX_MS};
     bool awaited = false;
     OwnerEntry *entry;
     TAILQ_FOREACH (entry, &owner->entries, link) {

@@ -1,6 +1,6 @@
 /*
- * The owner of some partitions, as a state machine with no I/O and no clock. It decides which
- * records to read, keeps each partition's ledger and notes, and publishes what runners finish.
+ * The owner of some partitions, as a state machine with no I/O and no clock. It keeps each
+ * partition's ledger and notes, and publishes what runners finish. reading.h has what it reads.
  *
  * Kafka decides which result counts: a result is visible only through a transaction that also
  * commits its offset under the group generation that assigned the partition. So nothing that a
@@ -10,7 +10,7 @@
 
 #include <sys/queue.h>
 
-#include "worker/delivery/terms.h"
+#include "worker/delivery/windows.h"
 
 enum {
     OWNER_COMMIT_MAX_ENTRIES = 1000,
@@ -22,16 +22,18 @@ enum {
 typedef struct Sighting {
     int64_t offset;
     int64_t timestamp_ms;
+    Flow flow; /* By its headers, which every worker reads alike. */
 } Sighting;
 
 typedef struct OwnedPartition {
     Mark mark;
-    int64_t position; /* Every record below this has been offered since the assignment. */
-    Witness latest;   /* As far as the records that were read can tell. */
+    int64_t position;        /* Every record below this has been shown since the assignment. */
+    int64_t inherited_until; /* The offsets that earlier owners left open are below this. */
+    bool loaded;
+    Witness latest; /* As far as the records that were read can tell. */
     bool reached_end;
     bool moved;   /* The ledger changed without a result, and Kafka has not heard. */
     bool unnoted; /* The notes changed, and Kafka has not heard. */
-    bool ignored; /* While draining, a record was passed over, so later ones must be too. */
 } OwnedPartition;
 
 /* A job record that a runner has. */
@@ -43,7 +45,8 @@ typedef struct OwnerEntry {
     void *peer; /* For the `tell` port. */
 
     TAILQ_ENTRY(OwnerEntry) link;
-    OwnedPartition *home; /* NULL after a rebalance, until its record is read again. */
+    OwnedPartition *home; /* NULL after a rebalance. */
+    WindowSeat seat;
     OwnerWord said;
     RunnerWord heard;
     int64_t counted_ms; /* When a step first saw that its attempts differ from the notes, or 0. */
@@ -85,29 +88,30 @@ typedef struct OwnerPorts {
 } OwnerPorts;
 
 typedef struct OwnerOptions {
-    size_t ahead_jobs;       /* For each lane: how many waiting jobs keep the runners fed. */
-    size_t read_ahead_bytes; /* For each lane. */
+    size_t read_ahead_bytes;         /* For each lane. */
     void (*tell)(OwnerEntry *entry); /* Passes `said` on to its runner. */
 } OwnerOptions;
 
-/* Counts of one lane's entries, as of the last step. */
+/* As of the last step. */
 typedef struct OwnerCensus {
-    size_t entries;
-    size_t waiting;
+    size_t waiting[LANE_COUNT];
     size_t waiting_bytes;
-    size_t blocked_bytes;
-    size_t strays; /* Kept through a rebalance, and expected to be read again. */
+    size_t held_bytes;
+    size_t unpublished_bytes;
+    size_t results;  /* That are ready to publish. */
+    int64_t pace_ms; /* The least time between transactions that those allow. */
 } OwnerCensus;
 
-/* Others may read it, and set `phase`. */
+/* Others may read it, and set `closing`, after which it takes no partition. */
 typedef struct Owner {
     OwnerOptions options;
     OwnerPorts ports;
-    Phase phase;
+    bool closing;
     int64_t now_ms;
     TAILQ_HEAD(, OwnerEntry) entries; /* In the order read. */
-    OwnerCensus lanes[LANE_COUNT];
-    size_t unpublished_bytes;
+    OwnerCensus census;
+    Windows windows;
+    size_t span_turns;
 
     bool assigned;
     unsigned assignment; /* Changes with each rebalance. */
@@ -122,16 +126,21 @@ typedef struct Owner {
     uint64_t notes_started, notes_done, notes_needed; /* Writes are numbered from 1. */
 } Owner;
 
+#define FOR_EACH_PARTITION(partition, owner)                                                       \
+    for (OwnedPartition *partition = (owner)->partitions; /* NOLINT(bugprone-macro-parentheses) */ \
+         (partition) && (partition) < (owner)->partitions + (owner)->partition_count;              \
+         (partition)++)
+
 void owner_init(Owner *owner, OwnerOptions options, OwnerPorts ports);
 /* The entries stay the caller's. */
 void owner_clear(Owner *owner);
 
 /* Does whatever the events so far allow. Returns when to step again without one, or INT64_MAX. */
 int64_t owner_step(Owner *owner, int64_t now_ms);
-/* Whether it has no entry, and no count of attempts on its way to Kafka. */
-bool owner_is_idle(const Owner *owner);
+/* Whether no count of attempts is on its way to Kafka. */
+bool owner_has_noted_all(const Owner *owner);
 
-/* Rebalances are eager: a revocation takes every partition. Running jobs go on through them. */
+/* Rebalances are eager: a revocation takes every partition. Its entries become foreign for good. */
 void owner_assign(Owner *owner, const Place *places, size_t count);
 void owner_revoke(Owner *owner);
 /* NULL unless it is assigned. */
@@ -152,22 +161,6 @@ void owner_noted(Owner *owner, bool success);
 void owner_vouch(Owner *owner, Place place, Witness next);
 /* A log was truncated or replaced. The owner stores its witnesses, and rejoins. */
 void owner_doubt(Owner *owner);
-
-typedef enum Offer {
-    OFFER_SKIP,
-    OFFER_TAKE, /* Call owner_accept(), or offer the record again later. */
-    OFFER_HOLD, /* Offer it again later. */
-} Offer;
-
-bool owner_wants(const Owner *owner, Lane lane);
-/* A partition's records must be offered in order, from its committed offset or before. */
-Offer owner_offer(Owner *owner, Place place, Sighting record);
-/* Sets the entry's first word. */
-void owner_accept(Owner *owner, OwnerEntry *entry);
-/* The partition ends at `offset`, for now. */
-void owner_reached(Owner *owner, Place place, int64_t offset);
-/* The next offset that matters, for a reader that could seek. */
-int64_t owner_next_wanted(const Owner *owner, Place place);
 
 /* The runner has let go of the entry, which is the caller's again. Until then it sets `heard`. */
 void owner_drop(Owner *owner, OwnerEntry *entry);

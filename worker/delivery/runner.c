@@ -3,29 +3,19 @@
 #include <assert.h>
 #include <sys/param.h>
 
-enum {
-    AHEAD_MIN_JOBS = 8,
-    FALSE_STARTS_MAX = 2, /* Set-up failures that a job with network access is not charged for. */
-};
+#include "worker/delivery/slots.h"
 
-static const struct {
-    JobStage stage;
-    bool unstarted;
-    bool prepared; /* It has an attempt that has not started. */
-} states[] = {
-    [RUNNER_QUEUED] = {STAGE_WAITING, true},
-    [RUNNER_BLOCKED] = {STAGE_BLOCKED, true},
-    [RUNNER_PREPARED] = {STAGE_WAITING, true, true},
-    [RUNNER_STARTING] = {STAGE_STARTING, true, true},
-    [RUNNER_RUNNING] = {STAGE_UNDER_WAY},
-    [RUNNER_CONCLUDING] = {STAGE_UNDER_WAY},
-    [RUNNER_FINISHED] = {STAGE_FINISHED},
-    [RUNNER_LEAVING] = {STAGE_LEAVING},
+enum {
+    FALSE_STARTS_MAX = 2,  /* Set-up failures that a job with network access is not charged for. */
+    PERMIT_POLL_MS = 5,    /* It grows with the wait. */
+    YIELD_MS = 50,         /* Lets the worker that was woken for a job be the one that takes it. */
+    OFFER_CHECK_MS = 1000, /* However much is cancelled, an offer is checked only this often. */
 };
 
 void runner_init(Runner *runner, RunnerOptions options, RunnerPorts ports) {
     *runner = (Runner){.options = options, .ports = ports};
     TAILQ_INIT(&runner->jobs);
+    TAILQ_INIT(&runner->prepared);
 }
 
 static void forget(Runner *runner, RunnerJob *job) {
@@ -38,10 +28,7 @@ void runner_clear(Runner *runner) {
         next = TAILQ_NEXT(job, link);
         forget(runner, job);
     }
-}
-
-size_t runner_ahead_max(unsigned slots) {
-    return MAX(slots, AHEAD_MIN_JOBS);
+    TAILQ_INIT(&runner->prepared);
 }
 
 void runner_add(Runner *runner, RunnerJob *job) {
@@ -49,42 +36,18 @@ void runner_add(Runner *runner, RunnerJob *job) {
     TAILQ_INSERT_TAIL(&runner->jobs, job, link);
 }
 
-static bool uses_leases(const Runner *runner) {
-    return runner->ports.ask != NULL;
+static bool is_offered(const RunnerJob *job) {
+    return job->state == RUNNER_OFFERED || job->state == RUNNER_SET_ASIDE;
 }
 
-static bool is_late(const Runner *runner, const RunnerJob *job) {
-    return job->deadline_ms.set && runner->now_ms >= job->deadline_ms.value;
-}
-
-static bool is_homeless(const RunnerJob *job) {
-    return job->heard.demand == DEMAND_IN_DOUBT || job->heard.demand == DEMAND_UNWANTED;
-}
-
-static bool may_ask(const Runner *runner, const RunnerJob *job) {
-    return uses_leases(runner) && !job->asking && runner->now_ms >= job->retry_ms;
-}
-
-static void ask(Runner *runner, RunnerJob *job, LeaseRequest request) {
-    job->asking = request;
-    job->asked_ms = runner->now_ms;
-    job->cancellations_seen = runner->cancellations;
-    job->attempts_unsent &= request != LEASE_KEEP;
-    runner->ports.ask(runner->ports.context, job, request);
+static void pause_taking(Runner *runner) {
+    runner->paused_ms = MAX(runner->paused_ms, runner->now_ms + YIELD_MS);
 }
 
 /* Changes of state. */
 
-static void enter(Runner *runner, RunnerJob *job, RunnerState state) {
-    job->state = state;
-    job->said.stage = states[state].stage;
-    job->said.attempts = job->attempts;
-    if (runner->options.tell)
-        runner->options.tell(job);
-}
-
 static void conclude(Runner *runner, RunnerJob *job, Conclusion conclusion) {
-    enter(runner, job, RUNNER_CONCLUDING);
+    runner_enter(runner, job, RUNNER_CONCLUDING);
     runner->ports.conclude(runner->ports.context, job, conclusion);
 }
 
@@ -93,53 +56,125 @@ void runner_concluded(Runner *runner, RunnerJob *job, size_t result_bytes) {
     job->said.result_bytes = result_bytes;
     job->said.waited_ms = job->since_ms - job->received_ms;
     job->said.urgent = job->cancelled || job->has_network || job->attempts >= job->max_attempts;
-    enter(runner, job, RUNNER_FINISHED);
+    runner_enter(runner, job, RUNNER_FINISHED);
 }
 
 static void prepare(Runner *runner, RunnerJob *job) {
     job->since_ms = runner->now_ms;
-    enter(runner, job, RUNNER_PREPARED);
-    if (!runner->ports.attempts.prepare(job))
+    job->unfit = job->uncharged = false;
+    Readiness readiness = runner->ports.attempts.prepare(job);
+    bool ends_anyway = job->cancelled || job_is_late(job, runner->now_ms);
+    if (readiness == READINESS_READY || (readiness == READINESS_UNABLE && ends_anyway))
+        runner_enter(runner, job, RUNNER_PREPARED);
+    else if (readiness == READINESS_UNABLE && runner_uses_leases(runner))
+        runner_pass(runner, job, LEASE_REFUSE);
+    else
         conclude(runner, job, CONCLUSION_RUN);
 }
 
-/* Takes back an attempt that has not started. */
-static void withdraw(Runner *runner, RunnerJob *job, RunnerState next) {
-    job->attempts -= job->state == RUNNER_STARTING;
-    if (states[job->state].prepared)
+/* After it was passed on. An own job has to find out where it is now. */
+static void let_go(Runner *runner, RunnerJob *job) {
+    if (job->parting == LEASE_REFUSE && job->valid)
         runner->ports.attempts.withdraw(job);
-    enter(runner, job, next);
-}
-
-static void start(Runner *runner, RunnerJob *job) {
-    enter(runner, job, RUNNER_RUNNING);
-    runner->ports.attempts.start(job);
+    job->occupying = job->attempts_unsent = false;
+    runner_enter(runner, job, job_is_foreign(job) ? RUNNER_LEAVING : RUNNER_QUEUED);
 }
 
 /* Events. */
 
-static void claim_answered(Runner *runner, RunnerJob *job, LeaseAnswer answer) {
-    if (answer.kind == ANSWER_DONE || answer.kind == ANSWER_PARKED) {
-        job->leased = true;
-        if (answer.attempts >= 0)
-            job->attempts = answer.attempts;
-        /* Kafka's count does not say how the attempts ended. */
-        job->after_death = answer.attempts >= 0 ? answer.after_death : job->attempts > 0;
-        job->taken_over = answer.taken_over;
-    }
-    if (job->state == RUNNER_LEAVING)
-        return;
-    if (answer.kind == ANSWER_BUSY) {
-        enter(runner, job, RUNNER_BLOCKED);
-        job->retry_ms = runner->now_ms + DELIVERY_RETRY_MS;
-    } else if (answer.kind == ANSWER_PARKED) {
+static void begin_lease(Runner *runner, RunnerJob *job, LeaseAnswer answer) {
+    job->leased = true;
+    job->attempts = answer.attempts >= 0 ? answer.attempts : job->attempts;
+    job->after_death = answer.after_death;
+    job->taken_over = answer.taken_over;
+    if (answer.kind == ANSWER_PARKED) {
         conclude(runner, job, CONCLUSION_PARKED);
-    } else if (answer.kind == ANSWER_REPEATED) {
-        conclude(runner, job, CONCLUSION_REPEATED);
+    } else if (job->unreadable) {
+        pause_taking(runner);
+        runner_pass(runner, job, LEASE_RELEASE);
+    } else if (!job->valid) { /* Its owner could read it. */
+        runner_pass(runner, job, LEASE_REFUSE);
     } else if (job->attempts >= job->max_attempts) {
         conclude(runner, job, CONCLUSION_EXHAUSTED);
     } else {
         prepare(runner, job);
+    }
+}
+
+bool runner_can_adopt(const RunnerJob *job) {
+    return job->state < RUNNER_PREPARED && !job->asking;
+}
+
+void runner_granted(Runner *runner, RunnerJob *job, LeaseAnswer answer) {
+    job->cancelled |= answer.cancelled;
+    job->occupying = true;
+    job->retry_ms = job->asked_ms = 0;
+    job->renewed_ms = runner->take.asked_ms;
+    job->cancellations_seen = runner->take.cancellations_seen;
+    begin_lease(runner, job, answer);
+}
+
+void runner_took(Runner *runner, int count) {
+    runner->take.pending = false;
+    runner->starved &= count >= 0 && (size_t)count < runner->take.count;
+    runner->rung |= count < 0;
+    runner->redis_up = count >= 0;
+    runner->cancellations_in_doubt |= count < 0;
+}
+
+static void enter_elsewhere(Runner *runner, RunnerJob *job) {
+    if (job->state != RUNNER_ELSEWHERE)
+        job->since_ms = runner->now_ms;
+    runner_enter(runner, job, RUNNER_ELSEWHERE);
+}
+
+void runner_heard_of(Runner *runner, RunnerJob *job, int attempts) {
+    if (attempts < 0 || !runner_can_adopt(job)) {
+        job->stale = true;
+        return;
+    }
+    /* News can be older than the last answer. A count that is too low would let a job start. */
+    job->attempts = MAX(job->attempts, attempts);
+    job->permitted = 0;
+    job->asked_ms = runner->now_ms;
+    enter_elsewhere(runner, job);
+}
+
+void runner_offer_again(Runner *runner) {
+    RunnerJob *job;
+    TAILQ_FOREACH (job, &runner->jobs, link)
+        job->stale = true;
+}
+
+static void claim_answered(Runner *runner, RunnerJob *job, LeaseAnswer answer) {
+    if (answer.kind == ANSWER_DONE || answer.kind == ANSWER_PARKED) {
+        job->renewed_ms = job->asked_ms;
+        begin_lease(runner, job, answer);
+        return;
+    }
+    job->attempts = answer.attempts >= 0 ? answer.attempts : job->attempts;
+    if (answer.kind == ANSWER_REPEATED) {
+        conclude(runner, job, CONCLUSION_REPEATED);
+    } else if (answer.kind == ANSWER_ELSEWHERE) {
+        enter_elsewhere(runner, job);
+    } else if (answer.kind == ANSWER_BUSY) {
+        job->retry_ms = runner->now_ms + DELIVERY_RETRY_MS;
+        runner_enter(runner, job, RUNNER_BLOCKED);
+    } else if (answer.kind == ANSWER_UNKNOWN) {
+        runner_enter(runner, job, RUNNER_QUEUED);
+    } else {
+        runner_enter(runner, job,
+                     answer.kind == ANSWER_OFFERED ? RUNNER_OFFERED : RUNNER_SET_ASIDE);
+    }
+}
+
+static void request_failed(Runner *runner, RunnerJob *job, LeaseRequest request) {
+    job->retry_ms = runner->now_ms + DELIVERY_RETRY_MS;
+    job->attempts_unsent |= request == LEASE_KEEP;
+    job->stale = true;
+    if (request == LEASE_SPARE && job->state == RUNNER_PREPARED) { /* Another may have it now. */
+        runner_withdraw(runner, job);
+        runner_pass(runner, job, LEASE_RELEASE);
     }
 }
 
@@ -148,32 +183,44 @@ void runner_answered(Runner *runner, RunnerJob *job, LeaseAnswer answer) {
     job->asking = LEASE_NOTHING;
     runner->redis_up = answer.kind != ANSWER_FAILED;
     runner->cancellations_in_doubt |= answer.kind == ANSWER_FAILED;
-    bool parting = request == LEASE_RELEASE || request == LEASE_SETTLE;
+    bool parting =
+        request == LEASE_SETTLE || (job->state == RUNNER_PASSING && request == job->parting);
     /* A worker that is stopping does not wait for Redis to come back: leases expire. */
     if (answer.kind == ANSWER_FAILED && !(parting && runner->phase != PHASE_SERVING)) {
-        job->retry_ms = runner->now_ms + DELIVERY_RETRY_MS;
-        job->attempts_unsent |= request == LEASE_KEEP;
-        job->cancellations_seen = 0;
+        request_failed(runner, job, request);
         return;
     }
     job->cancelled |= answer.cancelled;
-    if (request == LEASE_CLAIM || request == LEASE_KEEP)
-        job->renewed_ms = job->asked_ms;
-    if (request == LEASE_CLAIM)
+    if (request == LEASE_CLAIM) {
         claim_answered(runner, job, answer);
-    else if (request == LEASE_KEEP)
-        job->leased = answer.kind == ANSWER_DONE;
-    else if (request != LEASE_CHECK)
-        job->leased = false;
-    if (request == LEASE_SETTLE)
-        enter(runner, job, RUNNER_LEAVING);
+        return;
+    }
+    job->leased = answer.kind == ANSWER_DONE && request != LEASE_PARK && request != LEASE_SETTLE;
+    if (request == LEASE_KEEP) {
+        job->renewed_ms = job->asked_ms;
+        job->permitted = answer.attempts;
+    } else if (request == LEASE_SETTLE) {
+        runner_enter(runner, job, RUNNER_LEAVING);
+    } else if (request == LEASE_SPARE && !job->leased) {
+        pause_taking(runner);
+    } else if (request == LEASE_REFUSE && job->leased) { /* Every worker has refused it. */
+        job->attempts += job->uncharged;
+        conclude(runner, job, job->valid ? CONCLUSION_RUN : CONCLUSION_INVALID);
+    }
 }
 
 void runner_run_ended(Runner *runner, RunnerJob *job, RunOutcome outcome, bool program_started) {
     assert(job->state == RUNNER_RUNNING);
     bool handed_back = outcome != OUTCOME_FINAL && job->stop == STOP_HAND_BACK;
     bool effects_may_last = job->has_network && program_started;
+    slots_note_end(runner, job, outcome);
     job->stop = STOP_NONE;
+    if (outcome == OUTCOME_UNABLE && !effects_may_last && runner_uses_leases(runner)) {
+        job->attempts--;
+        job->uncharged = true;
+        runner_pass(runner, job, LEASE_REFUSE);
+        return;
+    }
     if (handed_back && !effects_may_last)
         job->attempts--;
     else if (outcome == OUTCOME_FAULT && job->has_network && !program_started)
@@ -183,206 +230,134 @@ void runner_run_ended(Runner *runner, RunnerJob *job, RunOutcome outcome, bool p
         conclude(runner, job, CONCLUSION_RUN);
         return;
     }
-    /* The next claim finds the lease ours, with this count, or someone else's. */
     runner->ports.attempts.withdraw(job);
-    enter(runner, job, RUNNER_QUEUED);
-    job->attempts_unsent = true;
-    job->count_ms = 0;
+    runner_pass(runner, job, handed_back ? LEASE_RELEASE : LEASE_FAIL);
     job->retry_ms = runner->now_ms + (handed_back ? 0 : DELIVERY_RETRY_MS);
 }
 
 /* Each step's care of one job. */
 
-static void tend_unstarted(Runner *runner, RunnerJob *job) {
-    bool prepared = states[job->state].prepared;
-    if (is_homeless(job) || runner->phase != PHASE_SERVING) {
-        withdraw(runner, job, RUNNER_LEAVING);
-    } else if (!job->valid) {
-        conclude(runner, job, CONCLUSION_INVALID);
-    } else if (prepared && uses_leases(runner) && !job->leased) {
-        withdraw(runner, job, RUNNER_QUEUED);
-    } else if (prepared && (job->cancelled || is_late(runner, job))) {
-        withdraw(runner, job, RUNNER_CONCLUDING);
+static bool is_permitted(const RunnerJob *job) {
+    int noted = job_is_foreign(job) ? job->permitted : job->heard.noted_attempts;
+    return !job->has_network || noted == job->attempts;
+}
+
+static void tend_prepared(Runner *runner, RunnerJob *job) {
+    bool starting = job->state == RUNNER_STARTING;
+    if (runner->phase != PHASE_SERVING || (runner_uses_leases(runner) && !job->leased)) {
+        runner_withdraw(runner, job);
+        runner_pass(runner, job, LEASE_RELEASE);
+    } else if (job->cancelled || job_is_late(job, runner->now_ms)) {
+        runner_withdraw(runner, job);
         conclude(runner, job, job->cancelled ? CONCLUSION_CANCELLED : CONCLUSION_DEADLINE);
-    } else if (job->state == RUNNER_STARTING && !job->asking && !job->attempts_unsent &&
-               job->heard.noted_attempts == job->attempts) {
-        start(runner, job);
+    } else if (!starting || job->asking || job->attempts_unsent) {
+        return;
+    } else if (is_permitted(job)) {
+        runner_start(runner, job);
+    } else if (runner->now_ms - job->since_ms > 3 * runner->options.lease_ms) {
+        /* No owner answers for it, so it may have its result already. */
+        runner_withdraw(runner, job);
+        runner_pass(runner, job, LEASE_DROP);
+    } else if (job_is_foreign(job)) {
+        int64_t due_ms = job->asked_ms + PERMIT_POLL_MS + (job->asked_ms - job->since_ms) / 4;
+        job->stale |= runner->now_ms >= due_ms;
+        if (!job->stale)
+            runner_wake_by(runner, due_ms);
     }
 }
 
 static void tend_running(Runner *runner, RunnerJob *job) {
-    bool useless = job->heard.demand == DEMAND_UNWANTED && !job->leased;
+    bool useless = job_is_foreign(job) && !job->leased;
     if (job->stop || !(job->cancelled || useless || runner->phase >= PHASE_HANDING_BACK))
         return;
     job->stop = job->cancelled ? STOP_CANCEL : STOP_HAND_BACK;
     runner->ports.attempts.stop(job);
 }
 
+/* Redis sends news of a job, but news can be lost. */
+static bool should_claim(const Runner *runner, const RunnerJob *job) {
+    int64_t silent_ms = runner->now_ms - job->asked_ms;
+    if (job->stale || job->state == RUNNER_QUEUED || job->state == RUNNER_BLOCKED)
+        return true;
+    if (job->state == RUNNER_ELSEWHERE)
+        return silent_ms >= runner->options.lease_ms ||
+               (job->has_network && job_permit(job) && job_permit(job) != job->permitted);
+    return silent_ms >= 2 * runner->options.lease_ms || job_is_late(job, runner->now_ms) ||
+           (job->cancellations_seen != runner->cancellations && silent_ms >= OFFER_CHECK_MS);
+}
+
 static LeaseRequest next_request(const Runner *runner, const RunnerJob *job) {
+    if (job->state < RUNNER_PREPARED)
+        return !runner->cancellations_in_doubt && should_claim(runner, job) ? LEASE_CLAIM
+                                                                            : LEASE_NOTHING;
     if (job->state == RUNNER_LEAVING)
-        return job->leased ? LEASE_RELEASE : LEASE_NOTHING;
+        return LEASE_NOTHING;
     if (job->heard.demand == DEMAND_PUBLISHED)
         return LEASE_SETTLE;
-    if (job->leased && job->state == RUNNER_FINISHED && is_homeless(job))
-        return job->attempts_unsent ? LEASE_KEEP : LEASE_PARK;
+    if (job->state == RUNNER_PASSING)
+        return job->parting;
+    if (job->leased && job->state == RUNNER_FINISHED && job_is_foreign(job))
+        return LEASE_PARK;
+    /* The answer to a renewal also says whether the job is cancelled. */
+    if (job->state <= RUNNER_RUNNING &&
+        (job->stale || job->cancellations_seen != runner->cancellations))
+        return LEASE_KEEP;
     /* Settling stores the count too. */
     bool count_due = job->attempts_unsent && runner->now_ms >= job->count_ms &&
                      job->heard.demand != DEMAND_COMMITTING;
-    if (job->leased &&
-        (count_due || runner->now_ms - job->renewed_ms >= runner->options.lease_ms / 3))
-        return LEASE_KEEP;
-    if (job->state == RUNNER_BLOCKED && !runner->cancellations_in_doubt)
-        return LEASE_CLAIM;
-    /* Most jobs are claimed soon after they are read, and the claim checks too. */
-    if ((states[job->state].unstarted || job->state == RUNNER_RUNNING) && runner->redis_up &&
-        job->cancellations_seen != runner->cancellations &&
-        runner->now_ms - job->received_ms >= DELIVERY_RETRY_MS)
-        return LEASE_CHECK;
-    return LEASE_NOTHING;
+    bool renewal_due = runner->now_ms - job->renewed_ms >= runner->options.lease_ms / 3;
+    return job->leased && (count_due || renewal_due) ? LEASE_KEEP : LEASE_NOTHING;
 }
 
 /* Returns false when the job is over. */
 static bool tend(Runner *runner, RunnerJob *job) {
-    if (!uses_leases(runner) && job->state == RUNNER_QUEUED && runner->now_ms >= job->retry_ms)
-        prepare(runner, job);
-    if (!uses_leases(runner) && job->heard.demand == DEMAND_PUBLISHED)
-        return false;
-
-    if (states[job->state].unstarted)
-        tend_unstarted(runner, job);
+    bool alone = !runner_uses_leases(runner);
+    if (job->state == RUNNER_PREPARED || job->state == RUNNER_STARTING)
+        tend_prepared(runner, job);
     else if (job->state == RUNNER_RUNNING)
         tend_running(runner, job);
+    if (job->state == RUNNER_PASSING && !job->leased && !job->asking)
+        let_go(runner, job);
+    if (alone && job->state == RUNNER_QUEUED && runner->now_ms >= job->retry_ms) {
+        prepare(runner, job);
+        if (job->state == RUNNER_PREPARED)
+            tend_prepared(runner, job);
+    }
+    if (alone)
+        return job->heard.demand != DEMAND_PUBLISHED;
 
-    LeaseRequest request = may_ask(runner, job) ? next_request(runner, job) : LEASE_NOTHING;
+    if (job->state < RUNNER_PREPARED && job_is_foreign(job))
+        return job->asking;
+    if (job->state == RUNNER_QUEUED && !job->valid)
+        conclude(runner, job, CONCLUSION_INVALID);
+    LeaseRequest request = runner_may_ask(runner, job) ? next_request(runner, job) : LEASE_NOTHING;
+    /* Whatever may add an offer is followed by a take, which also wakes others. */
+    runner->rung |=
+        request == LEASE_CLAIM && (job->state == RUNNER_QUEUED || job->state == RUNNER_BLOCKED ||
+                                   (job->stale && is_offered(job)));
     if (request)
-        ask(runner, job, request);
+        runner_ask(runner, job, request);
     if (job->asking || job->leased)
         return true;
-    return job->state == RUNNER_FINISHED ? job->heard.demand != DEMAND_UNWANTED
-                                         : job->state != RUNNER_LEAVING;
-}
-
-/* A job that kills workers would take its neighbours' attempts with it, so its last is alone. */
-static bool runs_alone(const RunnerJob *job) {
-    return job->after_death && job->attempts + (job->state == RUNNER_PREPARED) == job->max_attempts;
-}
-
-static void count_running(RunnerCensus *census, const RunnerJob *job) {
-    census->slotless += job->slotless;
-    if (job->slotless)
-        return;
-    if (census->running++ == 0 || job->since_ms < census->oldest_start_ms)
-        census->oldest_start_ms = job->since_ms;
-    census->running_alone |= runs_alone(job);
-}
-
-static void count(RunnerCensus *census, const RunnerJob *job) {
-    bool claiming = job->state == RUNNER_QUEUED && job->asking == LEASE_CLAIM;
-    bool ended = job->state == RUNNER_CONCLUDING || job->state == RUNNER_FINISHED;
-    census->claiming[job->lane] += claiming;
-    census->ahead[job->lane] +=
-        claiming || job->state == RUNNER_PREPARED || job->state == RUNNER_CONCLUDING;
-    if (job->state == RUNNER_STARTING || job->state == RUNNER_RUNNING)
-        count_running(census, job);
-    if (!ended || job->heard.demand == DEMAND_PUBLISHED)
-        return;
-    /* It stays alone until its result is safe, in Kafka or parked. */
-    census->running_alone |= runs_alone(job) && (!is_homeless(job) || job->leased);
-    census->unpublished_bytes += is_homeless(job) ? 0 : job->said.result_bytes;
-}
-
-/* Slots. */
-
-static void begin_attempt(Runner *runner, RunnerJob *job) {
-    runner->census.ahead[job->lane]--;
-    job->since_ms = runner->now_ms;
-    count_running(&runner->census, job);
-
-    /*
-     * A harmless first attempt does not wait to be counted. If it kills the worker before the
-     * count leaves, its lease expires, and whoever takes that over does wait.
-     */
-    bool count_first = job->has_network || job->attempts > 0 || job->taken_over ||
-                       runner->now_ms - job->renewed_ms > runner->options.lease_ms / 2;
-    job->attempts++;
-    job->attempts_unsent = true;
-    if (count_first && uses_leases(runner)) {
-        enter(runner, job, RUNNER_STARTING);
-        if (!job->asking)
-            ask(runner, job, LEASE_KEEP);
-        return;
-    }
-    if (runner->count_ms <= runner->now_ms && uses_leases(runner))
-        runner->count_ms = runner->now_ms + RUNNER_COUNT_DELAY_MS;
-    job->count_ms = runner->count_ms;
-    start(runner, job);
-}
-
-/* Returns whether a later lane may have what is left. */
-static bool start_lane(Runner *runner, Lane lane, const RunnerJob **waiting) {
-    const RunnerCensus *census = &runner->census;
-    RunnerJob *job;
-    TAILQ_FOREACH (job, &runner->jobs, link) {
-        if (job->lane != lane || job->state != RUNNER_PREPARED)
-            continue;
-        if (census->running_alone || census->running >= runner->options.slots)
-            return false;
-        /* Others may pass it only while a job that was there before it keeps it waiting anyway. */
-        if (runs_alone(job) && census->running && census->oldest_start_ms < job->since_ms)
-            continue;
-        if (runs_alone(job) && census->running)
-            return false;
-        if (runner->ports.attempts.admit(job, *waiting))
-            begin_attempt(runner, job);
-        else if (!*waiting)
-            *waiting = job;
-    }
-    return !census->claiming[lane];
-}
-
-static void claim_ahead(Runner *runner) {
-    /* Leases are topped up only when half are used, so that several claims share a round trip. */
-    RunnerCensus *census = &runner->census;
-    size_t most = runner_ahead_max(runner->options.slots), wanted[LANE_COUNT];
-    for (size_t lane = 0; lane < LANE_COUNT; lane++)
-        wanted[lane] = census->ahead[lane] <= most / 2 ? most : 0;
-
-    RunnerJob *job;
-    TAILQ_FOREACH (job, &runner->jobs, link) {
-        if (job->state != RUNNER_QUEUED || job->asking == LEASE_CLAIM)
-            continue;
-        /* One that will not run needs no turn. It still asks, in case it has already run. */
-        if (census->ahead[job->lane] >= wanted[job->lane] && !job->cancelled &&
-            !is_late(runner, job))
-            continue;
-        census->ahead[job->lane]++;
-        if (may_ask(runner, job)) {
-            census->claiming[job->lane]++;
-            ask(runner, job, LEASE_CLAIM);
-        }
-    }
+    return job->state == RUNNER_FINISHED ? !job_is_foreign(job) : job->state != RUNNER_LEAVING;
 }
 
 int64_t runner_step(Runner *runner, int64_t now_ms) {
     runner->now_ms = now_ms;
+    runner->wake_ms = INT64_MAX;
     runner->census = (RunnerCensus){0};
+    runner->take.ended_count = 0;
     for (RunnerJob *job = TAILQ_FIRST(&runner->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
         if (tend(runner, job))
-            count(&runner->census, job);
+            slots_count(runner, job);
         else
             forget(runner, job);
     }
-    if (runner->census.unpublished_bytes < DELIVERY_UNPUBLISHED_MAX_BYTES) {
-        /* An interactive job that was just read holds the next slot while it claims its lease. */
-        if (!runner->cancellations_in_doubt)
-            claim_ahead(runner);
-        const RunnerJob *waiting = NULL;
-        if ((runner->redis_up || !uses_leases(runner)) &&
-            start_lane(runner, LANE_INTERACTIVE, &waiting))
-            start_lane(runner, LANE_BATCH, &waiting);
-    }
+    slots_fill(runner);
     if (runner->count_ms > now_ms)
-        return runner->count_ms;
-    return TAILQ_EMPTY(&runner->jobs) ? INT64_MAX : now_ms + DELIVERY_TICK_MS;
+        runner_wake_by(runner, runner->count_ms);
+    if (!TAILQ_EMPTY(&runner->jobs))
+        runner_wake_by(runner, now_ms + DELIVERY_TICK_MS);
+    return runner->wake_ms;
 }

@@ -1,6 +1,7 @@
 /*
- * All that a partition's owner and a job's runner tell each other about one job. Each word is a
- * plain value that replaces the one before it, so it bears being repeated or sent over a network.
+ * All that a partition's owner and the runner beside it tell each other about one job. Each word is
+ * a plain value that replaces the one before it. The runner speaks for other workers too, since it
+ * is the one that hears from Redis.
  */
 #pragma once
 
@@ -23,8 +24,7 @@ typedef enum Phase {
 
 typedef enum Demand {
     DEMAND_WANTED,
-    DEMAND_IN_DOUBT, /* After a rebalance: this owner may yet read the record again. */
-    DEMAND_UNWANTED, /* The record is another owner's, or has its result. */
+    DEMAND_FOREIGN, /* It is not this owner's, or not since a rebalance. Its result is parked. */
     DEMAND_COMMITTING,
     DEMAND_PUBLISHED,
 } Demand;
@@ -36,7 +36,7 @@ typedef struct OwnerWord {
 
 typedef enum JobStage {
     STAGE_WAITING,
-    STAGE_BLOCKED,  /* It runs elsewhere, or another record with its identity does. */
+    STAGE_BLOCKED,  /* It waits for more than a slot: for a fit worker, or for its identity. */
     STAGE_STARTING, /* It has a slot, and starts once its attempt is noted. */
     STAGE_UNDER_WAY,
     STAGE_FINISHED,

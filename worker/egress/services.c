@@ -7,7 +7,12 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
-enum { KAFKA_PORT = 9092, REDIS_PORT = 6379, REFRESH_INTERVAL_MS = 30 * 1000 };
+enum {
+    KAFKA_PORT = 9092,
+    REDIS_PORT = 6379,
+    SENTINEL_PORT = 26379,
+    REFRESH_INTERVAL_MS = 30 * 1000
+};
 
 /* `text` is [SCHEME://][USER@]HOST[:PORT][/PATH]. */
 static void add_location(ServiceList *list, const char *text, uint16_t default_port) {
@@ -34,13 +39,25 @@ static void add_brokers(ServiceList *list, const char *brokers) {
         add_location(list, strsep(&rest, ", "), KAFKA_PORT);
 }
 
+static void add_redis(ServiceList *list, const char *url) {
+    if (!strcasestr(url, "+sentinel://")) {
+        add_location(list, url, REDIS_PORT);
+        return;
+    }
+    const char *hosts =
+        strchr(url, '@') ? strrchr(url, '@') + 1 : strstr(url, "://") + strlen("://");
+    AUTO(free) char *copy = xasprintf("%.*s", (int)strcspn(hosts, "/?"), hosts);
+    for (char *rest = copy; rest;)
+        add_location(list, strsep(&rest, ","), SENTINEL_PORT);
+}
+
 void service_list_init(ServiceList *list, const Settings *settings) {
     pthread_mutex_init(&list->names_lock, NULL);
     pthread_mutex_init(&list->addresses_lock, NULL);
     add_brokers(list, settings->brokers);
     add_brokers(list, pairs_find(settings->kafka, "bootstrap.servers"));
     if (settings->redis)
-        add_location(list, settings->redis, REDIS_PORT);
+        add_redis(list, settings->redis);
 }
 
 void service_list_add(ServiceList *list, const char *host, int port) {

@@ -44,7 +44,6 @@ void ending_conclude(Hub *hub, Repeats *repeats, Work *work, Conclusion conclusi
         finish(hub, work);
     } else if (conclusion == CONCLUSION_PARKED) {
         metrics_count(&hub->metrics, METRIC_HANDOVERS, 0);
-        work_log(LEVEL_INFO, work, "picked up the result that an earlier owner left");
         finish(hub, work);
     } else if (conclusion == CONCLUSION_REPEATED) {
         repeats_answer(repeats, work, finish_with, hub);

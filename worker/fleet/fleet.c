@@ -13,7 +13,7 @@
 #include "worker/fleet/redis/courier.h"
 #include "worker/fleet/redis/indexer.h"
 #include "worker/fleet/redis/lease.h"
-#include "worker/fleet/redis/presence.h"
+#include "worker/fleet/redis/market.h"
 
 enum {
     HAND_BACK_MS = 2000, /* For killing jobs and committing the last results. */
@@ -26,14 +26,15 @@ struct Fleet {
     char *name;
     Hub hub;
     Delivery delivery;
-    AttemptSite site;
+    WorkSite site;
     Executor *executor;
     Wire *wire;
     Notebook *notebook;
     Intake *intake;       /* Job records in. */
     Committer *committer; /* Results out. */
     LogWatch *watch;
-    Leases leases;
+    FleetScript script;
+    Market *market;
     Presence *presence;
     Repeats *repeats;
     Endpoint *endpoint;
@@ -42,21 +43,30 @@ struct Fleet {
     struct event *next_phase;
     struct event *signals[2];
     bool joined; /* It has been ready once. */
+    bool failing;
+    bool parked_late; /* It has parked a result while stopping. */
 };
 
 /* The ports: which part does what the state machines ask for. */
 
-static bool accept_record(void *context, Lane lane, const rd_kafka_message_t *message,
+static bool accept_record(void *context, const Flow *span, const JobLetter *letter,
                           int64_t received_ms) {
     Fleet *fleet = context;
-    Work *work = work_new(fleet->wire, &fleet->site, lane, message, received_ms);
-    if (!work)
+    Work *work = work_new(&fleet->site, letter, received_ms);
+    if (work->attempts.queued.unreadable) {
+        work_free(&fleet->site, work);
         return false;
+    }
+    work_own(&fleet->site, work, letter);
     if (!work->flaw)
         attempts_describe(&work->attempts, presence_epoch_ms(fleet->presence, received_ms),
                           received_ms);
-    delivery_accept(&fleet->delivery, &work->entry, &work->attempts.queued);
+    delivery_accept(&fleet->delivery, span, &work->entry, &work->attempts.queued);
     return true;
+}
+
+static bool is_audited(void *context, Place place, int64_t offset) {
+    return committer_is_audited(((Fleet *)context)->committer, place, offset);
 }
 
 static void load(void *context, Mark *marks, size_t count) {
@@ -84,7 +94,13 @@ static void published(void *context, OwnerEntry *entry) {
 }
 
 static void ask(void *context, RunnerJob *job, LeaseRequest request) {
-    lease_ask(&((Fleet *)context)->leases, work_of(job), request);
+    Fleet *fleet = context;
+    fleet->parked_late |= request == LEASE_PARK && fleet->delivery.runner.phase != PHASE_SERVING;
+    lease_ask(&fleet->script, work_of(job), request);
+}
+
+static void take(void *context, const Take *request) {
+    market_take(((Fleet *)context)->market, request);
 }
 
 static void conclude(void *context, RunnerJob *job, Conclusion conclusion) {
@@ -93,8 +109,10 @@ static void conclude(void *context, RunnerJob *job, Conclusion conclusion) {
 }
 
 static void forget(void *context, RunnerJob *job) {
-    owner_drop(&((Fleet *)context)->delivery.owner, job->peer);
-    work_free(work_of(job));
+    Fleet *fleet = context;
+    if (job->peer)
+        owner_drop(&fleet->delivery.owner, job->peer);
+    work_free(&fleet->site, work_of(job));
 }
 
 /* What operators see. */
@@ -128,6 +146,8 @@ static const char *why_unready(void *context) {
         return "Kafka is away";
     if (fleet->hub.health.lost[SERVICE_REDIS])
         return "Redis is away";
+    if (fleet->failing)
+        return "its jobs keep failing";
     if (!fleet->joined)
         return "joining the consumer group";
     return fleet->delivery.runner.cancellations_in_doubt ? "restoring cancellations" : NULL;
@@ -137,15 +157,16 @@ static void print_metrics(void *context, Buffer *text) {
     Fleet *fleet = context;
     Metrics *metrics = &fleet->hub.metrics;
     const Owner *owner = &fleet->delivery.owner;
-    size_t read_ahead_bytes = 0;
+    bool member = intake_is_member(fleet->intake);
     for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        read_ahead_bytes += owner->lanes[lane].waiting_bytes;
+        metrics_set(metrics, METRIC_OFFERS, lane, (double)owner->census.waiting[lane]);
         metrics_set(metrics, METRIC_BACKLOG, lane,
-                    (double)log_watch_backlog(fleet->watch, (Lane)lane));
+                    member ? (double)log_watch_backlog(fleet->watch, (Lane)lane) : 0);
     }
     for (unsigned service = 0; service < SERVICE_COUNT; service++)
         metrics_set(metrics, METRIC_SERVICE_UP, service, !fleet->hub.health.lost[service]);
-    metrics_set(metrics, METRIC_READ_AHEAD, 0, (double)read_ahead_bytes);
+    metrics_set(metrics, METRIC_READ_AHEAD, 0, (double)owner->census.waiting_bytes);
+    metrics_set(metrics, METRIC_FAILING, 0, fleet->failing);
     metrics_set(metrics, METRIC_SLOTS, 0, executor_slots(fleet->executor));
     metrics_set(metrics, METRIC_BUSY_SLOTS, 0, executor_busy_slots(fleet->executor));
     metrics_set(metrics, METRIC_PARTITIONS, 0, (double)owner->partition_count);
@@ -166,7 +187,7 @@ static void enter_next_phase(Fleet *fleet) {
         return;
     }
     Phase phase = fleet->delivery.runner.phase + 1;
-    size_t running = fleet->delivery.runner.census.running;
+    size_t running = fleet->delivery.runner.census.running + fleet->delivery.runner.census.slotless;
     if (phase == PHASE_DRAINING) {
         notify_manager("STOPPING=1");
         log_info("draining: %zu running jobs have %s to finish", running,
@@ -175,6 +196,7 @@ static void enter_next_phase(Fleet *fleet) {
         log_info("handing back %zu running jobs", running);
     }
     delivery_enter(&fleet->delivery, phase);
+    presence_hurry(fleet->presence);
     struct timeval length = timeval_of_ms(lengths_ms[phase]);
     evtimer_add(fleet->next_phase, &length);
     hub_wake(&fleet->hub);
@@ -205,11 +227,32 @@ static void on_executor_broken(const char *cause, void *context) {
     hub_fail(context, cause);
 }
 
+/* Results that it parks as it stops need an owner, and it may be the last. */
+static bool is_done(const Fleet *fleet) {
+    bool must_collect = fleet->parked_late && intake_is_member(fleet->intake) &&
+                        fleet->delivery.runner.phase < PHASE_CLOSING;
+    return delivery_is_idle(&fleet->delivery) &&
+           (!must_collect || owner_has_read_all(&fleet->delivery.owner));
+}
+
+static void watch_failures(Fleet *fleet) {
+    bool failing = runner_is_failing(&fleet->delivery.runner);
+    if (failing && !fleet->failing)
+        log_error("%d jobs in a row failed here, so this worker takes only one now and then until "
+                  "one succeeds; their warnings above have the cause",
+                  RUNNER_FAILURES_MAX);
+    else if (fleet->failing && !failing)
+        log_warning("a job succeeded, so this worker takes jobs again");
+    fleet->failing = failing;
+}
+
 static void on_step(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
     Fleet *fleet = context;
-    const Owner *owner = &fleet->delivery.owner;
-    if (fleet->hub.failed && owner->phase == PHASE_SERVING)
+    const Runner *runner = &fleet->delivery.runner;
+    if (fleet->hub.failed && runner->phase == PHASE_SERVING)
         enter_next_phase(fleet);
+    bool seated = presence_has_seat(fleet->presence);
+    intake_set_member(fleet->intake, seated);
     int64_t wait_ms = delivery_step(&fleet->delivery, clock_steady_ms());
     if (intake_read(fleet->intake))
         wait_ms = 0;
@@ -217,12 +260,14 @@ static void on_step(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
         struct timeval wait = timeval_of_ms(wait_ms);
         evtimer_add(fleet->hub.step, &wait);
     }
-    if (!fleet->joined && owner->loaded) {
+    watch_failures(fleet);
+    if (!fleet->joined && presence_is_known(fleet->presence) &&
+        (fleet->delivery.owner.loaded || !seated)) {
         fleet->joined = true;
         log_write(LEVEL_INFO, LOG_FIELDS("worker", fleet->name, "version", MAYFLY_VERSION),
                   "ready, with %u slots", executor_slots(fleet->executor));
     }
-    if (owner->phase != PHASE_SERVING && owner_is_idle(owner))
+    if (runner->phase != PHASE_SERVING && is_done(fleet))
         event_base_loopbreak(fleet->hub.loop);
 }
 
@@ -255,16 +300,17 @@ static int start_redis(Fleet *fleet, Error *error) {
     int r = redis_new(fleet->settings->redis, &redis, error);
     if (r < 0)
         return r;
-    Leases *leases = &fleet->leases;
-    *leases = (Leases){&fleet->hub, fleet->settings, lease_add_script(redis)};
-    const char *script = presence_add_script(redis);
+    FleetScript *script = &fleet->script;
+    *script = (FleetScript){fleet->settings, fleet_script_add(redis), random_id()};
+    const char *report_script = presence_add_script(redis);
     r = redis_connect(redis, error);
     if (r >= 0)
-        r = redis_async_new(fleet->hub.loop, TAKE(redis), &leases->redis, error);
-    if (r >= 0)
-        fleet->presence = presence_new((PresenceParts){
-            &fleet->hub, &fleet->delivery, fleet->settings, fleet->name, script, leases->redis});
-    return r;
+        r = redis_async_new(fleet->hub.loop, TAKE(redis), &script->redis, error);
+    if (r < 0)
+        return r;
+    fleet->presence = presence_new((PresenceParts){&fleet->hub, &fleet->delivery, fleet->settings,
+                                                   fleet->name, report_script, script});
+    return market_new((MarketParts){&fleet->site, script, fleet->presence}, &fleet->market, error);
 }
 
 static int start_kafka(Fleet *fleet, Error *error) {
@@ -275,6 +321,7 @@ static int start_kafka(Fleet *fleet, Error *error) {
     int r = wire_new(settings, &fleet->wire, error);
     if (r < 0)
         return r;
+    fleet->site.wire = fleet->wire;
     const Topics *topics = wire_topics(fleet->wire);
     r = producer_new(settings, NULL, &producer, error);
     if (r >= 0)
@@ -284,7 +331,8 @@ static int start_kafka(Fleet *fleet, Error *error) {
     if (r >= 0)
         r = wire_announce(fleet->wire, WIRE_WRITES_RESULTS, producer, error);
     if (r >= 0)
-        r = intake_new(settings, (IntakeParts){hub, owner, topics, accept_record, fleet},
+        r = intake_new(settings,
+                       (IntakeParts){hub, owner, topics, accept_record, is_audited, fleet},
                        &fleet->intake, error);
     if (r < 0)
         return r;
@@ -292,7 +340,8 @@ static int start_kafka(Fleet *fleet, Error *error) {
     fleet->committer = committer_new(
         (CommitterParts){hub, owner, settings, fleet->wire, consumer, fleet->notebook});
     fleet->repeats = repeats_new(hub->loop, settings, fleet->wire);
-    LogWatchParts parts = {hub, owner, topics, consumer, fleet->notebook, fleet->executor};
+    LogWatchParts parts = {hub,          owner, topics, consumer, fleet->notebook, fleet->executor,
+                           fleet->intake};
     return log_watch_new(parts, &fleet->watch, error);
 }
 
@@ -323,9 +372,10 @@ int fleet_new(const Settings *settings, Fleet **out, Error *error) {
     };
     delivery_init(&fleet->delivery, options,
                   (OwnerPorts){fleet, load, commit, note, rejoin, published},
-                  (RunnerPorts){attempts_ports, fleet, ask, conclude, forget});
-    fleet->site = (AttemptSite){fleet->executor, &fleet->delivery.runner, fleet->name,
-                                observe_attempt, &fleet->hub};
+                  (RunnerPorts){attempts_ports, fleet, ask, conclude, forget, take});
+    fleet->site = (WorkSite){
+        {fleet->executor, &fleet->delivery.runner, fleet->name, observe_attempt, &fleet->hub},
+        &fleet->hub};
 
     r = start_loop(fleet, error);
     if (r >= 0 && settings->listen)
@@ -349,6 +399,7 @@ int fleet_run(Fleet *fleet) {
     notify_manager("READY=1");
     event_base_dispatch(fleet->hub.loop);
     presence_leave(fleet->presence);
+    market_leave(fleet->market);
     log_info("stopped");
     return fleet->hub.failed;
 }
@@ -362,16 +413,17 @@ int fleet_run(Fleet *fleet) {
 void fleet_free(Fleet *fleet) {
     /* The process may be cut short here, so what others would notice comes first. */
     FREE_PART(courier_stop, fleet->hub.courier);
-    if (fleet->executor && TAILQ_EMPTY(&fleet->delivery.runner.jobs))
+    const RunnerCensus *census = &fleet->delivery.runner.census;
+    if (fleet->executor && !census->active)
         executor_free(TAKE(fleet->executor));
     if (fleet->intake)
         intake_leave(fleet->intake);
-    FREE_PART(redis_async_free, fleet->leases.redis);
+    FREE_PART(redis_async_free, fleet->script.redis);
+    FREE_PART(market_free, fleet->market);
     FREE_PART(indexer_free, fleet->indexer);
     FREE_PART(committer_free, fleet->committer);
     FREE_PART(repeats_free, fleet->repeats);
-    /* A run cannot be freed. Its jail dies with us. */
-    if (fleet->delivery.runner.census.running || fleet->delivery.runner.census.slotless)
+    if (census->running || census->slotless) /* A run cannot be freed. Its jail dies with us. */
         return;
     FREE_PART(courier_free, fleet->hub.courier);
     delivery_clear(&fleet->delivery);

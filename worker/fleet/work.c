@@ -1,12 +1,20 @@
 #include "worker/fleet/work.h"
 
-#include "common/kafka/names.h"
-#include "common/kafka/notebook.h"
-#include "common/kafka/reader.h"
+#include <search.h>
+#include <string.h>
+#include <sys/param.h>
 
-static void take_names(Work *work, const rd_kafka_message_t *message) {
+#include "common/base/text.h"
+#include "common/kafka/notebook.h"
+#include "common/redis/board.h"
+#include "worker/run/plan/needs.h"
+
+#define WEIGHT_MIN 0.001
+#define WEIGHT_MAX 1e6
+
+static void take_names(Work *work, const JobLetter *letter) {
     Job *job = work->attempts.job;
-    RecordNames names = record_names(message, job, &work->arena);
+    RecordNames names = letter_names(letter, job, &work->arena);
     work->name = names.record;
     work->id = names.id;
     work->batch = names.batch;
@@ -15,39 +23,80 @@ static void take_names(Work *work, const rd_kafka_message_t *message) {
         job->id = arena_text(&job->arena, work->id);
 }
 
-Work *work_new(Wire *wire, const AttemptSite *site, Lane lane, const rd_kafka_message_t *message,
-               int64_t received_ms) {
+Work *work_new(WorkSite *site, const JobLetter *letter, int64_t received_ms) {
     Job *job = NULL;
     Error error;
-    int r = wire_decode_job(wire, message_value(message), received_ms, &job, &error);
-    if (r == -EAGAIN)
-        return NULL;
-
-    int64_t timestamp_ms = rd_kafka_message_timestamp(message, NULL);
+    int r = wire_decode_job(site->wire, letter->value, received_ms, &job, &error);
+    const Topics *topics = wire_topics(site->wire);
+    Lane lane = text_equal(letter->topic, topics->interactive) ? LANE_INTERACTIVE : LANE_BATCH;
+    int64_t timestamp_ms = letter->timestamp_ms;
     Work *work = xcalloc(1, sizeof *work);
     *work = (Work){
-        .attempts = {{lane, received_ms}, site, job, {timestamp_ms >= 0, timestamp_ms}},
-        .entry = {{lane, message->partition}, {message->offset, timestamp_ms}},
-        .wire = wire,
-        .source = {topics_lane(wire_topics(wire), lane), message->partition, message->offset},
+        .attempts = {{lane, received_ms, .unreadable = r == -EAGAIN},
+                     &site->attempts,
+                     job,
+                     {timestamp_ms >= 0, timestamp_ms}},
+        .wire = site->wire,
+        .source = {topics_lane(topics, lane), letter->partition, letter->offset},
         .job_is_partial = r < 0,
         .flaw_reason = r == -EMSGSIZE ? "job_too_large" : "undecodable",
-        .token = random_id(),
+        .hub = site->hub,
     };
-    work->entry.bytes = job ? job->arena.size : 0;
-    take_names(work, message);
+    take_names(work, letter);
     if (r >= 0) {
         r = job_validate(job, &error);
         work->flaw_reason = "invalid_job";
     }
     if (r < 0)
-        work->flaw = arena_text(&work->arena, error.text);
-    else
-        work->content = job_sha256(job);
+        work->flaw = arena_text(&work->arena, r == -EAGAIN ? "its schema is unknown" : error.text);
     return work;
 }
 
-void work_free(Work *work) {
+/* The tree holds pointers to names, so that a name alone can be looked up. */
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+Work *work_find(const WorkSite *site, const char *name) {
+    char **found = (char **)tfind((const void *)&name, &site->own_works, compare_names);
+    return found ? (Work *)(*found - offsetof(Work, name)) : NULL;
+}
+
+/* A header that is not a positive number is as good as none. */
+static double number_in(Bytes header, double fallback, Arena *arena) {
+    double number = header.size ? strtod(arena_bytes(arena, header).data, NULL) : 0;
+    return number > 0 ? number : fallback;
+}
+
+void work_own(WorkSite *site, Work *work, const JobLetter *letter) {
+    Arena *arena = &work->arena;
+    const Job *job = work->attempts.job;
+    Flow share = flow_of(bytes_of(job ? job->tenant : NULL), bytes_of(work->batch));
+    work->identity = board_job_name(arena, work->batch, work->id);
+    work->share = arena_printf(arena, "%08x%08x", share.tenant, share.batch);
+    work->token = random_id();
+    if (!work->flaw) {
+        double weight = number_in(letter->weight, 1, arena);
+        double most = number_in(letter->max_running, 0, arena);
+        work->terms = arena_printf(arena, "%08x%g %d", needs_hash(job),
+                                   MIN(MAX(weight, WEIGHT_MIN), WEIGHT_MAX), (int)MIN(most, 1e9));
+        work->record = arena_bytes(arena, letter->value);
+        work->content = job_sha256(job);
+    }
+    work->entry = (OwnerEntry){
+        {work->attempts.queued.lane, letter->partition},
+        {letter->offset, letter->timestamp_ms, flow_of(letter->tenant, letter->batch)},
+        work->record.size + (job ? job->arena.size : 0),
+    };
+    /* One from before a rebalance may still be running, as a foreign job. */
+    tdelete((const void *)&work->name, &site->own_works, compare_names);
+    if (!tsearch((const void *)&work->name, &site->own_works, compare_names))
+        abort();
+}
+
+void work_free(WorkSite *site, Work *work) {
+    if (work_find(site, work->name) == work)
+        tdelete((const void *)&work->name, &site->own_works, compare_names);
     attempts_clear(&work->attempts);
     buffer_clear(&work->verdict);
     arena_clear(&work->records);

@@ -1,15 +1,24 @@
 /* All that a worker holds for one job record: the job, its attempts, and in the end two records. */
 #pragma once
 
+#include "common/kafka/names.h"
 #include "common/kafka/wire.h"
 #include "worker/delivery/owner.h"
 #include "worker/fleet/hub.h"
 #include "worker/run/attempts.h"
 
+/* What all of a worker's Works share. */
+typedef struct WorkSite {
+    AttemptSite attempts;
+    Hub *hub;
+    Wire *wire;
+    void *own_works; /* By name. */
+} WorkSite;
+
 typedef struct Work {
     /* First, so that work_of() can cast it back. Its job is NULL if the record held none. */
     Attempts attempts;
-    OwnerEntry entry;
+    OwnerEntry entry; /* Unused if the job was foreign from the start. */
     const Wire *wire;
     Arena arena;
 
@@ -24,6 +33,11 @@ typedef struct Work {
     const char *flaw_reason;
     Sha256 content;
 
+    /* As offers.lua and lease.lua know it. */
+    const char *identity;
+    const char *share;
+    const char *terms; /* These two only if it is to be offered. */
+    Bytes record;
     RandomId token; /* Proves the lease. */
     Hub *hub;       /* Hears of the answer to a request for it. */
     Buffer verdict; /* For a repeat: what Redis remembers. */
@@ -47,12 +61,16 @@ static inline Work *work_of_entry(const OwnerEntry *entry) {
 }
 
 /*
- * A record that is not a valid job makes a Work with a flaw. It gives NULL only while a schema is
- * being looked up: try again, with the same `received_ms`.
+ * A record that is not a valid job makes a Work with a flaw. So does one whose schema is being
+ * looked up, which is also `unreadable`: try again, with the same `received_ms`.
  */
-Work *work_new(Wire *wire, const AttemptSite *site, Lane lane, const rd_kafka_message_t *message,
-               int64_t received_ms);
-void work_free(Work *work);
+Work *work_new(WorkSite *site, const JobLetter *letter, int64_t received_ms);
+void work_free(WorkSite *site, Work *work);
+
+/* Makes it the owner's: ready to be offered, and to be found by its name. */
+void work_own(WorkSite *site, Work *work, const JobLetter *letter);
+/* NULL unless the owner has that record. */
+Work *work_find(const WorkSite *site, const char *name);
 
 #define work_log(level, work, ...)                                                                 \
     log_write(level, LOG_FIELDS("id", (work)->id, "batch", (work)->batch), __VA_ARGS__)

@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "worker/run/plan/needs.h"
 
 /* An attempt's reason until it ends in some other way. */
 #define REASON_WORKER_LOST "worker_lost"
@@ -58,7 +59,7 @@ static void remember(Attempts *attempts, const RunResult *ended) {
 
 Bytes attempts_history_text(const Attempts *attempts, Arena *arena) {
     json_auto_t *history = attempts->history ? json_copy(attempts->history) : json_array();
-    if (attempts->number)
+    if (attempts->number && attempts->queued.state != RUNNER_PASSING)
         json_array_append_new(history, attempt_to_json(attempts, REASON_WORKER_LOST,
                                                        "The worker died or stopped answering."));
     AUTO(free) char *text = json_dumps(history, JSON_COMPACT);
@@ -123,10 +124,13 @@ static void report(Attempts *attempts, AttemptEvent event) {
     attempts->site->observe(attempts->site->context, attempts, event);
 }
 
-static bool prepare(RunnerJob *job) {
+static Readiness prepare(RunnerJob *job) {
     Attempts *attempts = attempts_of(job);
     attempts->run = run_new(attempts->site->executor, attempts->job);
-    return !run_is_done(attempts->run);
+    if (!run_is_done(attempts->run))
+        return READINESS_READY;
+    return needs_are_unmet(&run_audit(attempts->run)->result->run) ? READINESS_UNABLE
+                                                                   : READINESS_REJECTED;
 }
 
 static bool admit(RunnerJob *job, const RunnerJob *waiting) {
@@ -144,6 +148,7 @@ static void on_done(Run *run, void *context) {
     result->queue_ms = attempts_queue_ms(attempts);
     RunOutcome outcome = result->run.status == STATUS_ERROR       ? OUTCOME_FAULT
                          : result->run.status == STATUS_CANCELLED ? OUTCOME_STOPPED
+                         : needs_are_unmet(&result->run)          ? OUTCOME_UNABLE
                                                                   : OUTCOME_FINAL;
     report(attempts, ATTEMPT_ENDED);
     runner_run_ended(attempts->site->runner, &attempts->queued, outcome,

@@ -10,6 +10,7 @@
 #include "common/store/image/import.h"
 #include "common/store/state.h"
 #include "worker/run/packages/packages.h"
+#include "worker/run/plan/needs.h"
 #include "worker/run/task.h"
 
 struct Executor {
@@ -141,6 +142,18 @@ unsigned executor_slots(const Executor *executor) {
 
 unsigned executor_busy_slots(const Executor *executor) {
     return executor_slots(executor) - (unsigned)executor->admission.free.slots;
+}
+
+bool executor_lacks(const Executor *executor, const Job *job) {
+    const Settings *settings = executor->policy.settings;
+    AUTO(result_free) Result *result = result_new(job);
+    AUTO(image_free) Image *image = NULL;
+    Plan plan = {0};
+    if (!plan_make(&executor->policy, job, &plan, result) ||
+        (job->lockfile.text && !packages_check(settings, &job->lockfile, result)))
+        return needs_are_unmet(&result->run);
+    int code = image_resolve(settings->state_dir, plan.image, &image, NULL);
+    return code == -ENOENT || code == -EINVAL;
 }
 
 void executor_free(Executor *executor) {

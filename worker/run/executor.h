@@ -49,6 +49,12 @@ Switchboard *executor_switchboard(Executor *executor);
 unsigned executor_slots(const Executor *executor);
 unsigned executor_busy_slots(const Executor *executor);
 
+/*
+ * Whether this worker would reject the valid job for something that another may have, as far as it
+ * can tell without a jail. It may block, and any thread may call it.
+ */
+bool executor_lacks(const Executor *executor, const Job *job);
+
 /* Every Run must have been freed. Call it before freeing the event base. */
 void executor_free(Executor *executor);
 DEFINE_AUTO(Executor, executor_free)

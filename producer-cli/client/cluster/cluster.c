@@ -1,5 +1,8 @@
 #include "producer-cli/client/cluster/cluster.h"
 
+#include <sys/param.h>
+
+#include "common/base/clock.h"
 #include "common/kafka/cancellation.h"
 #include "common/redis/board.h"
 
@@ -57,6 +60,8 @@ int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Source o
     AUTO(arena_clear) Arena arena = {0};
     Cancellation cancellation = {batch, id};
     const char *lanes[] = {cluster->topics->jobs, cluster->topics->interactive};
+    /* One record is ours, so Kafka has told us its time. */
+    cancellation.before_ms = only.topic ? producer_newest_ms(cluster->producer) + 1 : 1;
     if (only.topic)
         *LIST_ADD(&arena, &cancellation.ends) =
             (Source){only.topic, only.partition, only.offset + 1};
@@ -65,6 +70,10 @@ int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Source o
         int r = topic_end_offsets(cluster->client, lanes[lane], &arena, &offsets, error);
         if (r < 0)
             return r;
+        if (cancellation.before_ms)
+            cancellation.before_ms =
+                topic_time_after(cluster->client, lanes[lane], offsets,
+                                 MAX(cancellation.before_ms, clock_epoch_ms() + 1));
         for (size_t i = 0; i < offsets.count; i++)
             *LIST_ADD(&arena, &cancellation.ends) =
                 (Source){lanes[lane], (int64_t)i, offsets.items[i]};
@@ -75,7 +84,8 @@ int cluster_cancel(Cluster *cluster, const char *batch, const char *id, Source o
         (!only.topic && (r = producer_flush(cluster->producer, KAFKA_TIMEOUT_MS, error)) < 0))
         return r;
     return board_cancel(cluster->redis, cluster->settings->topic_prefix, batch, id,
-                        cancellation.ends.items, cancellation.ends.count, error);
+                        cancellation.ends.items, cancellation.ends.count, cancellation.before_ms,
+                        error);
 }
 
 int cluster_count_workers(Cluster *cluster, Error *error) {

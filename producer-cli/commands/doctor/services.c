@@ -54,19 +54,13 @@ static bool check_redis(Checkup *checkup, Cluster *cluster) {
 static bool check_workers(Checkup *checkup, Cluster *cluster) {
     Error error;
     int workers = cluster_count_workers(cluster, &error);
-    int partitions = topic_partition_count(cluster->client, cluster->topics->jobs, &error);
-    if (workers < 0 || partitions < 0)
+    if (workers < 0)
         checkup_report(checkup, FINDING_WARNING, "workers", "%s", error.text);
     else if (workers == 0)
         checkup_report(checkup, FINDING_WARNING, "workers",
                        "none is alive. Fix: start mayfly-worker");
-    else if (workers > partitions)
-        checkup_report(checkup, FINDING_WARNING, "workers",
-                       "there are more workers (%d) than partitions (%d), so some are idle. Fix: "
-                       "run 'mayfly init --partitions %d'",
-                       workers, partitions, workers);
     else
-        checkup_report(checkup, FINDING_OK, "workers", "%d alive", workers);
+        checkup_report(checkup, FINDING_OK, "workers", "%d in the consumer group", workers);
     return workers > 0;
 }
 

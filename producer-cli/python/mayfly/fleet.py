@@ -63,6 +63,7 @@ class Fleet:
 
         self.changed = threading.Condition()  # Guards the rest.
         self.sending: set[Ticket] = set()
+        self.newest_ms = 0  # The latest timestamp of a job that Kafka has accepted.
         self.resend: dict[Ticket, Callable[[], None]] = {}  # Those of them that sit out an outage.
         self.sent: dict[Source, Ticket] = {}
         self.batches: Counter[str] = Counter()  # Of the tickets that are sending or sent.
@@ -157,6 +158,7 @@ class Fleet:
         topic = self.settings.topic(LANE_TOPICS[record["lane"]])
         body = self.fitter.encode_job(record, topic)
         names = {"type": "job", "batch": ticket.batch, "session": record.get("session")}
+        names["tenant"] = record.get("tenant")
         produce = functools.partial(
             self.producer.produce,
             topic,
@@ -198,6 +200,8 @@ class Fleet:
                 with contextlib.suppress(BufferError, KafkaException):
                     self.resend[ticket]()
                     return
+            if not error:
+                self.newest_ms = max(self.newest_ms, message.timestamp()[1])
             self.sending.remove(ticket)
             self.resend.pop(ticket, None)
             self.changed.notify_all()
@@ -305,10 +309,11 @@ class Fleet:
         for ticket in tickets:
             ticket.set_exception(MayflyError(f"the job's result cannot be read: {cause}"))
 
-    def _cancel(self, cancellations: list[Cancellation]) -> None:
+    def _cancel(self, cancellations: list[Cancellation], before_ms: int) -> None:
         """Kafka keeps them, and Redis tells the workers. Each is tried even if the other fails."""
         entries = [
             {"batch": batch, "id": id, "ends": {f"{e.topic}:{e.partition}": e.offset for e in ends}}
+            | {"before_ms": before_ms}
             for batch, id, ends in cancellations
         ]
         try:
@@ -321,7 +326,7 @@ class Fleet:
                     {"mayfly-type": "cancellation"},
                 )
         finally:
-            self.board.cancel(cancellations)
+            self.board.cancel(cancellations, before_ms)
 
     def cancel(self, batch: str, id: str | None) -> None:
         self._connect()
@@ -330,7 +335,9 @@ class Fleet:
         with contextlib.closing(self.cluster.consumer()) as consumer:
             topics = map(self.settings.topic, LANE_TOPICS.values())
             ends = [end for topic in topics for end in self.cluster.ends(consumer, topic)]
-        self._cancel([(batch, id, [Source(e.topic, e.partition, e.offset) for e in ends])])
+            before_ms = self.cluster.time_after(consumer, ends)
+        sources = [Source(e.topic, e.partition, e.offset) for e in ends]
+        self._cancel([(batch, id, sources)], before_ms)
 
     def withdraw(self, tickets: list[Ticket]) -> None:
         with self.changed:
@@ -340,7 +347,8 @@ class Fleet:
                 (ticket.batch, ticket.id, [Source(at.topic, at.partition, at.offset + 1)])
                 for ticket in tickets
                 if (at := ticket.source)
-            ]
+            ],
+            self.newest_ms + 1,
         )
 
     def _audit_in(self, message: Message, batch: str | None, id: str) -> Audit | None:

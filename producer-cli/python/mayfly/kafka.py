@@ -171,6 +171,23 @@ class Cluster:
                 raise Unavailable(f"cannot find the end of {topic}: a partition has no leader")
             time.sleep(RETRY_PAUSE_S)
 
+    def time_after(self, consumer: Consumer, ends: list[TopicPartition]) -> int:
+        """A time after that of every record below `ends`, whatever their senders' clocks said.
+
+        It is 0 if there is none to be found.
+        """
+        limits = {(end.topic, end.partition): end.offset for end in ends}
+        now_ms = time.time_ns() // 1_000_000
+        with contextlib.suppress(KafkaException):
+            for time_ms in (now_ms + 1 + 100 * (4**n - 1) // 3 for n in range(12)):
+                asked = [TopicPartition(*place, time_ms) for place in limits]
+                found = consumer.offsets_for_times(asked, self.settings.timeout_s)
+                if any(at.error for at in found):
+                    break
+                if not any(0 <= at.offset < limits[at.topic, at.partition] for at in found):
+                    return time_ms
+        return 0
+
     def scan(self, topic: str, start: tuple[int, int] | None = None) -> Iterator[Message]:
         """The committed records of a whole topic, or of one partition from one offset."""
         with contextlib.closing(self.consumer(report_ends=True)) as consumer:

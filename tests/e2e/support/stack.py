@@ -1,6 +1,7 @@
 """A real Kafka and Redis, run by deploy/local."""
 
 import contextlib
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -78,3 +79,32 @@ class Stack:
 
     def pid(self, service):
         return int((self.folder / f"{service}.pid").read_text().split()[0])
+
+
+@contextlib.contextmanager
+def three_brokers(properties=""):
+    """A running cluster, by node id. The first is also the controller, and has the Redis."""
+    properties += """
+        offsets.topic.replication.factor=3
+        transaction.state.log.replication.factor=3
+        transaction.state.log.min.isr=2"""
+    with contextlib.ExitStack() as stacks:
+        nodes = {n: stacks.enter_context(Stack.private()) for n in (1, 2, 3)}
+        nodes[1].configure("kafka", properties)
+        nodes[1].start()
+        identity = (nodes[1].folder / "kafka/meta.properties").read_text()
+        cluster = re.search(r"cluster\.id=.*", identity)[0]
+        for n in (2, 3):
+            (nodes[n].folder / "kafka").mkdir()
+            meta = f"version=1\n{cluster}\nnode.id={n}\n"
+            (nodes[n].folder / "kafka/meta.properties").write_text(meta)
+            nodes[n].configure(
+                "kafka",
+                f"""{properties}
+                node.id={n}
+                process.roles=broker
+                listeners=PLAINTEXT://{nodes[n].brokers}
+                controller.quorum.voters=1@127.0.0.1:{nodes[1].kafka_port + 1}""",
+            )
+            nodes[n].start("kafka")
+        yield nodes

@@ -52,7 +52,8 @@ def starts(*workers):
 class Tally:
     """Use it in a `with` block. A job record is known by its (topic, partition, offset)."""
 
-    def __init__(self, fleet, partitions):
+    def __init__(self, fleet, partitions, shorten=lambda value: value):
+        self.shorten = shorten  # Gives what to keep of a result or an audit record.
         self.prefix = fleet.prefix
         self.config = {"bootstrap.servers": fleet.settings["brokers"], "log_level": 0}
         self.producer = kafka.Producer(
@@ -93,7 +94,7 @@ class Tally:
                     continue
                 value = fastavro.schemaless_reader(io.BytesIO(message.value()[10:]), SCHEMAS[kind])
                 source = value.get("result", value)["source"]
-                self.seen[kind][tuple(source.values())].append(value)
+                self.seen[kind][tuple(source.values())].append(self.shorten(value))
 
     def produce(self, value, key, topic="jobs", **options):
         def accepted(error, message):

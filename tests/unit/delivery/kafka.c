@@ -1,5 +1,6 @@
 /* Kafka as the protocol relies on it: eager rebalances, fenced offsets and transactions. */
 #include <stdio.h>
+#include <string.h>
 
 #include "tests/unit/delivery/world.h"
 
@@ -76,7 +77,12 @@ void kafka_tick(World *world) {
 static void heartbeat(SimWorker *worker) {
     World *world = worker->world;
     worker->heard_ms = world->now_ms;
-    if (!worker->member || world->rebalancing) {
+    if (!worker->seated) {
+        if (worker->delivery.owner.assigned)
+            owner_revoke(&worker->delivery.owner);
+        if (worker->member)
+            kafka_leave(worker);
+    } else if (!worker->member || world->rebalancing) {
         if (worker->delivery.owner.assigned)
             owner_revoke(&worker->delivery.owner);
         worker->member = worker->rejoined = true;
@@ -103,6 +109,29 @@ static JobRecord *record_from(World *world, int partition, int64_t offset) {
     return NULL;
 }
 
+/* Returns false if the record has to be shown again. */
+static bool show(SimWorker *worker, const Flow *span, JobRecord *record) {
+    Reading reading = owner_show(&worker->delivery.owner, place_of(record->partition), span,
+                                 (Sighting){record->offset, record->produced_ms, record->flow});
+    if (reading == READING_HOLD || (reading == READING_TAKE && !world_random(worker->world, 10)))
+        return false; /* As for a schema that has to be looked up. */
+    if (reading == READING_TAKE)
+        worker_accept(worker, span, record);
+    return true;
+}
+
+static void reread(void *context, Place place, Span span, UNUSED bool has_room) {
+    SimWorker *worker = context;
+    for (int64_t offset = span.from; offset < span.to && world_random(worker->world, 8);) {
+        JobRecord *record = record_from(worker->world, partition_of(place), offset);
+        if (flow_covers(span.flow, record->flow) && !show(worker, &span.flow, record))
+            return;
+        offset = record->offset + 1;
+        if (world_random(worker->world, 2))
+            owner_reached(&worker->delivery.owner, place, &span.flow, offset);
+    }
+}
+
 static void fetch(SimWorker *worker, int partition) {
     World *world = worker->world;
     Owner *owner = &worker->delivery.owner;
@@ -113,17 +142,12 @@ static void fetch(SimWorker *worker, int partition) {
     if (*position < 0 && is_stable(world, partition))
         *position = world->committed[partition].offset;
 
-    while (*position >= 0 && owner_wants(owner, place.lane) && world_random(world, 4)) {
+    while (*position >= 0 && owner_can_read(owner) && world_random(world, 4)) {
         JobRecord *record = record_from(world, partition, *position);
         if (!record)
-            owner_reached(owner, place, world->ends[partition]);
-        if (!record || record->produced_ms > world->now_ms)
+            owner_reached(owner, place, NULL, world->ends[partition]);
+        if (!record || record->produced_ms > world->now_ms || !show(worker, NULL, record))
             return;
-        Offer offer = owner_offer(owner, place, (Sighting){record->offset, record->produced_ms});
-        if (offer == OFFER_HOLD || (offer == OFFER_TAKE && !world_random(world, 10)))
-            return; /* As for a schema that has to be looked up. */
-        if (offer == OFFER_TAKE)
-            worker_accept(worker, record);
         bool seek = world_random(world, 2);
         *position = seek ? owner_next_wanted(owner, place) : record->offset + 1;
     }
@@ -147,6 +171,11 @@ static void load(SimWorker *worker) {
 
 static Committed encode(const Ledger *ledger, Flaw flaw) {
     AUTO(buffer_clear) Buffer metadata = {0};
+    AUTO(free) Ledger *flawed = NULL;
+    if (flaw == FLAW_NO_SPANS) {
+        ledger = flawed = memcpy(xcalloc(1, sizeof *ledger), ledger, sizeof *ledger);
+        flawed->span_count = 0;
+    }
     Committed committed = {.offset = ledger_encode(ledger, &metadata)};
     if (flaw == FLAW_COMMIT_PAST_OPEN)
         committed.offset = ledger->next;
@@ -219,6 +248,8 @@ void kafka_serve(SimWorker *worker) {
         heartbeat(worker);
     for (int partition = 0; partition < PARTITIONS; partition++)
         fetch(worker, partition);
+    if (world_random(world, 2))
+        owner_each_span(&worker->delivery.owner, reread, worker);
     if (worker->delivery.owner.noting.pending && world_random(world, 2))
         write_notes(worker);
 

@@ -1,146 +1,178 @@
-/*
- * Holds the model in redis.c to lease.lua, on a real Redis. A millisecond of the model is a second
- * there, and time passes by shortening what Redis holds, so the real clock decides nothing.
- */
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-
-#include "common/redis/redis.h"
+/* Holds the model in redis.c to offers.lua and lease.lua, on a real Redis. */
 #include "tests/unit/delivery/world.h"
+#include "tests/unit/support/clocked.h"
 #include "tests/unit/unit.h"
-
-extern const char lease_lua[];
 
 enum {
     SHARED_RECORDS = 2, /* They have one identity. */
-    RIVALS = 2,         /* For each record. */
-    STEPS = 100,
-    SCALE = 1000,
+    RIVALS = 3,
+    STEPS = 120,
     JUMP_MS = 700, /* No life is a multiple of it, so nothing ends just as it is looked at. */
-    START_TRIES = 3000,
+    MAX_ATTEMPTS = 2,
 };
 
-static const char age_lua[] =
-    "for _, key in ipairs(redis.call('KEYS', 'lease*')) do\n"
-    "  if redis.call('HEXISTS', key, 'until') == 1 then\n"
-    "    redis.call('HINCRBY', key, 'until', '-' .. ARGV[1]) end\n"
-    "end\n"
-    "redis.call('PEXPIRE', 'holder', redis.call('PTTL', 'holder') - ARGV[1])\n";
+typedef struct Comparison {
+    Clocked clocked;
+    World *world;
+    int answers[ANSWER_UNKNOWN + 1];
+    int taken;
+} Comparison;
 
-#define COMMAND(redis, ...) assert_true(redis_command(redis, NULL, NULL, __VA_ARGS__) >= 0)
-
-static redisReply *ask_script(Redis *redis, const char *digest, const SimJob *job) {
-    static const char *const names[] = {"", "claim", "keep", "check", "release", "park", "settle"};
-    LeaseRequest request = job->queued.asking;
-    AUTO(free) char *arguments = NULL;
-    if (request == LEASE_PARK)
-        arguments = xasprintf("%d result audit", job->said);
+static redisReply *ask_script(Comparison *both, const Asked *asked) {
+    LeaseRequest request = asked->request;
+    AUTO(free) char *rest = NULL;
+    if (request == LEASE_CLAIM)
+        rest = xasprintf("%d|%d|%d|%d|%d|0|0000000%d1 0|%s", asked->permit, MAX_ATTEMPTS,
+                         asked->late, asked->was_elsewhere, asked->record->network,
+                         asked->record->needs + 1, asked->with_record ? "job" : "");
+    else if (request == LEASE_PARK)
+        rest = xasprintf("%d|result|audit", asked->said);
     else if (request == LEASE_SETTLE)
-        arguments = xasprintf("%d %s 9999999 position 9999999", job->sent_attempts,
-                              job->said == SAID_VERDICT && job->surely_ours ? "first" : "%s");
+        rest = xasprintf("%s|9999999|id|position|9999999",
+                         asked->said == SAID_VERDICT && asked->surely_ours ? "first" : "");
     else
-        arguments = xasprintf("%d %s 0", job->sent_attempts, job->sent_death ? "death" : "none");
-    int offset = (int)job->record->offset;
-    AUTO(free)
-    char *format = xasprintf("EVALSHA %s 8 lease%d holder verdict cancel%d none restored audit "
-                             "latest %s %u jobs:0 %d %d %s",
-                             digest, offset, offset, names[request], job->token, offset,
-                             LEASE_MS * SCALE, arguments);
-    redisReply *reply = NULL;
-    Error error;
-    if (redis_command(redis, &reply, &error, format, "") < 0)
-        fail_msg("%s", error.text);
-    return reply;
+        rest = xasprintf("%s|%d|0|%d", asked->death ? "?" : "none", (int)asked->length_ms,
+                         asked->occupies);
+    int offset = (int)asked->record->offset;
+    return clocked_call(&both->clocked, "%s|%d|%d|%d|jobs:0:%d:1|same|%d|1111111122222222|%d|%d|%s",
+                        script_request_name(request), asked->worker, LEASE_MS, asked->token, offset,
+                        offset, asked->foreign, asked->attempts, rest);
 }
 
-static void expect_same(const SimJob *job, const redisReply *reply) {
-    static const char *const words[] = {"unrestored", "done", "busy", "parked", "repeated"};
-    LeaseAnswer answer = job->answer;
-    redisReply **items = reply->element;
-    assert_string_equal(items[0]->str, words[answer.kind]);
-    assert_int_equal(items[1]->integer, answer.cancelled);
-    if (answer.kind == ANSWER_PARKED) {
-        assert_int_equal(items[2]->integer, answer.attempts);
-        assert_int_equal(items[3]->integer, job->said);
-    } else if (answer.kind == ANSWER_DONE && job->queued.asking == LEASE_CLAIM) {
-        assert_int_equal(items[2]->integer, answer.attempts);
-        assert_int_equal(strcmp(items[3]->str, "death") == 0, answer.after_death);
-        assert_int_equal(items[5]->integer, answer.taken_over);
+static void expect_same(const Asked *asked, const redisReply *reply, bool grants) {
+    LeaseAnswer model = asked->answer, real = script_answer(reply);
+    assert_int_equal(real.kind, model.kind);
+    assert_int_equal(real.cancelled, model.cancelled);
+    if (grants || asked->request == LEASE_CLAIM ||
+        (asked->request == LEASE_KEEP && real.kind == ANSWER_DONE))
+        assert_int_equal(real.attempts, model.attempts);
+    if (real.kind == ANSWER_PARKED)
+        assert_int_equal(script_number_at(reply, 3), asked->said);
+    if (grants) {
+        assert_int_equal(*script_text_at(reply, 3).data == '?', model.after_death);
+        assert_int_equal(real.taken_over, model.taken_over);
     }
 }
 
-static void restore(World *world, Redis *redis) {
-    world->restored = true;
-    COMMAND(redis, "SET restored 1");
-    for (int i = 0; i < SHARED_RECORDS; i++)
-        if (world->records[i].cancelled_ms)
-            COMMAND(redis, "HSET cancel%d jobs:0 %d", i, i + 1);
+static void compare_request(Comparison *both, int worker) {
+    World *world = both->world;
+    Asked asked = {&world->records[world_random(world, SHARED_RECORDS)], LEASE_CLAIM, worker,
+                   worker};
+    if (world_random(world, 2))
+        asked.request = 1 + world_random(world, LEASE_SETTLE);
+    if (asked.request == LEASE_SETTLE && world_random(world, 2))
+        asked.request = LEASE_KEEP;
+    asked.attempts = world_random(world, 2) ? 0 : world_random(world, MAX_ATTEMPTS + 1);
+    asked.permit = world_random(world, 2) ? asked.attempts : 0;
+    asked.late = !world_random(world, 10);
+    asked.length_ms = (int64_t)LEASE_MS * (1 + world_random(world, 2));
+    asked.said = (Said)world_random(world, SAID_ERROR + 1);
+    bool *flags[] = {&asked.foreign,     &asked.death,    &asked.was_elsewhere,
+                     &asked.with_record, &asked.occupies, &asked.surely_ours};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        *flags[i] = world_random(world, 2);
+    AUTO(freeReplyObject) redisReply *reply = ask_script(both, &asked);
+    redis_execute(world, &asked);
+    expect_same(&asked, reply, asked.request == LEASE_CLAIM && asked.answer.kind == ANSWER_DONE);
+    both->answers[asked.answer.kind] += asked.request == LEASE_CLAIM;
 }
 
-static void disturb(World *world, Redis *redis) {
+/* It wants all or none, so that the order of serving does not matter. */
+static void compare_take(Comparison *both, int worker) {
+    int count = world_random(both->world, 4) ? SHARED_RECORDS + 1 : 0;
+    AUTO(free) Taking *taking = xcalloc(1, sizeof *taking);
+    *taking = (Taking){worker, worker, (size_t)count, (size_t)count};
+    AUTO(freeReplyObject)
+    redisReply *reply = clocked_call(&both->clocked, "take|%d|%d|%d|%d|%d|0", worker, LEASE_MS,
+                                     worker, count, count);
+    redis_take(both->world, taking);
+    assert_int_equal(!reply->elements, taking->failed);
+    if (taking->failed)
+        return;
+    assert_int_equal(reply->element[0]->elements, taking->taken_count);
+    for (size_t i = 0; i < taking->taken_count; i++, both->taken++) {
+        const redisReply *job = reply->element[0]->element[i];
+        assert_int_equal(*script_text_at(job, 2).data - '0', taking->taken[i].record->offset);
+        expect_same(&taking->taken[i], job->element[5], true);
+    }
+}
+
+static void compare_beat(Comparison *both, int worker) {
+    static const char *const seats[] = {"none", "wanted", "held"};
+    bool takes_jobs = world_random(both->world, 4);
+    Seat seat = (Seat)world_random(both->world, SEAT_HELD + 1);
+    AUTO(freeReplyObject)
+    redisReply *reply = clocked_call(&both->clocked, "beat|%d|%d|%d|%s|%d", worker, LEASE_MS,
+                                     takes_jobs, seats[seat], GROUP_TIMEOUT_MS);
+    Beat beat = redis_beat(both->world, worker, takes_jobs, seat);
+    assert_int_equal(script_number_at(reply, 0), beat.since_ms);
+    assert_int_equal(script_number_at(reply, 1), beat.seated);
+    assert_int_equal(script_number_at(reply, 2), beat.others);
+}
+
+/* The order within one step is no promise, so it compares sums. */
+static void compare_news(Comparison *both, int worker) {
+    Peer *peer = redis_peer(both->world, worker);
+    AUTO(freeReplyObject) redisReply *reply = NULL;
+    CLOCKED_COMMAND(&both->clocked, &reply, "LPOP p:news:%d 100", worker);
+    assert_int_equal(reply->elements, peer->news_count);
+    int64_t difference = 0;
+    for (size_t i = 0; i < peer->news_count; i++) {
+        const News *news = &peer->news[i];
+        const char *text = reply->element[i]->str;
+        difference += news->record ? 100 + 10 * news->record->offset + news->attempts : 0;
+        if (*text != '!')
+            difference -= 100 + 10 * (strchr(text, ':')[3] - '0') + strtol(text, NULL, 10);
+    }
+    assert_int_equal(difference, 0);
+    peer->news_count = 0;
+}
+
+static void disturb(Comparison *both) {
+    World *world = both->world;
     int choice = world_random(world, 100);
-    world->now_ms += choice < 30 ? JUMP_MS : 0;
-    if (choice < 30) {
-        COMMAND(redis, "EVAL %s 0 %d", age_lua, JUMP_MS * SCALE);
-    } else if (choice < 34) {
+    if (choice < 18) {
+        world->now_ms += JUMP_MS;
+        clocked_advance(&both->clocked, JUMP_MS);
+    } else if (choice < 19) {
         redis_wipe(world);
-        COMMAND(redis, "FLUSHALL");
-    } else if (choice < 60) {
-        restore(world, redis);
+        CLOCKED_COMMAND(&both->clocked, NULL, "FLUSHALL");
+    } else if (choice < 50 && !world->redis.restored) {
+        world->redis.restored = true;
+        CLOCKED_COMMAND(&both->clocked, NULL, "SET p:restored 1");
+        for (int i = 0; i < SHARED_RECORDS; i++)
+            if (world->records[i].cancelled_ms)
+                CLOCKED_COMMAND(&both->clocked, NULL, "HSET p:cancel-batch:%d jobs:0 %d", i, i + 1);
     }
 }
 
 /* Requests come in any order, as they can from workers that stall. */
-static void compare(Redis *redis, const char *digest, uint64_t seed, int *claims) {
-    AUTO(free) World *world = xcalloc(1, sizeof *world);
-    *world = (World){.random = seed * 0x9e3779b97f4a7c15U, .now_ms = JUMP_MS};
+static void compare(Comparison *both, uint64_t seed) {
+    AUTO(free) World *world = both->world = xcalloc(1, sizeof *world);
+    world->random = seed * 0x9e3779b97f4a7c15U;
+    world->now_ms = both->clocked.now_ms;
     for (int i = 0; i < SHARED_RECORDS; i++)
-        world->records[i] = (JobRecord){.offset = i, .cancelled_ms = !world_random(world, 4)};
+        world->records[i] = (JobRecord){.offset = i,
+                                        .max_attempts = MAX_ATTEMPTS,
+                                        .needs = world_random(world, 2),
+                                        .network = world_random(world, 2),
+                                        .cancelled_ms = !world_random(world, 6)};
     redis_wipe(world);
-    COMMAND(redis, "FLUSHALL");
+    CLOCKED_COMMAND(&both->clocked, NULL, "FLUSHALL");
     for (int step = 0; step < STEPS; step++) {
-        disturb(world, redis);
-        SimJob job = {.token = 1 + (unsigned)world_random(world, SHARED_RECORDS * RIVALS)};
-        job.record = &world->records[job.token % SHARED_RECORDS];
-        job.queued.asking =
-            world_random(world, 2) ? LEASE_CLAIM : 1 + world_random(world, LEASE_SETTLE);
-        job.sent_attempts = world_random(world, 3);
-        job.sent_death = world_random(world, 2);
-        job.said = (Said)world_random(world, SAID_ERROR + 1);
-        job.surely_ours = world_random(world, 2);
-        AUTO(freeReplyObject) redisReply *reply = ask_script(redis, digest, &job);
-        redis_execute(world, &job);
-        expect_same(&job, reply);
-        claims[job.answer.kind] += job.queued.asking == LEASE_CLAIM;
+        disturb(both);
+        int worker = 1 + world_random(world, RIVALS), choice = world_random(world, 10);
+        (choice < 6 ? compare_request : choice < 8 ? compare_take : compare_beat)(both, worker);
+        compare_news(both, 1 + step % RIVALS);
     }
 }
 
 void redis_compare_with_script(uint64_t seed_count) {
-    char folder[] = "/tmp/mayfly-test-XXXXXX";
-    assert_non_null(mkdtemp(folder));
-    AUTO(free) char *path = xasprintf("%s/socket", folder);
-    pid_t server = fork();
-    if (server == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        execlp("redis-server", "redis-server", "--port", "0", "--unixsocket", path, "--save", "",
-               "--logfile", "/dev/null", NULL);
-        _exit(EXIT_FAILURE);
-    }
-    AUTO(free) char *url = xasprintf("unix://%s", path);
-    AUTO(redis_free) Redis *redis = NULL;
-    assert_int_equal(redis_new(url, &redis, NULL), 0);
-    const char *digest = redis_add_script(redis, lease_lua);
-    for (int i = 0; redis_connect(redis, NULL) < 0; usleep(10000))
-        assert_true(i++ < START_TRIES);
-    unlink(path);
-    rmdir(folder);
-
-    int claims[ANSWER_REPEATED + 1] = {0};
+    Comparison both = {clocked_start()};
     for (uint64_t seed = 1; seed <= seed_count; seed++)
-        compare(redis, digest, seed, claims);
-    for (size_t kind = 0; kind < COUNT_OF(claims); kind++)
-        assert_true(claims[kind] > 0);
-    kill(server, SIGKILL);
-    waitpid(server, NULL, 0);
+        compare(&both, seed);
+    clocked_stop(&both.clocked);
+    for (size_t kind = 0; kind < COUNT_OF(both.answers); kind++)
+        assert_true(both.answers[kind] > 0);
+    assert_true(both.taken > 0);
 }

@@ -1,17 +1,16 @@
 /* A simulated worker: the ports of the state machine, and jobs that only take time. */
 #include "tests/unit/delivery/world.h"
 
-static void ask(void *context, RunnerJob *job, UNUSED LeaseRequest request) {
-    SimWorker *worker = context;
-    SimJob *sim = (SimJob *)job;
-    sim->executed = false;
-    sim->sent_attempts = job->attempts;
-    sim->sent_death = sim->death || sim->ends_ms || sim->admitted;
-    STAILQ_INSERT_TAIL(&worker->requests, sim, request_link);
+bool worker_lacks(const SimWorker *worker, const JobRecord *record) {
+    return record->needs == NEEDS_TOO_MUCH || (record->needs == NEEDS_THE_LAST_WORKER &&
+                                               worker != &worker->world->workers[WORKERS - 1]);
 }
 
-static bool prepare(UNUSED RunnerJob *job) {
-    return true;
+static Readiness prepare(RunnerJob *job) {
+    SimJob *sim = (SimJob *)job;
+    sim->said = SAID_REJECTED;
+    return worker_lacks(sim->worker, sim->record) && !sim->record->hides_needs ? READINESS_UNABLE
+                                                                               : READINESS_READY;
 }
 
 static bool admit(RunnerJob *job, UNUSED const RunnerJob *waiting) {
@@ -32,7 +31,7 @@ static void start(RunnerJob *job) {
     World *world = ((SimJob *)job)->worker->world;
     SimJob *sim = (SimJob *)job;
     JobRecord *record = sim->record;
-    record->executions++;
+    record->executions += !worker_lacks(sim->worker, record);
     sim->ends_ms = world->now_ms + record->length_ms;
     world_require(world, sim->admitted && !record->invalid, "only admitted, valid jobs run");
     world_require(world, !record->deadline_ms || world->now_ms < record->deadline_ms,
@@ -81,7 +80,11 @@ static void load(void *context, UNUSED Mark *marks, UNUSED size_t count) {
 static void forget(void *context, RunnerJob *job) {
     SimWorker *worker = context;
     world_require(worker->world, !worker->alive || !((SimJob *)job)->admitted, "no slot leaks");
-    owner_drop(&worker->delivery.owner, job->peer);
+    SimJob **own = &worker->own[((SimJob *)job)->record - worker->world->records];
+    if (*own == (SimJob *)job)
+        *own = NULL;
+    if (job->peer)
+        owner_drop(&worker->delivery.owner, job->peer);
     free(job);
 }
 
@@ -94,12 +97,18 @@ static void rejoin(void *context) {
 }
 
 void worker_start(SimWorker *worker) {
-    *worker = (SimWorker){.world = worker->world, .alive = true};
-    STAILQ_INIT(&worker->requests);
+    /* So that only lives of one worker ever share a Peer. */
+    int id = worker->id ? worker->id + WORKERS : (int)(worker - worker->world->workers) + 1;
+    *worker = (SimWorker){.world = worker->world, .alive = true, .id = id};
     DeliveryOptions options = {.slots = SLOTS, .lease_ms = LEASE_MS, .read_ahead_bytes = 10};
-    delivery_init(
-        &worker->delivery, options, (OwnerPorts){worker, load, commit, note, rejoin, published},
-        (RunnerPorts){{prepare, admit, start, stop, withdraw}, worker, ask, conclude, forget});
+    delivery_init(&worker->delivery, options,
+                  (OwnerPorts){worker, load, commit, note, rejoin, published},
+                  (RunnerPorts){{prepare, admit, start, stop, withdraw},
+                                worker,
+                                link_ask,
+                                conclude,
+                                forget,
+                                link_take});
 }
 
 void worker_die(SimWorker *worker) {
@@ -107,30 +116,46 @@ void worker_die(SimWorker *worker) {
     delivery_clear(&worker->delivery);
 }
 
-void worker_accept(SimWorker *worker, JobRecord *record) {
+static SimJob *make_job(SimWorker *worker, JobRecord *record) {
     SimJob *sim = xcalloc(1, sizeof *sim);
     sim->record = record;
     sim->token = ++worker->world->tokens;
     sim->worker = worker;
-    sim->entry =
-        (OwnerEntry){place_of(record->partition), {record->offset, record->produced_ms}, 1};
     sim->queued = (RunnerJob){
-        .lane = sim->entry.place.lane,
+        .lane = place_of(record->partition).lane,
         .received_ms = worker->world->now_ms,
         .valid = !record->invalid,
         .has_network = record->network,
         .max_attempts = record->max_attempts,
         .deadline_ms = {record->deadline_ms > 0, record->deadline_ms},
     };
-    delivery_accept(&worker->delivery, &sim->entry, &sim->queued);
+    return sim;
+}
+
+void worker_accept(SimWorker *worker, const Flow *span, JobRecord *record) {
+    SimJob **own = &worker->own[record - worker->world->records];
+    world_require(worker->world, !*own || !(*own)->entry.home, "an owner reads a record once");
+    SimJob *sim = *own = make_job(worker, record);
+    sim->entry = (OwnerEntry){
+        place_of(record->partition), {record->offset, record->produced_ms, record->flow}, 1};
+    delivery_accept(&worker->delivery, span, &sim->entry, &sim->queued);
+}
+
+SimJob *worker_add_foreign(SimWorker *worker, JobRecord *record) {
+    SimJob *sim = make_job(worker, record);
+    sim->queued.heard.demand = DEMAND_FOREIGN;
+    runner_add(&worker->delivery.runner, &sim->queued);
+    return sim;
 }
 
 static void end_run(SimWorker *worker, SimJob *sim, RunOutcome outcome) {
     static const Said said[] = {[OUTCOME_FINAL] = SAID_VERDICT,
                                 [OUTCOME_FAULT] = SAID_ERROR,
-                                [OUTCOME_STOPPED] = SAID_CANCELLED};
-    bool started = outcome != OUTCOME_FAULT || world_random(worker->world, 2);
-    sim->record->executions -= !started;
+                                [OUTCOME_STOPPED] = SAID_CANCELLED,
+                                [OUTCOME_UNABLE] = SAID_REJECTED};
+    bool started =
+        outcome == OUTCOME_FAULT ? world_random(worker->world, 2) : outcome != OUTCOME_UNABLE;
+    sim->record->executions -= outcome == OUTCOME_FAULT && !started;
     sim->said = said[outcome];
     free_slot(worker, sim);
     runner_run_ended(&worker->delivery.runner, &sim->queued, outcome, started);
@@ -146,9 +171,11 @@ static bool run_jobs(SimWorker *worker) {
             runner_concluded(&worker->delivery.runner, job, 1);
         if (job->state != RUNNER_RUNNING)
             continue;
-        if (world->now_ms >= sim->ends_ms && sim->record->poison)
+        if (worker_lacks(worker, sim->record))
+            end_run(worker, sim, OUTCOME_UNABLE);
+        else if (world->now_ms >= sim->ends_ms && sim->record->poison)
             return false;
-        if (world->now_ms >= sim->ends_ms)
+        else if (world->now_ms >= sim->ends_ms)
             end_run(worker, sim,
                     world_strikes(world, WEATHER_PLATFORM_FAULTS, 3) ? OUTCOME_FAULT
                                                                      : OUTCOME_FINAL);
@@ -166,18 +193,18 @@ void worker_tick(SimWorker *worker) {
         return;
     }
     delivery_step(delivery, world->now_ms);
-    redis_serve(worker);
+    link_serve(worker);
     kafka_serve(worker);
     delivery_step(delivery, world->now_ms);
-    if (delivery->owner.phase == PHASE_SERVING)
+    if (delivery->runner.phase == PHASE_SERVING)
         return;
 
     bool overdue = world->now_ms >= worker->next_phase_ms;
-    if (owner_is_idle(&delivery->owner) || (overdue && delivery->owner.phase == PHASE_CLOSING)) {
+    if (delivery_is_idle(delivery) || (overdue && delivery->runner.phase == PHASE_CLOSING)) {
         worker_die(worker);
         kafka_leave(worker);
     } else if (overdue) {
-        delivery_enter(delivery, delivery->owner.phase + 1);
+        delivery_enter(delivery, delivery->runner.phase + 1);
         worker->next_phase_ms = world->now_ms + 500;
     }
 }

@@ -12,10 +12,16 @@ enum {
     WORKERS = 3,
     SLOTS = 3,
     TICK_MS = 20,
-    LEASE_MS = 1500,
+    LEASE_MS = 3000,
+    SILENCE_MS = 1500,
     GROUP_TIMEOUT_MS = 1000,
     TRANSACTION_TIMEOUT_MS = 1500,
     STORM_MS = 6000,
+    PEERS = 2 * WORKERS, /* Redis remembers this many lives of workers. */
+    LIMITED_TENANT = 2,  /* It may run this many jobs at once: */
+    MAX_RUNNING = 2,
+    RELEASED = -1, /* In place of a token. */
+    NEWS_MAX = 64,
 };
 
 /* What may go wrong during the storm. */
@@ -28,8 +34,9 @@ typedef enum Weather {
     WEATHER_REDIS_OUTAGES = 1 << 5,
     WEATHER_REDIS_WIPES = 1 << 6,
     WEATHER_PLATFORM_FAULTS = 1 << 7,
-    WEATHER_POISON = 1 << 8, /* Some jobs kill their worker. */
-    WEATHER_ALL = (1 << 9) - 1,
+    WEATHER_POISON = 1 << 8,          /* Some jobs kill their worker. */
+    WEATHER_REDIS_FAILOVERS = 1 << 9, /* To a replica that lags. */
+    WEATHER_ALL = (1 << 10) - 1,
 } Weather;
 
 /* A rule of the protocol that is broken on purpose, to show that the checks notice. */
@@ -45,14 +52,22 @@ typedef enum Flaw {
     FLAW_DEATHS_FORGOTTEN,
     FLAW_NO_NOTES,
     FLAW_NO_RESTORING,
+    FLAW_NO_SPANS,
+    FLAW_NO_GRACE,
+    FLAW_NO_PERMITS,
+    FLAW_NO_LIMITS,
+    FLAW_STALE_OFFERS,
+    FLAW_FIRST_REFUSAL_STANDS,
     FLAW_COUNT,
 } Flaw;
 
 typedef enum Said { SAID_VERDICT, SAID_REPEAT, SAID_REJECTED, SAID_CANCELLED, SAID_ERROR } Said;
 
+/* Which workers can run a job. */
+enum { NEEDS_NOTHING, NEEDS_THE_LAST_WORKER, NEEDS_TOO_MUCH, NEEDS_COUNT };
+
 typedef struct Lease {
-    bool exists;
-    unsigned token; /* 0 when released. */
+    int token; /* 0 if there never was one. */
     int64_t until_ms;
     bool counted;
     int attempts;
@@ -60,6 +75,14 @@ typedef struct Lease {
     bool taken_over;
     bool parked;
     Said parked_result;
+    int noted;
+    int owner;
+    int64_t order; /* Of its offer, or 0. */
+    int needs;     /* After a failure, needs of its own. */
+    bool aside;
+    bool queued;
+    bool occupies;
+    int64_t expiry_ms;
 } Lease;
 
 typedef struct Identity {
@@ -75,13 +98,15 @@ typedef struct JobRecord {
     int64_t length_ms;
     int identity;
     int max_attempts;
+    Flow flow;
+    int needs;
+    bool hides_needs; /* Only a run shows them. */
     bool invalid;
     bool network;
     bool poison;
     int64_t cancelled_ms; /* These two are 0 for never. */
     int64_t deadline_ms;
 
-    Lease lease; /* In Redis. */
     int executions;
     int results; /* Visible ones. */
     Said said;
@@ -89,7 +114,7 @@ typedef struct JobRecord {
 
 typedef struct Committed {
     int64_t offset;
-    char metadata[128];
+    char metadata[512];
 } Committed;
 
 typedef struct Transaction {
@@ -102,25 +127,90 @@ typedef struct Transaction {
     Said said[RECORDS];
 } Transaction;
 
+/* With no record, of new offers. */
+typedef struct News {
+    JobRecord *record;
+    int attempts;
+} News;
+
+/* What Redis has of one life of a worker. */
+typedef struct Peer {
+    int worker;
+    int64_t roster_ms;
+    int64_t hungry_ms;
+    int64_t seat_ms;
+    int64_t refused[NEEDS_COUNT + RECORDS];
+    size_t news_count;
+    News news[NEWS_MAX];
+} Peer;
+
+typedef struct RedisModel {
+    Lease leases[RECORDS];
+    Identity identities[RECORDS];
+    Peer peers[PEERS];
+    int64_t pulse_ms;
+    int64_t since_ms;
+    bool restored;
+} RedisModel;
+
+/* A request for one job, as sent, and its answer. */
+typedef struct Asked {
+    JobRecord *record;
+    LeaseRequest request;
+    int token;
+    int worker;
+    bool foreign;
+    int attempts;
+    bool death;
+    int permit;
+    bool late;
+    bool was_elsewhere;
+    bool with_record;
+    int64_t length_ms;
+    bool occupies;
+    Said said;
+    bool surely_ours;
+
+    int64_t executed_ms;
+    LeaseAnswer answer;
+} Asked;
+
+typedef struct Taking {
+    int token;
+    int worker;
+    size_t count;
+    size_t interactive_count;
+    bool surveys;
+    size_t ended_count;
+    JobRecord *ended[TAKE_ENDED_MAX];
+
+    bool failed;
+    size_t taken_count;
+    Asked taken[RECORDS];
+    const JobRecord *sample;
+} Taking;
+
+typedef enum Seat { SEAT_NONE, SEAT_WANTED, SEAT_HELD } Seat;
+
+typedef struct Beat {
+    int64_t since_ms;
+    bool seated;
+    int others;
+} Beat;
+
 typedef struct SimJob {
     RunnerJob queued;
     OwnerEntry entry;
     struct SimWorker *worker;
     JobRecord *record;
-    unsigned token;
+    int token;
     bool admitted;
     bool death; /* As the history has it. */
     int64_t claimed_ms;
     int64_t ends_ms;
     Said said;
     bool surely_ours; /* The broker confirmed the commit that published it. */
-
-    /* Its request to Redis, as sent. */
-    STAILQ_ENTRY(SimJob) request_link;
-    int sent_attempts;
-    bool sent_death;
-    bool executed;
-    LeaseAnswer answer;
+    Asked asked;
 } SimJob;
 
 typedef enum KafkaStep {
@@ -138,7 +228,18 @@ typedef struct SimWorker {
     int64_t next_phase_ms;
     Delivery delivery;
     int busy_slots;
-    STAILQ_HEAD(, SimJob) requests;
+    SimJob *own[RECORDS];
+
+    int id;
+    SimJob *requests[4 * RECORDS]; /* NULL stands for the take. */
+    size_t request_count;
+    size_t executed_count;
+    Taking taking;
+    News news[NEWS_MAX]; /* On their way. */
+    size_t news_count;
+    int64_t beat_ms;
+    int64_t since_ms;
+    bool seated;
     int cancellations_seen;
 
     /* The broker's view of it, and its own. */
@@ -170,11 +271,12 @@ typedef struct World {
     bool rebalancing;
     const SimWorker *owners[PARTITIONS];
 
-    Identity identities[RECORDS];
+    RedisModel redis;
+    RedisModel replica;
     int64_t redis_down_until_ms;
-    bool restored;
     int64_t wiped_ms;
-    unsigned tokens;
+    int64_t order; /* Of offers and refusals. */
+    int tokens;
 
     SimWorker workers[WORKERS];
 } World;
@@ -193,14 +295,24 @@ void kafka_serve(SimWorker *worker);
 void kafka_leave(SimWorker *worker);
 int64_t kafka_backlog(const World *world);
 
-void redis_serve(SimWorker *worker);
+void link_ask(void *context, RunnerJob *job, LeaseRequest request);
+void link_take(void *context, const Take *take);
+void link_serve(SimWorker *worker);
+
 void redis_wipe(World *world);
-/* Carries out the job's request, and sets its answer. */
-void redis_execute(World *world, SimJob *job);
-/* Makes the same seeded requests of the model and of lease.lua, and fails where they differ. */
+Peer *redis_peer(World *world, int worker);
+bool redis_has_cancelled(const World *world, const JobRecord *record);
+/* Each carries out a request, and sets its answer. */
+void redis_execute(World *world, Asked *asked);
+void redis_take(World *world, Taking *taking);
+Beat redis_beat(World *world, int worker, bool takes_jobs, Seat seat);
+void redis_refuse(World *world, int worker, int needs);
+/* Makes the same seeded requests of the model and of the script, and fails where they differ. */
 void redis_compare_with_script(uint64_t seed_count);
 
 void worker_start(SimWorker *worker);
 void worker_tick(SimWorker *worker);
 void worker_die(SimWorker *worker);
-void worker_accept(SimWorker *worker, JobRecord *record);
+void worker_accept(SimWorker *worker, const Flow *span, JobRecord *record);
+SimJob *worker_add_foreign(SimWorker *worker, JobRecord *record);
+bool worker_lacks(const SimWorker *worker, const JobRecord *record);

@@ -32,6 +32,9 @@ struct Committer {
     int failure;   /* 0 or a negative errno. */
     rd_kafka_resp_err_t code;
     Error error;
+    Audited *audited; /* For the partitions whose ledgers need it. */
+    size_t audited_count;
+    unsigned audited_for; /* The assignment. */
 
     /* Notes have a thread of their own, so that a job need not wait for a transaction. */
     Pool *note_pool;
@@ -218,6 +221,39 @@ static void find_changed_logs(Committer *committer, bool *unfit) {
     }
 }
 
+static const Audited *find_audited(const Committer *committer, Place place) {
+    for (size_t i = 0; i < committer->audited_count; i++)
+        if (place_equal(committer->audited[i].place, place))
+            return &committer->audited[i];
+    return NULL;
+}
+
+static void forget_audited(Committer *committer) {
+    while (committer->audited_count)
+        free(committer->audited[--committer->audited_count].bits);
+}
+
+static int read_audited(Committer *committer, const bool *unfit) {
+    const CommitterParts *parts = &committer->parts;
+    const Mark *marks = committer->marks;
+    bool lacking = false;
+    for (size_t i = 0; i < committer->mark_count; i++)
+        lacking |= unfit[i] || (ledger_needs_audit(&marks[i].ledger) &&
+                                !find_audited(committer, marks[i].place));
+    if (!lacking)
+        return 0;
+    forget_audited(committer);
+    committer->audited = xrealloc(committer->audited, committer->mark_count, sizeof(Audited));
+    size_t count = 0;
+    for (size_t i = 0; i < committer->mark_count; i++)
+        if (unfit[i] || ledger_needs_audit(&marks[i].ledger))
+            committer->audited[count++] = (Audited){marks[i].place};
+    RebuildParts rebuild = {parts->settings, parts->wire, parts->notebook, committer->pool};
+    int r = audited_read(rebuild, committer->audited, count, &committer->error);
+    committer->audited_count = r < 0 ? 0 : count;
+    return r;
+}
+
 /* The old witness goes last: until then, any other owner would rebuild the ledger too. */
 static int mend_ledgers(Committer *committer, const bool *unfit) {
     const CommitterParts *parts = &committer->parts;
@@ -228,10 +264,9 @@ static int mend_ledgers(Committer *committer, const bool *unfit) {
             marks[count++] = committer->marks[i];
     if (!count)
         return 0;
-    RebuildParts rebuild = {parts->settings, parts->wire, parts->notebook, committer->pool};
-    int r = ledgers_rebuild(rebuild, marks, count, &committer->error);
-    if (r >= 0)
-        r = publish(committer, (Outgoing){0}, marks, count);
+    for (size_t i = 0; i < count; i++)
+        audited_to_ledger(find_audited(committer, marks[i].place), &marks[i].ledger);
+    int r = publish(committer, (Outgoing){0}, marks, count);
     if (r >= 0 && committer->replaced)
         r = notebook_write(parts->notebook, marks, count, &committer->error);
     for (size_t i = 0, next = 0; i < committer->mark_count; i++)
@@ -251,8 +286,10 @@ static void load_errand(void *context) {
                           &committer->error);
     if (r >= 0) {
         find_changed_logs(committer, unfit);
-        r = mend_ledgers(committer, unfit);
+        r = read_audited(committer, unfit);
     }
+    if (r >= 0)
+        r = mend_ledgers(committer, unfit);
     committer->failure = r == -EACCES ? -EPERM : r;
 }
 
@@ -353,9 +390,20 @@ void committer_commit(Committer *committer, const Commit *commit, Bytes membersh
 
 void committer_load(Committer *committer, Mark *marks, size_t count, Bytes membership) {
     prepare(committer, membership);
+    if (committer->audited_for != committer->parts.owner->assignment)
+        forget_audited(committer);
+    committer->audited_for = committer->parts.owner->assignment;
     committer->marks = marks;
     committer->mark_count = count;
     pool_submit(committer->pool, load_errand, on_loaded, committer);
+}
+
+bool committer_is_audited(const Committer *committer, Place place, int64_t offset) {
+    const OwnedPartition *partition = owner_partition(committer->parts.owner, place);
+    if (!partition || offset >= partition->mark.ledger.audited_until)
+        return false;
+    const Audited *audited = find_audited(committer, place);
+    return audited && audited_has(audited, offset);
 }
 
 void committer_note(Committer *committer, const Mark *marks, size_t count) {
@@ -380,6 +428,8 @@ void committer_free(Committer *committer) {
     if (committer->producer)
         producer_free(committer->producer);
     buffer_clear(&committer->membership);
+    forget_audited(committer);
+    free(committer->audited);
     free(committer->transactional_id);
     free(committer);
 }

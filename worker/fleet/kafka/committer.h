@@ -26,3 +26,6 @@ void committer_commit(Committer *committer, const Commit *commit, Bytes membersh
 /* Rebuilds and commits the ledgers that are missing, or that do not fit their logs. */
 void committer_load(Committer *committer, Mark *marks, size_t count, Bytes membership);
 void committer_note(Committer *committer, const Mark *marks, size_t count);
+
+/* While the owner is loaded: whether the record is finished though its ledger could not say so. */
+bool committer_is_audited(const Committer *committer, Place place, int64_t offset);

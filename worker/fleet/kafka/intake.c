@@ -5,6 +5,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "worker/fleet/kafka/reread.h"
 
 enum {
     POLL_PERIOD_MS = 1000,   /* Only to show the library that we are alive. */
@@ -17,8 +18,6 @@ enum {
 typedef struct LaneQueue {
     rd_kafka_queue_t *queue;
     rd_kafka_message_t *head; /* Taken from the queue, and not yet accepted. */
-    bool lacks_schema;        /* The head has waited so long that it is an outage. */
-    int64_t head_ms;
     /* The head, and this many behind it, were here by this time. One schema lookup serves all. */
     size_t arrived_count;
     int64_t arrived_ms;
@@ -32,6 +31,10 @@ struct Intake {
     int bell; /* The library rings it when a queue stops being empty. */
     struct event *ring;
     struct event *schema_retry;
+    bool awaits_schema;
+    int64_t unhindered_ms; /* When it last did not. */
+    Rereader *rereader;
+    bool member;
     Buffer membership;
     rd_kafka_resp_err_t last_error;
 };
@@ -39,7 +42,6 @@ struct Intake {
 /* Rebalances. */
 
 static void drop_head(LaneQueue *lane) {
-    lane->lacks_schema = false;
     if (lane->head)
         rd_kafka_message_destroy(TAKE(lane->head));
 }
@@ -90,10 +92,7 @@ static void take_partitions(Intake *intake, const rd_kafka_topic_partition_list_
     if (capture_membership(intake))
         owner_assign(intake->parts.owner, places, (size_t)partitions->cnt);
     metrics_count(&intake->parts.hub->metrics, METRIC_REBALANCES, 0);
-    if (partitions->cnt)
-        log_info("assigned %d partitions", partitions->cnt);
-    else
-        log_warning("assigned no partition: there are more workers than partitions");
+    log_info("assigned %d partitions", partitions->cnt);
 }
 
 static void on_rebalance(rd_kafka_t *client, rd_kafka_resp_err_t event,
@@ -146,33 +145,40 @@ static void on_schema_retry(UNUSED evutil_socket_t fd, UNUSED short what, void *
     hub_wake(context);
 }
 
-static bool accept_head(Intake *intake, Lane index) {
-    LaneQueue *lane = &intake->lanes[index];
-    if (intake->parts.accept(intake->parts.context, index, lane->head, lane->arrived_ms))
+/* Returns false if the record has to be shown again. */
+static bool show(void *context, Place place, const Flow *span, const JobLetter *letter,
+                 int64_t received_ms) {
+    Intake *intake = context;
+    const IntakeParts *parts = &intake->parts;
+    if (parts->is_audited(parts->context, place, letter->offset))
         return true;
-    lane->lacks_schema = clock_steady_ms() - lane->head_ms > SCHEMA_PATIENCE_MS;
-    struct timeval pause = timeval_of_ms(lane->lacks_schema ? DELIVERY_RETRY_MS : SCHEMA_RETRY_MS);
-    evtimer_add(intake->schema_retry, &pause);
+    Sighting record = {letter->offset, letter->timestamp_ms,
+                       flow_of(letter->tenant, letter->batch)};
+    Reading reading = owner_show(parts->owner, place, span, record);
+    if (reading != READING_TAKE)
+        return reading == READING_SKIP;
+    if (parts->accept(parts->context, span, letter, received_ms))
+        return true;
+    intake->awaits_schema = true;
     return false;
 }
 
 /* Returns false if the record has to stay at the head of its lane. */
-static bool offer_head(Intake *intake, Lane lane) {
+static bool show_head(Intake *intake, Lane lane) {
     Owner *owner = intake->parts.owner;
     const rd_kafka_message_t *message = intake->lanes[lane].head;
     Place place = {lane, message->partition};
     if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-        owner_reached(owner, place, message->offset);
+        owner_reached(owner, place, NULL, message->offset);
         return true;
     }
     if (message->err) {
         report_error(intake, message);
         return true;
     }
-    Sighting record = {message->offset, rd_kafka_message_timestamp(message, NULL)};
-    Offer offer = owner_offer(owner, place, record);
-    if (offer != OFFER_SKIP)
-        return offer == OFFER_TAKE && accept_head(intake, lane);
+    JobLetter letter = letter_of(message);
+    if (!show(intake, place, NULL, &letter, intake->lanes[lane].arrived_ms))
+        return false;
     int64_t wanted = owner_next_wanted(owner, place);
     if (wanted - message->offset > SEEK_MIN_RECORDS) {
         rd_kafka_seek(message->rkt, message->partition, wanted, 0);
@@ -187,18 +193,17 @@ static void take_head(LaneQueue *lane) {
     lane->arrived_count = counted      ? lane->arrived_count - 1
                           : lane->head ? rd_kafka_queue_length(lane->queue)
                                        : 0;
-    lane->head_ms = clock_steady_ms();
     if (!counted)
-        lane->arrived_ms = lane->head_ms;
+        lane->arrived_ms = clock_steady_ms();
 }
 
 static bool read_lane(Intake *intake, Lane index) {
     LaneQueue *lane = &intake->lanes[index];
     int count = 0;
-    for (; count < READ_MAX_RECORDS && owner_wants(intake->parts.owner, index); count++) {
+    for (; count < READ_MAX_RECORDS && owner_can_read(intake->parts.owner); count++) {
         if (!lane->head)
             take_head(lane);
-        if (!lane->head || !offer_head(intake, index))
+        if (!lane->head || !show_head(intake, index))
             break;
         drop_head(lane);
     }
@@ -206,11 +211,21 @@ static bool read_lane(Intake *intake, Lane index) {
 }
 
 bool intake_read(Intake *intake) {
-    bool interactive = read_lane(intake, LANE_INTERACTIVE);
-    bool batch = read_lane(intake, LANE_BATCH);
-    intake->parts.hub->health.lost[SERVICE_SCHEMAS] =
-        intake->lanes[LANE_INTERACTIVE].lacks_schema || intake->lanes[LANE_BATCH].lacks_schema;
-    return batch || interactive;
+    intake->awaits_schema = false;
+    bool moved = read_lane(intake, LANE_INTERACTIVE);
+    moved |= rereader_read(intake->rereader);
+    moved |= read_lane(intake, LANE_BATCH);
+
+    int64_t now_ms = clock_steady_ms();
+    if (!intake->awaits_schema || moved)
+        intake->unhindered_ms = now_ms;
+    bool outage = now_ms - intake->unhindered_ms > SCHEMA_PATIENCE_MS;
+    bool *lost = &intake->parts.hub->health.lost[SERVICE_SCHEMAS];
+    *lost = intake->awaits_schema && (*lost || outage);
+    struct timeval pause = timeval_of_ms(*lost ? DELIVERY_RETRY_MS : SCHEMA_RETRY_MS);
+    if (intake->awaits_schema)
+        evtimer_add(intake->schema_retry, &pause);
+    return moved;
 }
 
 /* Set-up. */
@@ -222,7 +237,7 @@ static int make_config(const Settings *settings, rd_kafka_conf_t **config, Error
     const Pair defaults[] = {
         {"session.timeout.ms", arena_printf(&arena, "%lld", timeout_ms)},
         /* A heartbeat is also how a member learns of a rebalance. */
-        {"heartbeat.interval.ms", "250"},
+        {"heartbeat.interval.ms", "150"},
         {"max.poll.interval.ms", arena_printf(&arena, "%lld", timeout_ms + 30000)},
         {"queued.max.messages.kbytes", arena_printf(&arena, "%lld", queue_kib)},
         {"queued.min.messages", "5000"},
@@ -280,8 +295,21 @@ static rd_kafka_resp_err_t subscribe(Intake *intake) {
 }
 
 void intake_rejoin(Intake *intake) {
-    if (rd_kafka_unsubscribe(intake->client) || subscribe(intake))
+    if (intake->member && (rd_kafka_unsubscribe(intake->client) || subscribe(intake)))
         hub_fail(intake->parts.hub, "cannot join the consumer group again");
+}
+
+void intake_set_member(Intake *intake, bool member) {
+    if (member == intake->member)
+        return;
+    intake->member = member;
+    log_info(member ? "joining the consumer group" : "leaving the partitions to other workers");
+    if (member ? subscribe(intake) : rd_kafka_unsubscribe(intake->client))
+        hub_fail(intake->parts.hub, "cannot join or leave the consumer group");
+}
+
+bool intake_is_member(const Intake *intake) {
+    return intake->member;
 }
 
 int intake_new(const Settings *settings, IntakeParts parts, Intake **out, Error *error) {
@@ -302,12 +330,8 @@ int intake_new(const Settings *settings, IntakeParts parts, Intake **out, Error 
     intake->bell = fd_take(&bell);
     make_queues(intake);
 
-    rd_kafka_resp_err_t code = subscribe(intake);
-    if (code) {
-        r = kafka_error(intake->client, code, "subscribe to the job topics", error);
-        intake_free(TAKE(intake));
-        return r;
-    }
+    intake->rereader =
+        rereader_new((RereaderParts){parts.hub, parts.owner, settings, parts.topics, show, intake});
     *out = TAKE(intake);
     return 0;
 }
@@ -317,6 +341,7 @@ void intake_leave(Intake *intake) {
 }
 
 void intake_free(Intake *intake) {
+    rereader_free(intake->rereader);
     drop_records(intake);
     for (LaneQueue *lane = intake->lanes; lane < intake->lanes + LANE_COUNT; lane++)
         rd_kafka_queue_destroy(lane->queue);

@@ -1,12 +1,13 @@
 /*
- * The group consumer. Each lane's records wait in a queue of their own, which librdkafka stops
- * filling when it is full, so a backlog needs no pausing and never hides an interactive job.
+ * The group consumer, and the way in for all job records. Each lane's records wait in a queue of
+ * their own, which librdkafka stops filling when it is full, so one lane never holds up the other.
  * The consumer's main queue carries only rebalances and errors, and is always served.
  */
 #pragma once
 
+#include "common/kafka/names.h"
 #include "common/kafka/notebook.h"
-#include "worker/delivery/owner.h"
+#include "worker/delivery/reading.h"
 #include "worker/fleet/hub.h"
 
 typedef struct Intake Intake;
@@ -16,19 +17,22 @@ typedef struct IntakeParts {
     Owner *owner;
     const Topics *topics;
     /* Calls owner_accept() for the record, or returns false while its schema is being looked up. */
-    bool (*accept)(void *context, Lane lane, const rd_kafka_message_t *message,
-                   int64_t received_ms);
+    bool (*accept)(void *context, const Flow *span, const JobLetter *letter, int64_t received_ms);
+    /* Whether the record is finished though its ledger could not say so. */
+    bool (*is_audited)(void *context, Place place, int64_t offset);
     void *context;
 } IntakeParts;
 
 int intake_check_settings(const Settings *settings, Error *error);
-/* Subscribes to both job topics. */
 int intake_new(const Settings *settings, IntakeParts parts, Intake **out, Error *error);
-/* Leaves the group, so that the partitions move at once. */
+/* Joins or leaves the group, unless it has. */
+void intake_set_member(Intake *intake, bool member);
+bool intake_is_member(const Intake *intake);
+/* Leaves the group for good, so that the partitions move at once. */
 void intake_leave(Intake *intake);
 void intake_free(Intake *intake);
 
-/* Offers records while the owner wants them. Returns whether it should step again now. */
+/* Shows records while the owner wants them. Returns whether it should step again now. */
 bool intake_read(Intake *intake);
 
 /* The owner's `rejoin` port. */

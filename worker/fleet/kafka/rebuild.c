@@ -4,7 +4,10 @@
 #include "common/base/text.h"
 #include "common/kafka/reader.h"
 
-enum { PAUSE_US = 100000 };
+enum {
+    PAUSE_US = 100000,
+    REBUILT_OPEN_MAX = 400, /* So many fit a ledger however far apart they are. */
+};
 
 /* One partition's records, from the offset `first`: the stamp of each unfinished one, else 0. */
 typedef struct Roll {
@@ -95,15 +98,31 @@ static int await_transactions(Rebuild *rebuild, Offsets ends, Error *error) {
     return 0;
 }
 
-/* A full ledger stops early. What follows then gets a second result, and nothing gets none. */
-static void fill(Ledger *ledger, const Roll *roll) {
-    *ledger = (Ledger){.next = roll->first};
-    for (size_t i = 0; i < roll->stamps.count; i++) {
-        if (!roll->stamps.items[i])
+bool audited_has(const Audited *audited, int64_t offset) {
+    uint64_t index = (uint64_t)offset - (uint64_t)audited->first;
+    return index < audited->count && (audited->bits[index / 8] >> index % 8 & 1);
+}
+
+void audited_to_ledger(const Audited *audited, Ledger *ledger) {
+    int64_t end = audited->first + (int64_t)audited->count;
+    while (end > audited->first && !audited_has(audited, end - 1))
+        end--;
+    *ledger = (Ledger){.next = audited->first};
+    while (ledger->next < end && ledger->open_count < REBUILT_OPEN_MAX) {
+        if (audited_has(audited, ledger->next))
             ledger->next++;
-        else if (!ledger_open(ledger, ledger->next))
-            return;
+        else
+            ledger_open(ledger, ledger->next);
     }
+    ledger->audited_until = end;
+}
+
+static void condense(const Roll *roll, Audited *audited) {
+    audited->first = roll->first;
+    audited->count = roll->stamps.count;
+    audited->bits = xcalloc(audited->count / 8 + 1, 1);
+    for (size_t i = 0; i < audited->count; i++)
+        audited->bits[i / 8] |= (uint8_t)(!roll->stamps.items[i] << i % 8);
 }
 
 static int take_rolls(Rebuild *rebuild, Error *error) {
@@ -127,14 +146,14 @@ static int take_rolls(Rebuild *rebuild, Error *error) {
     return r < 0 ? r : read_audits(rebuild, error);
 }
 
-int ledgers_rebuild(RebuildParts parts, Mark *marks, size_t count, Error *error) {
+int audited_read(RebuildParts parts, Audited *all, size_t count, Error *error) {
     Rebuild rebuild = {.parts = parts};
-    for (const Mark *mark = marks; mark < marks + count; mark++)
+    for (const Audited *one = all; one < all + count; one++)
         *LIST_ADD(&rebuild.arena, &rebuild.rolls) =
-            (Roll){topics_lane(wire_topics(parts.wire), mark->place.lane), mark->place.partition};
+            (Roll){topics_lane(wire_topics(parts.wire), one->place.lane), one->place.partition};
     int r = take_rolls(&rebuild, error);
     for (size_t i = 0; r >= 0 && i < count; i++)
-        fill(&marks[i].ledger, &rebuild.rolls.items[i]);
+        condense(&rebuild.rolls.items[i], &all[i]);
     reader_free(rebuild.reader);
     arena_clear(&rebuild.arena);
     return r;

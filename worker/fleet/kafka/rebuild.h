@@ -15,5 +15,19 @@ typedef struct RebuildParts {
     Pool *pool; /* The one that it runs on. It gives up when that closes. */
 } RebuildParts;
 
-/* Reads the marks' partitions and every audit record, and needs four bytes for each job record. */
-int ledgers_rebuild(RebuildParts parts, Mark *marks, size_t count, Error *error);
+/* Which of a partition's records were finished when it was made. */
+typedef struct Audited {
+    Place place;
+    int64_t first;
+    size_t count;
+    uint8_t *bits; /* The caller frees them. */
+} Audited;
+
+/*
+ * Fills in each Audited, whose place is set. It reads those partitions and every audit record, and
+ * needs four bytes for each job record.
+ */
+int audited_read(RebuildParts parts, Audited *all, size_t count, Error *error);
+bool audited_has(const Audited *audited, int64_t offset);
+/* Where many jobs are unfinished, the ledger is right only together with the Audited. */
+void audited_to_ledger(const Audited *audited, Ledger *ledger);

@@ -3,7 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/pool.h"
 
-enum { PROBE_PERIOD_MS = 2000 };
+enum { PROBE_PERIOD_MS = 2000, UNASSIGNED_PROBES_MAX = 2 };
 
 typedef LIST(LogCheck) LogChecks;
 
@@ -14,6 +14,8 @@ typedef struct Survey {
     LogChecks stored; /* Of the witnesses in the notes. */
     LogChecks newer;  /* Of those that would replace them. */
     bool checked;
+    bool asks_for_offsets;
+    bool lacks_offsets;
 } Survey;
 
 struct LogWatch {
@@ -22,6 +24,8 @@ struct LogWatch {
     struct event *timer;
     Survey last;
     int64_t backlogs[LANE_COUNT];
+    int unassigned_probes; /* In a row, while it is in the group. */
+    bool blamed_offsets;
 
     /* The thread's, while a probe is under way. */
     Survey next;
@@ -29,6 +33,12 @@ struct LogWatch {
     int failure;
     Error error;
 };
+
+/* Without this topic no group has a coordinator, and the library waits for one in silence. */
+static bool lacks_offsets_topic(rd_kafka_t *client) {
+    return topic_count_partitions_within(client, "__consumer_offsets", KAFKA_TIMEOUT_MS, NULL) ==
+           -ENOENT;
+}
 
 static void probe(void *context) {
     LogWatch *watch = context;
@@ -41,6 +51,7 @@ static void probe(void *context) {
     if (watch->failure < 0)
         return;
     rd_kafka_metadata(parts->consumer, 0, NULL, &watch->cluster, KAFKA_TIMEOUT_MS);
+    survey->lacks_offsets = survey->asks_for_offsets && lacks_offsets_topic(parts->consumer);
     /* In this order, a log that is replaced at any moment fails the second check or the next. */
     survey->checked =
         notebook_check(parts->notebook, survey->newer.items, survey->newer.count) >= 0 &&
@@ -82,6 +93,11 @@ static void on_probed(void *context) {
         arena_clear(&watch->last.arena);
         watch->last = watch->next;
         tell_owner(watch->parts.owner, &watch->last);
+        if (watch->last.lacks_offsets && !watch->blamed_offsets)
+            log_error("cannot join the consumer group, because Kafka does not create its topic "
+                      "__consumer_offsets; see the broker's log, and check that its "
+                      "offsets.topic.replication.factor is at most the number of brokers");
+        watch->blamed_offsets |= watch->last.lacks_offsets;
         hub_wake(hub);
     }
     watch->next = (Survey){0};
@@ -95,6 +111,9 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     const Owner *owner = watch->parts.owner;
     Survey *survey = &watch->next;
     survey->assignment = owner->assignment;
+    bool unassigned = intake_is_member(watch->parts.intake) && !owner->assigned;
+    watch->unassigned_probes = unassigned ? watch->unassigned_probes + 1 : 0;
+    survey->asks_for_offsets = watch->unassigned_probes >= UNASSIGNED_PROBES_MAX;
     for (size_t i = 0; owner->loaded && i < owner->partition_count; i++) {
         const Mark *mark = &owner->partitions[i].mark;
         Witness latest = owner->partitions[i].latest;

@@ -7,6 +7,7 @@
 #include "common/kafka/notebook.h"
 #include "worker/delivery/owner.h"
 #include "worker/fleet/hub.h"
+#include "worker/fleet/kafka/intake.h"
 #include "worker/run/executor.h"
 
 typedef struct LogWatch LogWatch;
@@ -18,6 +19,7 @@ typedef struct LogWatchParts {
     rd_kafka_t *consumer;
     Notebook *notebook;
     Executor *executor; /* Keeps jobs away from the brokers that the settings do not name. */
+    const Intake *intake;
 } LogWatchParts;
 
 /* Waits for the first list of brokers. */

@@ -15,7 +15,9 @@
     ROW(TAKEOVERS, "mayfly_lease_takeovers_total", COUNTER, PLAIN,                                 \
         "Leases taken from a worker that stopped renewing them.")                                  \
     ROW(HANDOVERS, "mayfly_handovers_total", COUNTER, PLAIN,                                       \
-        "Results picked up from a partition's earlier owner.")                                     \
+        "Results that came through Redis from the worker that ran the job.")                       \
+    ROW(REFUSALS, "mayfly_refusals_total", COUNTER, PLAIN,                                         \
+        "Jobs left to other workers, for something that this one lacks.")                          \
     ROW(REBALANCES, "mayfly_rebalances_total", COUNTER, PLAIN,                                     \
         "Partition assignments received.")                                                         \
     ROW(COMMIT_FAILURES, "mayfly_commit_failures_total", COUNTER, PLAIN,                           \
@@ -34,6 +36,10 @@
         "Jobs that are running.")                                                                  \
     ROW(BACKLOG, "mayfly_backlog_jobs", GAUGE, BY_LANE,                                            \
         "Job records without a result in this worker's partitions, running ones included.")        \
+    ROW(OFFERS, "mayfly_offered_jobs", GAUGE, BY_LANE,                                             \
+        "Jobs of this worker's partitions that wait in Redis for a slot.")                         \
+    ROW(FAILING, "mayfly_failing", GAUGE, PLAIN,                                                   \
+        "1 while the worker holds back, because its jobs keep failing.")                           \
     ROW(PARTITIONS, "mayfly_partitions", GAUGE, PLAIN,                                             \
         "Partitions of both job topics that this worker owns.")                                    \
     ROW(READ_AHEAD, "mayfly_read_ahead_bytes", GAUGE, PLAIN,                                       \

@@ -11,7 +11,8 @@
 
 enum {
     BUSY_PERIOD_MS = 200, /* Bounds how long a cancelled job runs on. */
-    IDLE_PERIOD_MS = 1000,
+    IDLE_PERIOD_MS = 900, /* offers.lua takes 1.5 s without any call for an outage. */
+    SEAT_SPARE_MS = 500,
     REPORT_LIFE_MS = 5000,
     CLOCK_TRIP_MAX_MS = 250, /* A slower round trip says too little about the time. */
 };
@@ -39,6 +40,10 @@ struct Presence {
     bool calling;
     int64_t called_ms;
     bool reported_idle;
+    bool hurried;
+    bool asked_for_seat;
+    bool seated;
+    int64_t silence_end_ms; /* 0 until Redis has answered. */
     char *stamp;
     int64_t epoch_offset_ms; /* Redis's clock less the steady one. */
 
@@ -65,7 +70,7 @@ static char *make_report(const Presence *presence) {
     json_auto_t *report = json_pack(
         "{ss ss si si si sb sI so}", "name", presence->parts.worker, "version", MAYFLY_VERSION,
         "slots", (int)runner->options.slots, "partitions", (int)owner->partition_count, "waiting",
-        (int)(owner->lanes[LANE_BATCH].waiting + owner->lanes[LANE_INTERACTIVE].waiting),
+        (int)(owner->census.waiting[LANE_BATCH] + owner->census.waiting[LANE_INTERACTIVE]),
         "draining", runner->phase != PHASE_SERVING, "started_ms", (json_int_t)presence->started_ms,
         "running", running);
     return report ? json_dumps(report, JSON_COMPACT) : xstrdup("{}");
@@ -90,11 +95,40 @@ static void on_restored(void *context) {
     hub_wake(hub);
 }
 
+/* A worker that is stopping stays an owner, or becomes one, only if results would have no other. */
+static void read_beat(Presence *presence, const redisReply *beat) {
+    Runner *runner = &presence->parts.delivery->runner;
+    if (script_number_at(beat, 0) != presence->silence_end_ms)
+        runner_offer_again(runner);
+    presence->silence_end_ms = script_number_at(beat, 0);
+    if (presence->asked_for_seat)
+        presence->seated = script_number_at(beat, 1);
+    else if (runner->phase != PHASE_SERVING)
+        presence->seated = !script_number_at(beat, 2);
+}
+
+static void queue_beat(Presence *presence, RedisPipeline *pipeline) {
+    const PresenceParts *parts = &presence->parts;
+    const Runner *runner = &parts->delivery->runner;
+    bool serving = runner->phase == PHASE_SERVING;
+    presence->asked_for_seat = serving && !parts->hub->health.lost[SERVICE_KAFKA];
+    ScriptCall call = script_call(parts->fleet_script, "beat");
+    script_add_number(&call, serving && !runner_is_failing(runner));
+    script_add_text(&call, !presence->asked_for_seat ? "none"
+                           : presence->seated        ? "held"
+                                                     : "wanted");
+    /* To join before Kafka has given a dead member up would hold up the whole group until then. */
+    script_add_number(&call, parts->settings->group_timeout_ms + SEAT_SPARE_MS);
+    script_queue(&call, pipeline);
+}
+
 static void on_reply(void *context, const RedisReplies *replies, const Error *error) {
     Presence *presence = context;
     Hub *hub = presence->parts.hub;
     Runner *runner = &presence->parts.delivery->runner;
     presence->calling = false;
+    if (presence->hurried)
+        event_active(presence->timer, EV_TIMEOUT, 0);
     runner->redis_up = replies != NULL;
     /* After an outage, Redis may be a copy that lacks the last writes. */
     runner->cancellations_in_doubt |= !replies || !replies->items[0]->element[2]->integer;
@@ -103,6 +137,7 @@ static void on_reply(void *context, const RedisReplies *replies, const Error *er
         return;
     }
     health_answered(&hub->health, SERVICE_REDIS);
+    read_beat(presence, replies->items[1]);
     redisReply **items = replies->items[0]->element;
     if (clock_steady_ms() - presence->called_ms <= CLOCK_TRIP_MAX_MS)
         presence->epoch_offset_ms = items[0]->integer - clock_steady_ms();
@@ -121,14 +156,17 @@ static void on_reply(void *context, const RedisReplies *replies, const Error *er
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context) {
     Presence *presence = context;
     const PresenceParts *parts = &presence->parts;
-    const Owner *owner = &parts->delivery->owner;
-    bool idle = owner_is_idle(owner) && owner->loaded && !parts->hub->health.lost[SERVICE_REDIS] &&
-                !parts->delivery->runner.cancellations_in_doubt;
+    const Runner *runner = &parts->delivery->runner;
+    bool idle = TAILQ_EMPTY(&runner->jobs) &&
+                (parts->delivery->owner.loaded || !presence->seated) &&
+                !parts->hub->health.lost[SERVICE_REDIS] && !runner->cancellations_in_doubt &&
+                !presence->hurried;
     int64_t now_ms = clock_steady_ms();
     if (presence->calling ||
         (idle && presence->reported_idle && now_ms - presence->called_ms < IDLE_PERIOD_MS))
         return;
     presence->calling = true;
+    presence->hurried = false;
     presence->called_ms = now_ms;
     presence->reported_idle = idle;
 
@@ -138,7 +176,8 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
                        presence->workers_key, presence->report_key, presence->stamp_key,
                        presence->restored_key, parts->worker, report, REPORT_LIFE_MS,
                        RESTORED_LIFE_MS);
-    redis_async_send(parts->redis, &pipeline, on_reply, presence);
+    queue_beat(presence, &pipeline);
+    redis_async_send(parts->fleet_script->redis, &pipeline, on_reply, presence);
 }
 
 const char *presence_add_script(Redis *redis) {
@@ -167,7 +206,8 @@ Presence *presence_new(PresenceParts parts) {
 void presence_leave(Presence *presence) {
     AUTO(redis_pipeline_clear) RedisPipeline pipeline = {0};
     redis_pipeline_add(&pipeline, "DEL %s", presence->report_key);
-    redis_async_send(presence->parts.redis, &pipeline, NULL, NULL);
+    queue_beat(presence, &pipeline);
+    redis_async_send(presence->parts.fleet_script->redis, &pipeline, NULL, NULL);
 }
 
 void presence_free(Presence *presence) {
@@ -176,6 +216,19 @@ void presence_free(Presence *presence) {
     arena_clear(&presence->arena);
     free(presence->stamp);
     free(presence);
+}
+
+bool presence_is_known(const Presence *presence) {
+    return presence->silence_end_ms != 0;
+}
+
+bool presence_has_seat(const Presence *presence) {
+    return presence->seated;
+}
+
+void presence_hurry(Presence *presence) {
+    presence->hurried = true;
+    event_active(presence->timer, EV_TIMEOUT, 0);
 }
 
 int64_t presence_epoch_ms(const Presence *presence, int64_t steady_ms) {

@@ -15,7 +15,7 @@ static int copy_record(Redis *redis, const char *prefix, Bytes value, Error *err
     int r = 0;
     for (const Cancellation *one = all.items; r >= 0 && one && one < all.items + all.count; one++)
         r = board_cancel(redis, prefix, one->batch, one->id, one->ends.items, one->ends.count,
-                         error);
+                         one->before_ms, error);
     return r;
 }
 
