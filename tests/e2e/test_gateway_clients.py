@@ -19,7 +19,8 @@ FOREVER = {"argv": ["sleep", "100"], "limits": {"timeout": 100}}
 @pytest.fixture(scope="module")
 def gateway(either):
     with open_folder() as folder:
-        with Gateway.open(either, "--tenants", tenants_file(folder / "t.ini", ann="")) as opened:
+        tenants = tenants_file(folder / "t.ini", ann="")
+        with Gateway.open(either, "--tenants", tenants) as opened:
             yield opened
 
 
@@ -46,7 +47,8 @@ sys.modules.update(confluent_kafka=None, redis=None)
 from mayfly import Client
 with Client() as client:
     print(client.run(code="print(6 * 7)").stdout.strip())
-    print([r.stdout for r in client.map(({"argv": ["printf", str(n)]} for n in range(3)), ordered=True)])
+    jobs = ({"argv": ["printf", str(n)]} for n in range(3))
+    print([result.stdout for result in client.map(jobs, ordered=True)])
 """
     env = remote.env | {"PYTHONPATH": str(ROOT / "producer-cli/python")}
     done = subprocess.run(

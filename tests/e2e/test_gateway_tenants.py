@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import itertools
 import re
 import ssl
 import subprocess
@@ -119,7 +120,7 @@ def test_local_tenants_share_by_weight_within_max_running(local, folder):
             r["stdout"].split()
             for r in gateway("POST", "/v1/batches", [nap] * 5, tenant="one").lines
         )
-        assert all(a[1] < b[0] for a, b in zip(spans, spans[1:], strict=False))
+        assert all(a[1] < b[0] for a, b in itertools.pairwise(spans))
         streams = {
             t: gateway.send("POST", "/v1/batches", [nap] * 30, tenant=t) for t in ("small", "big")
         }

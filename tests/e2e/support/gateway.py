@@ -28,7 +28,7 @@ class Reply:
 
 
 def tenants_file(path, **tenants):
-    """Writes a section for each tenant, whose token is "token-of-NAME", with these further lines."""
+    """Writes a section for each tenant, with the token "token-of-NAME" and these lines."""
     path.write_text(
         "".join(
             f"[{name}]\ntoken-sha256 = {hashlib.sha256(f'token-of-{name}'.encode()).hexdigest()}\n"
