@@ -132,6 +132,16 @@ def test_local_tenants_share_by_weight_within_max_running(local, folder):
         assert 17 <= [tenant for _, tenant in starts[8:32]].count("big") <= 19
 
 
+@pytest.mark.heavy
+def test_a_fleet_holds_a_tenant_to_max_running(fleet, folder):
+    tenants = tenants_file(folder / "t.ini", one="max-running = 1")
+    with Gateway.open(fleet.mayfly, "--tenants", tenants) as gateway:
+        nap = {"argv": ["sh", "-c", "date +%s%N; sleep 0.2; date +%s%N"]}
+        results = gateway("POST", "/v1/batches", [nap] * 6, tenant="one").lines
+        spans = sorted(result["stdout"].split() for result in results)
+        assert all(a[1] < b[0] for a, b in itertools.pairwise(spans))
+
+
 def test_without_tenants_it_serves_no_other_machine_and_no_web_page(local):
     refused = local("serve", "--local", "--listen", f"0.0.0.0:{free_port()}", expect=2)
     assert "--tenants" in refused.stderr

@@ -92,7 +92,7 @@ static int read_fetch_files(const json_t *paths, CodeRun *run, Error *error) {
     if (paths && !json_is_array(paths))
         return invalid("fetch_files: must be a list of paths");
     for (size_t i = 0; i < json_array_size(paths); i++) {
-        Bytes path;
+        Bytes path = {"", 0};
         if (read_text(json_array_get(paths, i), "fetch_files", arena, &path, error) < 0)
             return -EINVAL;
         if (path.data[0] == '/')
