@@ -116,7 +116,9 @@ static int append_dumped(const char *data, size_t size, void *context) {
     dump->in_string ^= size == 1 && *data == '"';
     if (!dump->in_string && size > 16 && memchr(data, '.', size)) {
         char real[32];
-        text_of_real(real, sizeof real, strtod(data, NULL));
+        /* jansson shortens an exponent in place, and leaves its last digits beyond `size`. */
+        snprintf(real, sizeof real, "%.*s", (int)size, data);
+        text_of_real(real, sizeof real, strtod(real, NULL));
         buffer_printf(dump->out, "%s%s", real, strpbrk(real, ".e") ? "" : ".0");
         return 0;
     }
