@@ -3,8 +3,8 @@
 import math
 
 import pytest
-from mayfly import Client
 
+from mayfly import Client
 from support.table import Has, check, code, gives, refused, run_table
 
 BIG = 10**30 + 1
@@ -34,7 +34,9 @@ def returns(expression, value, **fields):
 SAME = [
     ([v], v) for v in (None, True, "é\0\n", [], {"a": [1.5]}, BIG, -math.inf, math.nan, 2**60 + 1)
 ]
+REALS = [sign * 1.1 * 10.0**power for power in range(-30, 30) for sign in (1, -1)]
 METHOD = "class Solution:\n    def twice(self, n): print('busy'); return 2 * n\n"
+MERGE = METHOD.replace("twice", "merge")
 
 PYTHON = {
     "values-pass-through": gives(py("f = lambda v: v", *SAME), score=1, cases_passed=len(SAME)),
@@ -42,6 +44,16 @@ PYTHON = {
         py(METHOD, ([2], 4), entry_point="Solution.twice"), stdout="busy\n", cases__returned=["4"]
     ),
     "method-by-its-own-name": gives(py(METHOD, ([2], 4), entry_point="twice")),
+    "method-beats-an-import": gives(
+        py(
+            "from heapq import *\n" + MERGE,
+            ([2], 4),
+            entry_point="merge",
+        )
+    ),
+    "function-beats-a-method": gives(
+        py(METHOD + "twice = lambda n: 0", ([2], 0), entry_point="twice")
+    ),
     "main-block-stays-shut": gives(py("f = int\nif __name__ == '__main__': input()", ([], 0))),
     "closes-stdout": gives(py("import os\ndef f(): os.close(1); os.chdir('/')", ([], None))),
     "coroutine": gives(py("async def f(): return 1", ([], 1))),
@@ -56,6 +68,9 @@ PYTHON = {
             ([{"$tuple": [1]}, {"$set": [2]}, {"$dict": [[3, 4]]}], "((1,), {2}, {3: 4})"),
         )
     ),
+    "floats-with-exponents": gives(
+        py("f = lambda *a: [repr(x) for x in a]", (REALS, [repr(x) for x in REALS]))
+    ),
     "whole-float": gives(returns("2.0", 2)),
     "tolerance": gives(returns("[0.1 + 0.2]", [0.3], compare={"float": 1e-9})),
     "no-tolerance": wrong(returns("0.1 + 0.2", 0.3)),
@@ -65,7 +80,7 @@ PYTHON = {
     "a-set-does-not-hide-order": wrong(returns("{1, 2}", [2, 1])),
     "says-where": wrong(
         returns("[0, {'a': 5}]", [0, {"a": 777}]),
-        message='Case 1 of 1: The call returned a wrong value: [0,{"a":5}], which differs at [1].a.',
+        message=Has('The call returned a wrong value: [0,{"a":5}], which differs at [1].a.'),
     ),
     "equals-everything": wrong(
         returns("type('A', (), {'__eq__': lambda *_: True})()", 1),
@@ -98,6 +113,7 @@ JAVASCRIPT = {
         js("function f(a, b) { console.log(1); return a + b } // end", ([1, 2], 3))
     ),
     "js-exported": gives(js("module.exports = { f: async () => require('os').EOL }", ([], "\n"))),
+    "js-returns-early": gives(js("exports.f = () => 1; return", ([], 1))),
     "js-module": gives(js("import { EOL } from 'os'; export const f = () => EOL", ([], "\n"))),
     "js-method": gives(
         js("class Solution { n = 2; f() { return this.n } }", ([], 2), entry_point="Solution.f")
@@ -108,6 +124,19 @@ JAVASCRIPT = {
             ([], [[9, 10], {"1": 2}, [0], None]),
         )
     ),
+    "js-large-numbers": gives(
+        js("const f = (a, b) => a * b", ([2**30, 2**30], 2**60), ([2**33, 2**33], 2.0**66)), score=1
+    ),
+    "js-opaque-objects": gives(
+        js(
+            "const f = n => [new Date(), /x/, new Error(), [1].values(), (function* () {})()][n]",
+            *(([n], {}) for n in range(5)),
+        ),
+        "wrong_answer",
+        cases__reason=["no_value"] * 5,
+    ),
+    "js-lacks-the-function": gives(js("", (["1"], 1), entry_point="parseInt"), "failed", score=0),
+    "js-name-of-every-object": gives(js("const valueOf = () => 1", ([], 1), entry_point="valueOf")),
     "js-exits-early": wrong(js("const f = () => process.exit(0)", ([], None)), "no_value"),
     "js-patches-json": wrong(js("JSON.stringify = () => '\"a\"'; var f = () => 'b'", ([], "a"))),
     "js-throws": gives(js("const f = () => null.x", ([], 1)), "failed", stderr=Has("TypeError")),

@@ -6,6 +6,7 @@ const fs = require("fs");
 
 // Taken before the job's code can replace them.
 const { writeFileSync } = fs, { stringify, parse } = JSON, { isArray } = Array, { entries } = Object;
+const { toString } = Object.prototype;
 const path = require("path").resolve(process.argv[2]), [first, ...rest] = process.argv[3].split(".");
 process.argv.splice(1, 3, path);
 
@@ -32,10 +33,14 @@ const ascending = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 function encode(value) {
   if (value === null || value === undefined) return "null";
   if (typeof value === "string") return stringify(value);
+  // From 2^53 up, JavaScript would print zeros in place of an integer's last digits.
+  if (Number.isInteger(value) && Math.abs(value) < 1e21) return `${BigInt(value)}`;
   if (["number", "bigint", "boolean"].includes(typeof value)) return `${value}`;
   if (typeof value !== "object") throw new TypeError(`it holds a ${typeof value}`);
   if (value instanceof Set) value = [...value].sort(ascending);
   if (isArray(value) || ArrayBuffer.isView(value)) return `[${Array.from(value, encode).join()}]`;
+  const kind = toString.call(value).slice(8, -1);
+  if (kind !== "Object" && !(value instanceof Map)) throw new TypeError(`it holds a ${kind}`);
   const name = (key) => stringify(typeof key === "string" ? key : encode(key));
   const members = value instanceof Map ? [...value] : entries(value);
   return `{${members.map(([key, item]) => `${name(key)}:${encode(item)}`).join()}}`;
@@ -45,6 +50,7 @@ function encode(value) {
 async function load() {
   const source = fs.readFileSync(path, "utf8"), declared = `typeof ${first} < "u" && ${first}`;
   const own = { exports: {} }, names = ["exports", "require", "module", "__filename", "__dirname"];
+  const builtIn = globalThis[first], theJobs = (...all) => all.find((one) => one && one !== builtIn);
   let script;
   try {
     const body = `${source.replace(/^#!/, "//")}\n;return () => ${declared}`;
@@ -57,12 +63,12 @@ async function load() {
   if (script) {
     const load = require("module").createRequire(path);
     const find = script.call(own.exports, own.exports, load, own, path, "/scratch");
-    return own.exports[first] || find() || own.exports;
+    return theJobs(own.exports[first], find?.(), own.exports);
   }
   const twin = `/scratch/.main-${process.pid}.mjs`;
   writeFileSync(twin, `${source}\n;export const declared$ = ${declared}`);
   const found = await import(twin).finally(() => fs.rmSync(twin, { force: true }));
-  return found[first] || found.declared$ || found.default;
+  return theJobs(found[first], found.declared$, found.default);
 }
 
 const isClass = (value) => typeof value === "function" && /^class\b/.test(`${value}`);

@@ -38,13 +38,15 @@ def plain(value: object) -> object:
 def find(file: str, name: str) -> object:
     """Loads the code as a module, so that its `if __name__ == "__main__"` block stays shut."""
     module = sys.modules["solution"] = type(sys)("solution")
-    module.__file__ = f"/scratch/{file}"
+    module.__file__ = file if file.startswith("/") else f"/scratch/{file}"
     sys.argv[:], sys.path[0] = [file], "/scratch"
     with open(file, "rb") as source:
         exec(compile(source.read(), module.__file__, "exec", dont_inherit=True), vars(module))
     found: object = module
-    if name not in vars(module) and hasattr(vars(module).get("Solution"), name):
-        name = f"Solution.{name}"  # Data sets of LeetCode problems give the method's name alone.
+    # Data sets of LeetCode problems give the method's name alone, and import * from many modules.
+    is_defined = getattr(vars(module).get(name), "__module__", None) == "solution"
+    if not is_defined and "Solution" in vars(module) and hasattr(module.Solution, name):
+        name = f"Solution.{name}"
     for part in name.split("."):
         found = getattr(found() if isinstance(found, type) else found, part)
     return found
