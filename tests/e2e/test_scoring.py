@@ -5,9 +5,9 @@ import json
 import os
 import subprocess
 
-import mayfly as mayfly_client
 import pytest
 
+import mayfly as mayfly_client
 from support.examples import run_examples
 from support.table import Has, check, code, gives, python, run_table, sh
 
@@ -266,3 +266,13 @@ def test_load_changes_no_verdict(local, rivals):
 
 def test_the_manuals_examples(fleet, folder):
     assert run_examples("docs/judging.md", fleet.mayfly, folder) == 3
+
+
+def test_every_case_is_held_to_its_report(local):
+    good, bad = "<testcase name='good'/>", "<testcase name='bad'><failure/></testcase>"
+    cases = [{"stdin": text} for text in (good, bad, "", good)]
+    result = local.job(**sh("cat >r", junit="r", cases=cases))
+    reasons = [case["reason"] for case in result["cases"]]
+    assert reasons == ["ok", "tests_failed", "no_test_report", "ok"]
+    assert result["status"] == "wrong_answer"
+    assert [test["name"] for test in result["tests"]] == ["bad"]

@@ -166,7 +166,8 @@ void case_run(const Grading *grading, const JobCase *test, Keeping keeping, RunR
     Sitting sitting = {grading, test, run,
                        .limits = plan_case_limits(grading->context->plan, job, test)};
     if (read_data(&sitting) && describe_step(&sitting)) {
-        sitting.step.keep_scratch = keeping != KEEP_NEVER && keep_needs_scratch(grading);
+        sitting.step.keep_scratch = (keeping != KEEP_NEVER && keep_needs_scratch(grading)) ||
+                                    keep_report_path(job, grading->program->plan->language);
         warmth_choose(grading, &sitting.step);
         AUTO(jail_close)
         Jail *jail = grading->checker && job->checker.interactive
@@ -175,6 +176,8 @@ void case_run(const Grading *grading, const JobCase *test, Keeping keeping, RunR
                                                               : run_for_output(&sitting);
         if (jail)
             warmth_note(grading, &sitting.step);
+        if (keeping != KEEP_ALWAYS)
+            keep_check_report(grading, jail, run);
         if (keeping == KEEP_ALWAYS || (keeping == KEEP_IF_FAILED && run->status != STATUS_OK))
             keep_from_scratch(grading, sitting.step.files, jail, run);
     }

@@ -15,29 +15,39 @@ bool keep_needs_scratch(const Grading *grading) {
 }
 
 /* Exit code 0 is no pass unless the report is there, and agrees. */
-static void read_report(const Scratch *scratch, const char *path, RunResult *run) {
-    Result *result = scratch->result;
+static void read_report(const Grading *grading, const Jail *jail, Result *result, RunResult *run) {
+    const char *path = keep_report_path(grading->job, grading->program->plan->language);
+    if (!path || grading->terminal)
+        return;
+    Arena *texts = &grading->result->arena;
     AUTO(buffer_clear) Buffer text = {0};
     Error error;
-    int code = scratch_read(scratch->fd, path, JUNIT_MAX_BYTES, &text);
+    int code = scratch_read(jail_scratch_fd(jail), path, JUNIT_MAX_BYTES, &text);
     if (code < 0)
         error_set(&error, code, code == -EFBIG ? "it is over 16 MiB" : "it was not written");
     else
-        code = junit_parse(buffer_bytes(&text), scratch->secrets, &result->arena, &result->tests,
-                           &error);
+        code = junit_parse(buffer_bytes(&text), grading->context->plan->secrets, &result->arena,
+                           &result->tests, &error);
     if (code == 0 && result->tests.count == 0)
         code = error_set(&error, -ENOENT, "it has no tests");
     size_t failed = 0;
     FOR_EACH (test, result->tests)
         failed += test->status == TEST_FAILED || test->status == TEST_ERROR;
     if (run->status == STATUS_OK && code < 0)
-        run_result_set(&result->arena, run, STATUS_WRONG_ANSWER, "no_test_report",
+        run_result_set(texts, run, STATUS_WRONG_ANSWER, "no_test_report",
                        "The program exited with code 0, but its JUnit report is of no use: %s.",
                        error.text);
     else if (run->status == STATUS_OK && failed > 0)
-        run_result_set(&result->arena, run, STATUS_WRONG_ANSWER, "tests_failed",
+        run_result_set(texts, run, STATUS_WRONG_ANSWER, "tests_failed",
                        "The program exited with code 0, but %zu of its %zu tests did not pass.",
                        failed, result->tests.count);
+}
+
+void keep_check_report(const Grading *grading, const Jail *jail, RunResult *run) {
+    Result spare = {0};
+    if (run->status == STATUS_OK)
+        read_report(grading, jail, &spare, run);
+    arena_clear(&spare.arena);
 }
 
 static void save_snapshot(const Grading *grading, Scratch *scratch, RunResult *run) {
@@ -73,9 +83,7 @@ void keep_from_scratch(const Grading *grading, JailFiles given, const Jail *jail
                        .secrets = grading->context->plan->secrets,
                        .result = grading->result};
     scratch_open(&scratch);
-    const char *report = keep_report_path(job, grading->program->plan->language);
-    if (report && !grading->terminal)
-        read_report(&scratch, report, run);
+    read_report(grading, jail, grading->result, run);
     Error error;
     if (job->collect.count > 0 &&
         collect_files(&scratch, job->collect, grading->context->services->blob_store, &error) < 0)
