@@ -262,11 +262,31 @@ static Bytes search(const char *expression, Bytes text) {
                  : (Bytes){0};
 }
 
-bool language_ran_out_of_memory(const Language *language, Bytes errors) {
-    return search(language->out_of_memory, errors).data;
+static Bytes without_space(Bytes text, Buffer *out) {
+    for (size_t i = 0; i < text.size; i++)
+        if ((unsigned char)text.data[i] > ' ')
+            buffer_append(out, text.data + i, 1);
+    return buffer_bytes(out);
+}
+
+/* A quote may be spaced anew, and what follows a colon may be the quoting program's own. */
+static bool says_by_itself(const char *expression, Bytes errors, Bytes input) {
+    Bytes words = search(expression, errors);
+    if (!words.data || input.size == 0)
+        return words.data;
+    const char *colon = memchr(words.data, ':', words.size);
+    AUTO(buffer_clear) Buffer needle = {0};
+    AUTO(buffer_clear) Buffer haystack = {0};
+    words.size = colon ? (size_t)(colon - words.data) : words.size;
+    words = without_space(words, &needle);
+    input = without_space(input, &haystack);
+    return !memmem(input.data, input.size, words.data, words.size);
+}
+
+bool language_ran_out_of_memory(const Language *language, Bytes errors, Bytes input) {
+    return says_by_itself(language->out_of_memory, errors, input);
 }
 
 bool language_crashed(const Language *language, Bytes errors, Bytes input) {
-    Bytes words = search(language->uncaught, errors);
-    return words.data && !memmem(input.data, input.size, words.data, words.size);
+    return says_by_itself(language->uncaught, errors, input);
 }

@@ -14,7 +14,7 @@ typedef struct Language {
     const char *build;    /* A shell script, or NULL. */
     const char *check;    /* A shell script that exits with 1 for a syntax error, or NULL. */
     Strings run;          /* A command, with placeholders. */
-    Strings call;        /* The same for a job with an entry point, if the language can. */
+    Strings call;         /* The same for a job with an entry point, if the language can. */
     Pairs env;
     Pairs runtime_env;         /* For every job, since any may start this language's runtime. */
     Pairs search_paths;        /* Each goes at the front of its variable's list of folders. */
@@ -47,7 +47,9 @@ const Language *language_of_script(const Languages *languages, const char *path,
 /* Replaces each {name} that `values` has. */
 const char *language_fill(const char *text, Pairs values, Arena *arena);
 
-/* Whether a failed program's stderr says that its runtime could get no more memory. */
-bool language_ran_out_of_memory(const Language *language, Bytes errors);
-/* Whether it reports an uncaught error, in words that it cannot have copied from `input`. */
+/*
+ * Whether a failed program's stderr says that its runtime could get no more memory, or reports an
+ * uncaught error, in words that it cannot have copied from `input`.
+ */
+bool language_ran_out_of_memory(const Language *language, Bytes errors, Bytes input);
 bool language_crashed(const Language *language, Bytes errors, Bytes input);

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from support.table import Has, check, code, gives, python, refused, run_table, sh
+from support.table import check, code, gives, python, refused, run_table, sh
 
 ONE = [{"stdin": "in", "expected_stdout": "answer"}]
 KATTIS = {"protocol": "kattis"}
@@ -72,6 +72,15 @@ TESTLIB = {
     "cannot-be-made-to-look-broken": wrong(
         checked(python(ECHO), "echo 'Traceback (most recent call last):'")
     ),
+    "cannot-be-made-to-look-out-of-memory": wrong(checked(python(ECHO), "echo; echo MemoryError")),
+    "may-space-a-quote-anew": wrong(
+        checked(
+            python("exit(' '.join(input().split()))"), "echo 'Traceback  (most recent call last)'"
+        )
+    ),
+    "is-not-fooled-by-a-word": wrong(
+        checked(python("exit('got\\n' + input().split()[1] + ' first')"), "echo a MemoryError:")
+    ),
     "under-gvisor": gives(checked(sh('grep out "$2"'), runtime="gvisor"), score=1),
 }
 
@@ -85,6 +94,7 @@ BROKEN = {
     "gives-up": broken(sh("exit 3"), "code 3"),
     "has-the-other-protocol": broken(sh("exit 42"), "kattis"),
     "gives-too-many-points": broken(sh("echo points 50 >&2; exit 7"), "from 0 to 1"),
+    "runs-out-of-memory": broken(python("raise MemoryError"), "checker.limits.memory"),
     "is-slow": broken(sh("sleep 9", limits={"timeout": 0.2}), "checker.limits.timeout"),
     "exits-with-zero": broken(sh("", **KATTIS), "42 or 43"),
     "has-no-language": refused(checked(code("cobol", "")), "unknown_language"),
@@ -123,6 +133,9 @@ INTERACTIVE = {
     "crash-comes-first": gives(talks(ASKS, "exit 1"), "failed", score=0),
     "crash-after-the-answer": gives(talks(ASKS, "echo 6; cat; exit 1"), "failed", score=0),
     "silence": gives(talks(ASKS, "sleep 9", **BRIEF), "timeout", score=0),
+    "quotes-the-program": wrong(
+        talks("import sys; print(input(), file=sys.stderr); exit(43)", "echo MemoryError", "python")
+    ),
     "leaving-breaks-no-pipe": wrong(talks("cat; seq 99999; exit 43", "")),
     "neither-does-talking-on": gives(talks("exit 42", "seq 99999"), stdout_bytes=588888),
     "interactor-fails": broken(sh("exit 1", interactive=True, **KATTIS), program="cat; exit 1"),
@@ -144,6 +157,12 @@ def results(local):
 @pytest.mark.parametrize("name", TABLE)
 def test_checker(results, name):
     check(results[name], TABLE[name])
+
+
+def test_a_checker_cannot_hold_a_slot_for_ever(local):
+    job = checked(sh("sleep 0.5"), cases=ONE * 12)
+    (result,) = local.submit([job], "--max-total-timeout", "2s", "--max-timeout", "2s")
+    check(result, refused(job, "checker_failed", "max-total-timeout"))
 
 
 @pytest.mark.parametrize(

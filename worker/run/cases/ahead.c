@@ -16,7 +16,7 @@ typedef struct EarlyCase {
     Result result;
     RunResult run;
     int64_t kept_before; /* The job's output_kept when it started. */
-    int64_t spent_ms, kept, first_start_us;
+    int64_t spent_ms, checker_spent_ms, kept, first_start_us;
 } EarlyCase;
 
 typedef struct CaseSeat {
@@ -73,6 +73,7 @@ static EarlyCase *run_early(const CaseHelper *helper, size_t index) {
     grading.result = &early->result;
     case_run(&grading, &grading.job->cases.items[index], KEEP_NEVER, &early->run);
     early->spent_ms = context.spent_ms - spent_before_ms;
+    early->checker_spent_ms = checker.context.spent_ms;
     early->kept = context.output_kept - early->kept_before;
     early->first_start_us = context.first_start_us;
     if (context_is_cancelled(&context))
@@ -176,8 +177,12 @@ static void stop_all(Ahead *ahead) {
 }
 
 /* Whether the case would have ended in the same way, had it waited for its turn. */
-static bool still_holds(const EarlyCase *early, const StepContext *context) {
+static bool still_holds(const EarlyCase *early, const Grading *grading) {
+    const StepContext *context = grading->context;
+    const Checker *checker = grading->checker;
     return context->spent_ms + early->spent_ms < context->plan->total_timeout_ms &&
+           (!checker ||
+            checker->context.spent_ms + early->checker_spent_ms < checker->plan.total_timeout_ms) &&
            context_keeps_little(early->kept_before) ==
                context_keeps_little(context->output_kept + early->kept);
 }
@@ -193,6 +198,8 @@ static void adopt(const Grading *grading, EarlyCase *early, RunResult *run) {
     result->cold_reason = copy.cold_reason ?: result->cold_reason;
     result->warm = (result->warm || copy.warm) && !result->cold_reason;
     context->spent_ms += early->spent_ms;
+    if (grading->checker)
+        grading->checker->context.spent_ms += early->checker_spent_ms;
     context->output_kept += early->kept;
     context->first_start_us = context->first_start_us ?: early->first_start_us;
 }
@@ -211,7 +218,7 @@ bool ahead_take(Ahead *ahead, size_t index, RunResult *run) {
     while (!seat->done && ahead->working > 0)
         pthread_cond_wait(&ahead->changed, &ahead->lock);
     EarlyCase *early = TAKE(seat->done);
-    bool holds = early && still_holds(early, context);
+    bool holds = early && still_holds(early, ahead->grading);
     if (!holds)
         stop_all(ahead); /* The caller needs the job's own slot. */
     pthread_mutex_unlock(&ahead->lock);

@@ -25,6 +25,8 @@ static const char *excerpt(const Checker *checker, Bytes text) {
 /* The platform's faults, and a cancellation, stay what they are. */
 static void fail(const Checker *checker, const RunResult *own, const char *defect, RunResult *run) {
     Arena *texts = checker->job_context->texts;
+    if (text_equal(own->reason, "total_timeout"))
+        defect = "its runs together took longer than the worker's max-total-timeout";
     if (own->status == STATUS_ERROR || own->status == STATUS_CANCELLED)
         run_result_set(texts, run, own->status, own->reason, "%s", own->message);
     else if (defect)
@@ -39,7 +41,9 @@ bool checker_build(Checker *checker, const Job *job, StepContext *context, RunRe
     checker->given = &job->checker;
     checker->job_context = context;
     checker->plan = *context->plan;
-    checker->plan.total_timeout_ms = INT64_MAX;
+    /* An interactor's time includes the program's. */
+    checker->plan.total_timeout_ms = context->services->policy->settings->max_total_timeout_ms +
+                                     job->checker.interactive * context->plan->total_timeout_ms;
     checker->context =
         (StepContext){context->services, &checker->plan,          context->cancel_fd,
                       &checker->texts,   .image = context->image, .blobs = context->blobs};
@@ -175,9 +179,9 @@ static Jail *converse(Checker *checker, Step *own_step, Step *step, Party partie
     }
     step_join(program, &parties[1]);
     bool spoke_last = !dialogue_run(&parties[0], &parties[1], checker->context.cancel_fd);
+    Bytes said = own_step->input.bytes = buffer_bytes(&parties[1].output->captures[0].kept);
     AUTO(jail_close) Jail *own_jail = step_finish(interactor);
     Ruling ruling;
-    Bytes said = buffer_bytes(&parties[1].output->captures[0].kept);
     bool is_sound = hear(checker, own_jail, &own, said, &ruling, &ruled);
     bool is_decided = !is_sound || (ruling.score == 0 && !spoke_last);
     if (is_decided)
@@ -189,7 +193,7 @@ static Jail *converse(Checker *checker, Step *own_step, Step *step, Party partie
                        ruled.message);
     else if (run->status == STATUS_OK || (is_decided && run->status != STATUS_ERROR))
         apply(checker, &ruling, run);
-    if (own.status == STATUS_TIMEOUT)
+    if (text_equal(own.reason, "timeout"))
         doubt_timeout(checker, own_step, step, run);
     else if (text_equal(run->reason, "timeout"))
         doubt_timeout(checker, step, own_step, run);

@@ -14,6 +14,7 @@ typedef struct Evidence {
     const char *command;
     const JailSpec *spec; /* Its timeout is below the limit when total_timeout was running out. */
     bool is_build;
+    Bytes quotable; /* What a checker has heard from the program. */
     JailOutcome outcome;
     Mismatch mismatch;
     const Connection *refused; /* The first that the proxy refused, or NULL. */

@@ -39,7 +39,7 @@ static void judge_exit(const Evidence *evidence, Arena *arena, RunResult *run) {
     int status = evidence->outcome.wait_status;
     /* A runtime that knows the limit gives up by itself, before the kernel has to stop it. */
     if ((status != 0 || evidence->mismatch.reason) && evidence->language &&
-        language_ran_out_of_memory(evidence->language, run->err.kept)) {
+        language_ran_out_of_memory(evidence->language, run->err.kept, evidence->quotable)) {
         judge_memory(evidence, arena, run);
         return;
     }

@@ -208,6 +208,7 @@ static void finish(Running *running) {
         .command = step->argv.items[0],
         .spec = &running->spec,
         .is_build = step->kind == STEP_BUILD || step->kind == STEP_LAYER,
+        .quotable = step->kind == STEP_CHECKER ? step->input.bytes : (Bytes){0},
     };
     Error error;
     Error proxy_error;
