@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from measure import interleave, submit, table
+from overview import BARE, KAFKA, LOCAL
 from peers import cpu_count
 
 from support import Fleet, Mayfly, open_folder
@@ -75,6 +76,7 @@ def row(bench, language, graders):
             for name, seconds in graders.items()
         },
     )
+    bench.overview.add(language, dict(zip((BARE, LOCAL, KAFKA), rates.values(), strict=True)))
     bare, *ours = map(statistics.median, rates.values())
     return [language, size, f"{bare:.2f}", *(f"{rate:.2f} ({rate / bare:.2f}x)" for rate in ours)]
 

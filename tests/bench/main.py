@@ -16,6 +16,7 @@ import sharing
 import throughput
 import waiting
 from measure import cpu_ticks, submit
+from overview import Overview
 from peers import cpu_count
 
 from support import Fleet, Stack
@@ -23,7 +24,8 @@ from support import Fleet, Stack
 PARTS = {
     part.__name__: part
     for part in (
-        *(throughput.true, throughput.python, throughput.growth),
+        *(throughput.true, throughput.python, throughput.libraries, throughput.cases),
+        throughput.growth,
         languages.languages,
         reading.reading,
         gateway.gateway,
@@ -48,7 +50,9 @@ def parse_arguments():
     parser.add_argument("--rounds", type=int, default=3, help="samples of each (default 3)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the job counts")
     parser.add_argument("--only", default="", help="rate only the baselines and names with this")
+    parser.add_argument("--chart", type=Path, help="draw the overview into this SVG file")
     bench = parser.parse_args()
+    bench.overview = Overview()
     if unknown := set(bench.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     bench.parts = bench.parts or [name for name in PARTS if name != "python" or bench.python_jobs]
@@ -76,6 +80,10 @@ def main():
             spent = cpu_ticks() - before
             stolen = 100 * spent["steal"] / spent.total()
             print(f"\nThe hypervisor took {stolen:.0f} % of the CPU time.", file=sys.__stdout__)
+    if bench.overview.rows:
+        bench.overview.show()
+        if bench.chart:
+            bench.chart.write_text(bench.overview.chart())
 
 
 if __name__ == "__main__":

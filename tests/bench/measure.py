@@ -23,7 +23,8 @@ def submit(mayfly, jobs, *options, each=None):
     assert sorted(int(result["id"]) for result in results) == list(range(len(jobs)))
     for result in results:
         assert (result["status"], result["attempt"]) == ("ok", 1), result
-        assert result["warm"] == ("--warm" in options), result
+        is_python = jobs[int(result["id"])].get("language") == "python"
+        assert result["warm"] == (is_python and "--cold" not in options), result
         if each:
             each(result)
     return seconds
