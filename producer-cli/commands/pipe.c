@@ -128,7 +128,7 @@ const Command command_pipe = {
     .name = "pipe",
     .operands = "",
     .summary = "Serve the Python client's local mode, on stdin and stdout",
-    .details = "Client(local=True) starts this by itself. It needs root. When stdin ends, it\n"
+    .details = "Client(local=True) starts this by itself. When stdin ends, it\n"
                "cancels the jobs that are left.",
     .example = "sudo mayfly pipe --slots 4",
     .run = serve,

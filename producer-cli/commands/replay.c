@@ -9,7 +9,7 @@
 static const Option options[] = {
     {"batch", "NAME", "The job's batch; without it, the latest run of that id"},
     {"json", NULL, "Print the comparison and the new result as JSON"},
-    {"local", NULL, "Read this machine's audit file, and use its jail (needs root)"},
+    {"local", NULL, "Read this machine's audit file, and use its jail"},
     {0},
 };
 

@@ -18,7 +18,7 @@
 #define STDIN_MAX_BYTES GIB
 
 static const Option options[] = {
-    {"local", NULL, "Use this machine's jail, with no Kafka or Redis (needs root)"},
+    {"local", NULL, "Use this machine's jail, with no Kafka or Redis"},
     {"json", NULL, "Print the result as JSON, in place of the program's output"},
     {"language", "NAME", "The script's language, if its ending or #! line does not say"},
     {"interactive", NULL, "Read stdin to its end and give it to the job", 'i'},

@@ -6,7 +6,7 @@
 
 static const Option options[] = {
     {"listen", "[HOST:]PORT", "Where to serve (default " DEFAULT_PORT ", on loopback)"},
-    {"local", NULL, "Use this machine's jail, with no Kafka or Redis (needs root)"},
+    {"local", NULL, "Use this machine's jail, with no Kafka or Redis"},
     {"warm", NULL, "Start Python from a pre-loaded interpreter, unless a job says otherwise"},
     {0},
 };

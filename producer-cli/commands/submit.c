@@ -7,7 +7,7 @@ static const Option options[] = {
     {"batch", "NAME", "Name the batch; using a name again resumes it"},
     {"detach", NULL, "Print the batch's name once it is sent, and return", 'd'},
     {"keep-going", NULL, "Report invalid jobs as rejected, and send the rest", 'k'},
-    {"local", NULL, "Use this machine's jail, with no Kafka or Redis (needs root)"},
+    {"local", NULL, "Use this machine's jail, with no Kafka or Redis"},
     {"output-dir", "FOLDER", "Write collected files into FOLDER/ID/", 'o'},
     {"collect", "GLOB", "Return the files that match; may be repeated"},
     {"warm", NULL, "Start Python warm, even where that is not the default"},

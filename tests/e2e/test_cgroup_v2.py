@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support import ROOT
-from support.guest import Guest
+from support.guest import AS_USER, Guest
 
 RUN = "mayfly run --local"
 JAILS = "find $SERVICE -name 'mayfly-[0-9]*' | wc -l"
@@ -34,6 +34,35 @@ def test_jails_stay_beneath_a_delegated_cgroup_that_others_share(guest):
     assert job.startswith(f"{service}/mayfly-")
     assert supervisor == f"{service}/mayfly-supervisor"
     assert rest == [str(512 * 2**20), "0", "100000 100000", "0", "0"]
+
+
+@pytest.mark.heavy
+def test_without_root_a_job_has_a_subordinate_uid_and_none_of_the_users_files(guest):
+    """Files that the image shows belong to the user here, so only their owner protects them."""
+    done = guest.shell(f"""mkdir -p /usr/share; echo private >/usr/share/own
+        chmod 600 /usr/share/own; chown 1500:1500 /usr/share/own
+        {AS_USER} sh -c 'echo diary >~/diary
+        {RUN} -- sh -c "cat /usr/share/own /home/ada/diary; exec mayfly-probe wait:job" &
+        until pidof job >/dev/null; do kill -0 $! || exit 1; sleep 0.1; done
+        grep ^Uid /proc/$(pidof job)/status; kill $!; wait; ls ~/.local/state/mayfly'""")
+    assert "/usr/share/own': Permission denied" in done.stderr
+    assert "/home/ada/diary': No such file" in done.stderr
+    assert 165536 <= int(done.stdout.split()[1]) < 165536 + 65536
+    assert "state" in done.stdout.split()
+
+
+@pytest.mark.heavy
+def test_without_root_the_message_names_what_is_missing(guest):
+    def refusal(breaks, mends):
+        done = guest.shell(f"{breaks}\n{AS_USER} {RUN} -- echo ran; echo $?; {mends}")
+        assert done.stdout == "125\n", done.stderr
+        return done.stderr
+
+    most = "/proc/sys/user/max_user_namespaces"
+    assert "user.max_user_namespaces" in refusal(f"echo 0 >{most}", f"echo 9999 >{most}")
+    assert "--add-subgids" in refusal("mv /etc/subgid /tmp", "mv /tmp/subgid /etc")
+    assert "uidmap" in refusal("mv /usr/bin/newuidmap /tmp", "mv /tmp/newuidmap /usr/bin")
+    assert "systemd-run --user" in refusal("mkdir $SERVICE/a; echo 0 >$SERVICE/a/cgroup.procs", "")
 
 
 def test_kill_9_ends_the_jail_and_the_next_start_sweeps(guest):

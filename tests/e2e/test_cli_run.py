@@ -171,7 +171,7 @@ def test_ctrl_c_cancels_the_job(mayfly, enclosure):
     assert json.loads(shown)["result"]["status"] == "cancelled"
 
 
-def test_without_root_local_is_refused_and_a_fleet_works(fleet, folder):
+def test_without_root_or_subordinate_ids_local_is_refused_and_a_fleet_works(fleet, folder):
     program = shutil.copy(Programs.path("mayfly"), folder)
 
     def as_nobody(*args):

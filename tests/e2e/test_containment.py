@@ -350,7 +350,8 @@ def test_no_mount_honours_setuid_or_devices(mounts):
     for path, flags, _ in mounts:
         assert "nosuid" in flags, path
         # What is masked in /proc is covered with /dev/null.
-        assert "nodev" in flags or path in ("/dev", "/dev/pts") or path.startswith("/proc/"), path
+        devices = [f"/dev/{n}" for n in ("pts", "null", "zero", "full", "random", "urandom", "tty")]
+        assert "nodev" in flags or path in ("/dev", *devices) or path.startswith("/proc/"), path
 
 
 def test_only_scratch_is_mounted_writable(mounts):

@@ -9,7 +9,7 @@
 #include "common/base/io.h"
 #include "common/base/text.h"
 
-enum { TEXT_MAX_BYTES = 4096 };
+enum { TEXT_MAX_BYTES = 4096, MOVE_TURNS_MAX = 400, MOVE_TURN_US = 5000 };
 
 /* A file of the cgroup that `membership`, the text of /proc/PID/cgroup, names. NULL unless v2. */
 static char *cgroup_file(const char *membership, const char *name) {
@@ -59,7 +59,40 @@ static void join_holder(int socket) {
         fd_write_all(fd, bytes_of("0"));
 }
 
+static bool may_make_cgroups(void) {
+    AUTO(buffer_clear) Buffer text = {0};
+    if (file_read(AT_FDCWD, "/proc/self/cgroup", TEXT_MAX_BYTES, &text) < 0)
+        return true;
+    AUTO(free) char *path = cgroup_file(buffer_bytes(&text).data, "cgroup.subtree_control");
+    return !path || (access(path, W_OK) == 0 && !lacks_controllers());
+}
+
+/* A user may not leave a login session's cgroup, so the user's systemd has to move this process. */
+static void ask_user_manager(void) {
+    AUTO(free) char *pid = xasprintf("%d", getpid());
+    AUTO(free) char *unit = xasprintf("mayfly-local-%s.scope", pid);
+    // clang-format off
+    char *command[] = {
+        "busctl", "--user", "--quiet", "call", "org.freedesktop.systemd1",
+        "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", "StartTransientUnit",
+        "ssa(sv)a(sa(sv))", unit, "fail", "3", "PIDs", "au", "1", pid, "Delegate", "b", "true",
+        "CollectMode", "s", "inactive-or-failed", "0", NULL};
+    // clang-format on
+    pid_t caller;
+    int status = 0;
+    if (posix_spawnp(&caller, command[0], NULL, NULL, command, environ) != 0 ||
+        waitpid(caller, &status, 0) < 0 || status != 0)
+        return;
+    for (int turn = 0; turn < MOVE_TURNS_MAX && !may_make_cgroups(); turn++)
+        usleep(MOVE_TURN_US);
+}
+
 void scope_enter_if_needed(void) {
+    if (geteuid() != 0) {
+        if (access("/run/systemd/system", F_OK) == 0 && !may_make_cgroups())
+            ask_user_manager();
+        return;
+    }
     int sockets[2];
     if (access("/run/systemd/system", F_OK) < 0 || !lacks_controllers() ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) < 0)

@@ -9,6 +9,7 @@
 #include "common/avro/codec.h"
 #include "producer-cli/client/local/local_message.h"
 #include "producer-cli/client/local/local_worker.h"
+#include "producer-cli/client/local/rootless.h"
 #include "producer-cli/client/local/scope.h"
 #include "producer-cli/client/records/local_audit.h"
 
@@ -120,16 +121,17 @@ static _Noreturn void become_worker(int socket, const Settings *settings, bool o
     signal(SIGPIPE, SIG_IGN);
     scope_enter_if_needed();
     Settings own = *settings;
+    if (geteuid() != 0) {
+        own.audit_file = local_audit_path(settings); /* While the user's home can be looked up. */
+        own.user = NULL;
+        rootless_enter(socket);
+    }
     if (one_at_a_time)
         own.spare_jails = 0;
     _exit(local_worker_serve(socket, &own));
 }
 
 int local_transport_open(Transport *transport, bool one_at_a_time, Error *error) {
-    if (geteuid() != 0)
-        return error_set(error, -EPERM,
-                         "making jails needs root: run this with sudo, or leave out --local to "
-                         "use a fleet, which needs no privilege");
     int sockets[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) < 0)
         return error_errno(error, "cannot make a socket pair");
@@ -143,6 +145,12 @@ int local_transport_open(Transport *transport, bool one_at_a_time, Error *error)
         become_worker(theirs, transport->settings, one_at_a_time);
     }
     fd_close(&theirs);
+    int r = geteuid() == 0 ? 0 : rootless_admit(ours, child, transport->settings, error);
+    if (r < 0) {
+        fd_close(&ours);
+        waitpid(child, NULL, 0);
+        return r;
+    }
 
     LocalTransport *local = xcalloc(1, sizeof *local);
     *local = (LocalTransport){transport, fd_take(&ours), child};

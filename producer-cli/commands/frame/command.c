@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "common/settings/settings.h"
+#include "producer-cli/client/local/rootless.h"
 
 static const Option *find_option(const Command *command, Bytes name, char letter) {
     for (size_t i = 0; i < OPTION_TABLES_MAX && command->options[i]; i++)
@@ -89,6 +90,8 @@ int call_parse(Call *call, const Command *command, char **arguments, Error *erro
         r = settings_finish(call->settings, error);
     if (call_has(call, "local"))
         call->settings->url = NULL;
+    if (r == 0 && call_has(call, "local"))
+        rootless_adapt_settings(call->settings, &call->arena);
     return r;
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+import os
 import threading
 import uuid
 import weakref
@@ -54,7 +55,7 @@ class Client:
     Settings, such as brokers="kafka:9092", go before MAYFLY_* variables and the configuration
     file. `kafka` holds librdkafka properties. With `url` and `token`, jobs go through a gateway.
     With `local`, jobs run on this machine through
-    `command`, which needs root, and a worker's settings are accepted too.
+    `command`, and a worker's settings are accepted too.
     """
 
     def __init__(
@@ -69,6 +70,9 @@ class Client:
         if not local:
             mayfly_settings.refuse_unknown(given)
         loaded = mayfly_settings.load(given, kafka or {})
+        if local and os.geteuid() and loaded.state_dir == mayfly_settings.Settings.state_dir:
+            given["state_dir"] = mayfly_settings.own_state_dir()
+            loaded = mayfly_settings.load(given, kafka or {})
         words = [command] if isinstance(command, str) else command
         carried = given if local else mayfly_settings.as_arguments(loaded)
         self._arguments: dict[str, Any] = {**carried, "local": local, "command": words}

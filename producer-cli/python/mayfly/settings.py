@@ -163,3 +163,10 @@ def load(given: Mapping[str, str], kafka: Mapping[str, object]) -> Settings:
             properties[name.removeprefix(KAFKA_VARIABLES).lower().replace("_", ".")] = text
     properties |= {name: as_text(value) for name, value in kafka.items()}
     return Settings(**{name: values[name] for name in NAMES if values.get(name)}, kafka=properties)
+
+
+def own_state_dir() -> str:
+    """Where `mayfly --local` keeps its state when it is not root."""
+    state = os.environ.get("XDG_STATE_HOME", "")
+    top = state if state.startswith("/") else os.path.expanduser("~/.local/state")
+    return f"{top}/mayfly/state"

@@ -18,6 +18,14 @@ from support.basics import CACHE, Programs, open_folder
 KERNEL_PACKAGE = "linux-image-cloud-amd64"
 PROGRAMS = ("mayfly", "mayfly-jail", "mayfly-egress", "mayfly-unpack", "mayfly-probe")
 ANSWER_TIMEOUT_S = 300
+USERS = """root:x:0:0::/:/bin/sh
+ada:x:1500:1500::/home/ada:/bin/sh
+nobody:x:65534:65534::/:/bin/sh
+"""
+# Delegates the script's cgroup as systemd does for a user, and runs what follows as that user.
+AS_USER = """mkdir -p -m 700 /home/ada; chmod 755 /home
+chown 1500:1500 /home/ada $SERVICE $SERVICE/cgroup.procs $SERVICE/cgroup.subtree_control
+env HOME=/home/ada /usr/bin/setpriv --reuid 1500 --regid 1500 --clear-groups"""
 
 # pivot_root refuses to leave the initial root, so the guest first moves to a tmpfs.
 FIRST_INIT = """#!/new/usr/bin/busybox sh
@@ -35,6 +43,7 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
 mount --make-rshared /
+chmod u+s /usr/bin/newuidmap /usr/bin/newgidmap
 insmod /overlay.ko
 ip link set lo up
 slice=/sys/fs/cgroup/system.slice
@@ -95,12 +104,14 @@ def _build_initramfs(folder, kernel):
     for name in ("bin", "lib", "lib64"):
         (root / name).symlink_to(f"usr/{name}")
     (root / "tmp").chmod(0o1777)
-    (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")
-    (root / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
+    (root / "etc/passwd").write_text(USERS)
+    (root / "etc/group").write_text("root:x:0:\nada:x:1500:\nnogroup:x:65534:\n")
+    for name in ("subuid", "subgid"):
+        (root / "etc" / name).write_text("other:100000:65536\nada:165536:65536\n")
     (root / "serve").write_text(SERVE)
     shutil.copy(kernel / "overlay.ko", root)
     programs = [
-        *map(shutil.which, ["busybox", "unshare", "setpriv", "prlimit"]),
+        *map(shutil.which, ["busybox", "unshare", "setpriv", "prlimit", "newuidmap", "newgidmap"]),
         *map(Programs.path, PROGRAMS),
     ]
     for program in programs:

@@ -7,10 +7,12 @@ import shlex
 import subprocess
 from typing import NamedTuple
 
-from support.basics import Programs, as_variables, wait_until
-from support.guest import Guest
+import pytest
 
-MACHINES = ["this-machine", "cgroup-v2-guest"]
+from support.basics import Programs, as_variables, wait_until
+from support.guest import AS_USER, Guest
+
+MACHINES = ["this-machine", "cgroup-v2-guest", pytest.param("no-root", marks=pytest.mark.heavy)]
 
 
 class Answer(NamedTuple):
@@ -91,7 +93,8 @@ class GuestMachine(Machine):
     program_path = "mayfly-probe"
     slowness = 5  # Its CPU is emulated, and it counts a wait for the real one as work.
 
-    def __init__(self, guest):
+    def __init__(self, guest, launch):
+        self.launch = launch
         self.shell = guest.shell
 
     def probe(self, *steps, **job):
@@ -100,7 +103,8 @@ class GuestMachine(Machine):
     def submit(self, jobs, **settings):
         lines = "\n".join(json.dumps({"id": name, **job}) for name, job in jobs.items())
         variables = shlex.join(f"{name}={text}" for name, text in as_variables(settings).items())
-        done = self.shell(f"exec env {variables} mayfly submit --local - <<'END'\n{lines}\nEND")
+        command = f"{self.launch} env {variables} mayfly submit --local -"
+        done = self.shell(f"{command} <<'END'\n{lines}\nEND")
         results = {result["id"]: result for result in map(json.loads, done.stdout.splitlines())}
         assert sorted(results) == sorted(jobs), done.stderr
         return results
@@ -115,4 +119,4 @@ def open_machine(name, local):
         yield WarmMachine(local)
     else:
         with Guest.boot() as guest:
-            yield GuestMachine(guest)
+            yield GuestMachine(guest, AS_USER if name == "no-root" else "exec")

@@ -15,7 +15,8 @@
 #define LEAF HIERARCHY_PREFIX "supervisor"
 #define FIX                                                                                        \
     "Run Mayfly in a writable cgroup with the memory, pids and cpu controllers: a systemd unit "   \
-    "with Delegate=yes, `sudo systemd-run --scope -p Delegate=yes COMMAND`, or a container with "  \
+    "with Delegate=yes, `systemd-run --user --scope -p Delegate=yes COMMAND` (cgroup v2 only; as " \
+    "root, leave out --user), or a container with "                                                \
     "/sys/fs/cgroup mounted read-write"
 
 enum { LINE_SIZE = 2 * PATH_MAX, MOVE_ATTEMPTS = 10 };

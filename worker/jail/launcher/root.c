@@ -144,11 +144,24 @@ static void add_image(int image) {
     must(mount("empty", STAGE JAIL_WORKSPACE, "tmpfs", 0, "mode=755"), "cover " JAIL_WORKSPACE);
 }
 
-static void add_devices(void) {
+/* Only the host's own root may make one. Without root, the host's is mounted. */
+static void add_device(const struct Device *device, int host_dev) {
+    if (mknod(device->path, S_IFCHR | 0666, makedev(device->major, device->minor)) == 0)
+        return;
+    must(errno == EPERM ? mknod(device->path, S_IFREG, 0) : -1, "make /%s", device->path);
+    AUTO(close)
+    int source =
+        must(openat(host_dev, strchr(device->path, '/') + 1, O_PATH), "open /%s", device->path);
+    AUTO(close)
+    int copy = must(kernel_mount_copy(source, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID), "copy /%s",
+                    device->path);
+    must(kernel_mount_attach(copy, AT_FDCWD, device->path), "mount /%s", device->path);
+}
+
+static void add_devices(int host_dev) {
     must(mount("dev", "dev", "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=755"), "mount /dev");
     for (const struct Device *device = devices; device < devices + COUNT_OF(devices); device++)
-        must(mknod(device->path, S_IFCHR | 0666, makedev(device->major, device->minor)), "make /%s",
-             device->path);
+        add_device(device, host_dev);
     make_folder("dev/pts");
     make_folder("dev/shm");
     make_links(dev_links, COUNT_OF(dev_links));
@@ -158,6 +171,7 @@ static void add_devices(void) {
 static _Noreturn void build(const char *state_dir, const char *digest, int socket) {
     umask(0);
     must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
+    int host_dev = must(open("/dev", O_PATH | O_CLOEXEC), "open /dev"); /* STAGE will cover it. */
     int image = -1;
     if (*digest)
         image = must(store_open(state_dir, STORE_IMAGE, digest), "open image %s", digest);
@@ -169,7 +183,7 @@ static _Noreturn void build(const char *state_dir, const char *digest, int socke
     else
         add_host();
     must(kernel_mount_change(".", AT_RECURSIVE, KERNEL_READ_ONLY, 0), "make the image read-only");
-    add_devices();
+    add_devices(host_dev);
     /*
      * A user namespace may mount /proc only where one is in plain view. This one shows the
      * builder's PID namespace, which is about to be empty, and each jail covers it with its own.

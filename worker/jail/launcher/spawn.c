@@ -13,7 +13,8 @@ static void describe_init(int proc, pid_t init, uid_t uid) {
     char name[16], map[64];
     int folder = openat(proc, FORMAT(name, "%d", init), O_PATH);
     FORMAT(map, "0 %u 1\n%d %u 1\n", uid, JAIL_UID, uid + 1);
-    must(kernel_write(folder, "uid_map", map), "map the jail's uids (is Mayfly the host's root?)");
+    must(kernel_write(folder, "uid_map", map),
+         "map the jail's uids (does Mayfly have enough uids to give?)");
     must(kernel_write(folder, "gid_map", map), "map the jail's gids");
     /* When the host runs out of memory, a job should go before the worker does. */
     must(kernel_write(folder, "oom_score_adj", "1000"), "set the jail's OOM score");
@@ -30,7 +31,7 @@ pid_t spawn_init(const Launcher *launcher, int root, uid_t uid, const RuntimeDri
      * That uid may also enter it, which is all the privilege that a warm template has.
      */
     must(seteuid(state.template ? state.template->uid : uid),
-         "take the jail's uid (is Mayfly the host's root?)");
+         "take the jail's uid (does Mayfly have enough uids to give?)");
     state.keeper = sockets[1];
     pid_t init = must(kernel_clone(FIRST_NAMESPACES, NULL, cgroup_clone_target(state.cgroup)),
                       "make the jail's namespaces (is user.max_user_namespaces above 0?)");
