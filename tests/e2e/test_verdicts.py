@@ -105,6 +105,7 @@ ON_A_JUDGE = {"cases": [{"expected_stdout": "judge"}]}
 CONTEST = {
     "c-on-a-judge": gives(code("c", JUDGED, **ON_A_JUDGE)),
     "cpp-on-a-judge": gives(code("cpp", JUDGED, **ON_A_JUDGE)),
+    "c-with-a-name-of-libcs": gives(code("c", "int getenv; int main() { return getenv; }")),
     "c-without-cases": gives(code("c", JUDGED), stdout=""),
     "java-on-a-judge": gives(
         java('if (Boolean.getBoolean("ONLINE_JUDGE")) System.out.print("judge");', **ON_A_JUDGE)

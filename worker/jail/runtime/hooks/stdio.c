@@ -5,7 +5,6 @@
  */
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* std::cout has a buffer of its own after sync_with_stdio(false). It is zero until it is made. */
 extern void *cxx_cout __asm__("_ZSt4cout") __attribute__((weak));
@@ -24,12 +23,24 @@ static void last_words(int number, siginfo_t *from, void *context) {
     sigsuspend(&all);
 }
 
+/* Not by getenv, which a program may define for itself. */
+static int is_contest(void) {
+    extern char **variables __asm__("__environ");
+    for (char **variable = variables; *variable; variable++) {
+        const char *name = "ONLINE_JUDGE=", *text = *variable;
+        while (*name && *name == *text)
+            name++, text++;
+        if (!*name)
+            return *text;
+    }
+    return 0;
+}
+
 __attribute__((constructor(101))) static void keep_output(void) {
     struct sigaction action = {.sa_sigaction = last_words, .sa_flags = SA_SIGINFO | SA_RESTART};
     sigaction(SIGURG, &action, NULL);
     /* The memory limit gives no warning. A write for each line is too slow for a contest, though.
      */
-    const char *contest = getenv("ONLINE_JUDGE");
-    if (!contest || !*contest)
+    if (!is_contest())
         setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
 }
