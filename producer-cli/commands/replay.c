@@ -1,9 +1,9 @@
-#include "common/base/text.h"
 #include "producer-cli/client/client.h"
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/history.h"
+#include "producer-cli/client/report/difference.h"
+#include "producer-cli/client/report/replay.h"
 #include "producer-cli/commands/frame/command.h"
-#include "producer-cli/commands/output/difference.h"
 #include "producer-cli/commands/output/print.h"
 
 static const Option options[] = {
@@ -13,34 +13,9 @@ static const Option options[] = {
     {0},
 };
 
-/* The session is left off, so that an agent's log holds only what the agent ran. */
-static Job *job_again(const Audit *audit) {
-    Job *job = job_copy(audit->job);
-    job->replay_of = arena_text(&job->arena, audit->result->id);
-    job->id = job->batch = job->session = NULL;
-    job->deadline_ms = (MaybeLong){0};
-    job->lane = LANE_INTERACTIVE;
-    return job;
-}
-
-static bool image_changed(const Result *before, const Result *after) {
-    return before->image_digest && after->image_digest &&
-           !text_equal(before->image_digest, after->image_digest);
-}
-
-static void print_as_json(const Result *before, const Result *after, Differences differences) {
-    json_t *list = json_array();
-    FOR_EACH (difference, differences)
-        json_array_append_new(list, json_pack("{ss,ss,ss}", "what", difference->what, "before",
-                                              difference->before, "after", difference->after));
-    print_json(json_pack("{sb,sb,so,so}", "match", differences.count == 0, "image_changed",
-                         image_changed(before, after), "differences", list, "result",
-                         result_to_json(after)));
-}
-
 static void print_as_text(const Result *before, const Result *after, Differences differences) {
     print_line("Replayed %s as %s of batch %s.", after->replay_of, after->id, after->batch);
-    if (image_changed(before, after))
+    if (replay_image_changed(before, after))
         print_line("The image has changed, from %s to %s.", before->image_digest,
                    after->image_digest);
     if (!status_is_verdict(after->run.status))
@@ -62,10 +37,9 @@ static int replay(Call *call, Error *error) {
     int r = history_find_audit(call->settings, local, call_value(call, "batch"), id, &audit, error);
     if (r < 0)
         return r;
-    if (!audit->job || audit->shell)
-        return error_set(error, -EINVAL, "%s cannot be replayed: %s", id,
-                         audit->shell ? "it was an interactive shell"
-                                      : "its audit record does not hold the job");
+    AUTO(job_free) Job *job = NULL;
+    if ((r = replay_job(audit, &job, error)) < 0)
+        return r;
 
     AUTO(client_close) Client *client = NULL;
     AUTO(result_free) Result *result = NULL;
@@ -73,10 +47,13 @@ static int replay(Call *call, Error *error) {
                          error)) < 0)
         return r;
     interrupt_catch();
-    if ((r = client_run_and_wait(client, job_again(audit), &result, error)) < 0)
+    if ((r = client_run_and_wait(client, TAKE(job), &result, error)) < 0)
         return r;
     Differences differences = differences_between(audit->result, result, &call->arena);
-    (call_has(call, "json") ? print_as_json : print_as_text)(audit->result, result, differences);
+    if (call_has(call, "json"))
+        print_json(replay_to_json(audit->result, result));
+    else
+        print_as_text(audit->result, result, differences);
     return differences.count ? EXIT_INCOMPLETE : 0;
 }
 

@@ -1,4 +1,4 @@
-#include "producer-cli/commands/output/difference.h"
+#include "producer-cli/client/report/difference.h"
 
 #include <string.h>
 
