@@ -97,6 +97,7 @@ typedef struct Settings {
     Strings callback_hosts;
     int64_t max_body_bytes;
     int64_t max_connections;
+    int64_t console_memory_bytes;
     int64_t read_timeout_ms;
 } Settings;
 

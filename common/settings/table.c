@@ -147,6 +147,9 @@ const Setting settings_table[] = {
      "The largest request that the gateway takes, other than a blob.", 1024, 1 << 28},
     {"max-connections", GATEWAY(COUNT, max_connections), "N", "10000",
      "The most connections that the gateway serves at once.", 1, 1000000},
+    {"console-memory", GATEWAY(SIZE, console_memory_bytes), "SIZE", "512m",
+     "The most memory for the console's list of recent jobs. With 0, the gateway keeps none.", 0,
+     INT64_C(1) << 36},
     {"read-timeout", GATEWAY(DURATION, read_timeout_ms), "TIME", "20s",
      "How long the gateway waits for a request's headers, or for more of its body."},
 };

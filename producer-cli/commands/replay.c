@@ -1,8 +1,8 @@
+#include "producer-cli/client/report/replay.h"
 #include "producer-cli/client/client.h"
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/history.h"
 #include "producer-cli/client/report/difference.h"
-#include "producer-cli/client/report/replay.h"
 #include "producer-cli/commands/frame/command.h"
 #include "producer-cli/commands/output/print.h"
 

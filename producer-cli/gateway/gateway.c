@@ -128,7 +128,9 @@ static int start(Gateway *gateway, GatewayOptions options, Error *error) {
     backend->errands = pool_new(backend->loop, (PoolOptions){"errand", ERRAND_THREADS});
     backend->scans = pool_new(backend->loop, (PoolOptions){"scan", SCAN_THREADS});
     gateway->desk = desk_new(backend);
-    return 0;
+    return settings->console_memory_bytes
+               ? follower_start(&backend->follower, settings, backend->archive, error)
+               : 0;
 }
 
 static void run(GatewayLife *life) {
@@ -152,6 +154,8 @@ int gateway_serve(const Settings *settings, GatewayOptions options, Error *error
                  options.local ? "this machine's jail" : "the fleet");
         run(&life);
     }
+    if (backend->follower) /* Its thread must not be in OpenSSL while exit() takes that down. */
+        follower_lock(backend->follower);
     if (backend->client)
         client_close(backend->client);
     return r == 0 && backend->broken.text[0] ? error_set(error, -EIO, "%s", backend->broken.text)

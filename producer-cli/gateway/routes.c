@@ -14,6 +14,9 @@
     ROW(streams)                                                                                   \
     ROW(batches)                                                                                   \
     ROW(audit)                                                                                     \
+    ROW(replay)                                                                                    \
+    ROW(catalog)                                                                                   \
+    ROW(console)                                                                                   \
     ROW(blobs)                                                                                     \
     ROW(sandbox_fusion)                                                                            \
     ROW(judge0)                                                                                    \

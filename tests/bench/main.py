@@ -8,6 +8,7 @@ import re
 import sys
 from pathlib import Path
 
+import console
 import fleets
 import gateway
 import languages
@@ -27,6 +28,7 @@ PARTS = {
         *(throughput.true, throughput.python, throughput.libraries, throughput.cases),
         throughput.growth,
         languages.languages,
+        console.console,
         reading.reading,
         gateway.gateway,
         *(waiting.latency, waiting.roundtrip),

@@ -113,6 +113,10 @@ def test_the_openapi_document_holds(gateway):
     document = gateway("GET", "/openapi.json").json
     tried = set()
 
+    def fields_of(reference):
+        schema = document["components"]["schemas"][reference["$ref"].rpartition("/")[2]]
+        return set(schema["properties"]).union(*map(fields_of, schema.get("allOf", [])))
+
     def check(method, pattern, path, body=None):
         reply = gateway(method.upper(), path, body, expect=None)
         operation = document["paths"][pattern][method]
@@ -130,8 +134,7 @@ def test_the_openapi_document_holds(gateway):
             for schema in [each["schema"] for each in (kinds or {}).values() if each]:
                 for value in values if isinstance(values, list) else [values]:
                     jsonschema.validate(value, schema | {"components": document["components"]})
-                    fields = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
-                    assert "Batch" in schema["$ref"] or set(value) <= set(fields["properties"])
+                    assert "Batch" in schema["$ref"] or set(value) <= fields_of(schema)
         tried.add((method, pattern))
         return reply
 
@@ -140,6 +143,7 @@ def test_the_openapi_document_holds(gateway):
     job |= {"files": {"a": "b"}, "cases": [{"expected_stdout": "1"}], "compare": {"float": 0.1}}
     check("post", "/v1/jobs", "/v1/jobs", job)
     assert check("post", "/v1/jobs", "/v1/jobs?wait=false", job).status == 202
+    assert check("post", "/v1/jobs/{id}/replay", f"/v1/jobs/1/replay?batch={batch}").json["match"]
     assert check("post", "/v1/jobs", "/v1/jobs", {}).status == 400
     check("post", "/v1/batches", f"/v1/batches?batch={batch}&wait=false", [job])
     check("post", "/v1/stream", "/v1/stream?keep=true", [job])

@@ -4,6 +4,7 @@
 #include "common/base/pool.h"
 #include "common/redis/async.h"
 #include "producer-cli/client/client.h"
+#include "producer-cli/gateway/catalog/follower.h"
 #include "producer-cli/gateway/core/archive.h"
 #include "producer-cli/gateway/core/tenants.h"
 
@@ -17,6 +18,7 @@ typedef struct Backend {
     Client *client;
     RedisAsync *redis; /* NULL when local. */
     Archive *archive;
+    Follower *follower; /* NULL if console-memory is 0. */
     BlobStore *store;
     Pool *errands;   /* For what takes moments. */
     Pool *scans;     /* For what reads a topic or a file through. */

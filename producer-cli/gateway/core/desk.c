@@ -41,7 +41,10 @@ struct Order {
     Job *job; /* Until it is sent. */
     Result *result;
     char *batch, *id; /* Set once it is admitted, and then it is in a bucket. */
-    Buffer encoded;   /* The job, if it is polled. */
+    char *session;
+    int64_t admitted_ms;
+    bool is_episode;
+    Buffer encoded; /* The job, if it is polled. */
     size_t size;
     ClientRequest *request;
     bool is_cancelled;
@@ -133,6 +136,7 @@ static void conclude(void *context) {
     buffer_clear(&order->encoded);
     free(order->batch);
     free(order->id);
+    free(order->session);
     free(order->cause);
     free(order);
 }
@@ -293,6 +297,9 @@ static void on_admitted(void *context) {
     }
     order->batch = xstrdup(order->job->batch);
     order->id = xstrdup(order->job->id);
+    order->session = order->job->session ? xstrdup(order->job->session) : NULL;
+    order->admitted_ms = clock_epoch_ms();
+    order->is_episode = order->job->episode != NULL;
     bool is_behind = desk->backend->local && find(desk, order->batch, order->id);
     TAILQ_INSERT_TAIL(bucket_of(desk, order->batch, order->id), order, in_bucket);
     if (order->terms.is_polled) {
@@ -425,6 +432,23 @@ json_t *desk_ids(const Desk *desk, const char *batch) {
             if (is_named(order, batch, NULL))
                 json_array_append_new(ids, json_string(order->id));
     return ids;
+}
+
+PendingJobs desk_list(const Desk *desk, Arena *arena) {
+    PendingJobs jobs = {0};
+    const Order *order;
+    for (size_t i = 0; i < BUCKETS; i++) {
+        TAILQ_FOREACH (order, &desk->buckets[i], in_bucket) {
+            PendingJob job = {arena_text(arena, order->batch),
+                              arena_text(arena, order->id),
+                              arena_text(arena, order->session),
+                              NULL,
+                              order->admitted_ms,
+                              order->is_episode};
+            *LIST_ADD(arena, &jobs) = job;
+        }
+    }
+    return jobs;
 }
 
 size_t desk_count(const Desk *desk) {

@@ -43,6 +43,8 @@ void desk_cancel(Desk *desk, const char *batch, const char *id, ClientReply *rep
 bool desk_has(const Desk *desk, const char *batch, const char *id);
 /* The ids of a batch's open orders, as a new array. */
 json_t *desk_ids(const Desk *desk, const char *batch);
+/* Every open order that has been admitted. */
+PendingJobs desk_list(const Desk *desk, Arena *arena);
 size_t desk_count(const Desk *desk);
 /* See recent_find(). */
 Audit *desk_recall(const Desk *desk, const char *batch, const char *id);

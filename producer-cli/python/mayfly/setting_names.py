@@ -10,6 +10,7 @@ egress-addresses egress-resolver egress-max-connections egress-max-bytes bind-se
 npm-registry package-hosts package-cache build-cache rebuild-packages install-timeout install-memory
 blob-cache audit-file worker-name read-ahead lease group-timeout drain-timeout repeat-memory
 index-memory listen tenants tls-cert tls-key callback-hosts max-body max-connections read-timeout
+console-memory
 """
 
 EVERY_SETTING = frozenset(_NAMES.replace("-", "_").split())
