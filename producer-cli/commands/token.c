@@ -8,7 +8,7 @@ static int make_token(Call *call, Error *error) {
     const char *name = call->operands.items[0];
     if (!tenant_is_name(name))
         return error_set(error, -EINVAL,
-                         "a tenant's name has up to 64 letters, digits, '.', '_' and '-'");
+                         "a tenant's name has up to 48 letters, digits, '.', '_' and '-'");
     AUTO(free) char *token = xasprintf("mayfly_%s%s", random_id().hex, random_id().hex);
     printf("\n[%s]\ntoken-sha256 = %s\n", name, sha256_of(bytes_of(token)).hex);
     fprintf(stderr, "MAYFLY_TOKEN=%s\n", token);

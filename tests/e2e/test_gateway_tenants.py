@@ -206,6 +206,7 @@ def test_a_made_token_works_over_tls_and_without_root(local, folder):
         ("[a]\nweight = 2", "no token-sha256"),
         ("[a]\ntoken-sha256 = mayfly_secret", "64 hex digits"),
         ("[a]\ntoken-sha256 = HASH\n[b]\ntoken-sha256 = HASH", "same token"),
+        (f"[{'a' * 60}]\ntoken-sha256 = HASH", "up to 48"),
         ("[a/b]\ntoken-sha256 = HASH", "letters"),
         ("[a]\ntoken-sha256 = HASH\nmax-runing = 1", "line 3: max-runing"),
         ("[a]\ntoken-sha256 = HASH\nsecrets = A # not B", "comments"),

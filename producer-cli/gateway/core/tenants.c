@@ -13,7 +13,8 @@
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define SEPARATORS ", \t\n"
 
-enum { NAME_MAX_BYTES = 64, TENANTS_MAX = 10000, WEIGHT_MAX = 1000000, RUNNING_MAX = 1000000 };
+/* inih cuts a section's name at 49 bytes, which would make two tenants one. */
+enum { NAME_MAX_BYTES = 48, TENANTS_MAX = 10000, WEIGHT_MAX = 1000000, RUNNING_MAX = 1000000 };
 
 bool tenant_is_name(const char *name) {
     size_t size = strlen(name);
