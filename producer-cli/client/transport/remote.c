@@ -21,12 +21,12 @@ typedef struct RemoteTransport {
     Transport *transport;
     Pool *pool;
     RequestQueue taken; /* Empty, unless a round of sending has them. */
-    TAILQ_HEAD(, Flow) flows;
+    TAILQ_HEAD(, JobFlow) flows;
     size_t open_jobs;
 } RemoteTransport;
 
 /* During a round it belongs to a thread. */
-typedef struct Flow {
+typedef struct JobFlow {
     RemoteTransport *remote;
     const char *path;
     json_t *jobs; /* Those without a result: from a name to [BATCH, ID, AVRO]. */
@@ -35,21 +35,21 @@ typedef struct Flow {
     int fruitless;
     Result *result; /* What the round found, unless it failed. */
     Error failure;
-    TAILQ_ENTRY(Flow) link;
-} Flow;
+    TAILQ_ENTRY(JobFlow) link;
+} JobFlow;
 
 static char *name_of(const char *batch, const char *id) {
     return xasprintf("%zu:%s:%s", strlen(batch), batch, id);
 }
 
-static void flow_hang_up(Flow *flow) {
+static void flow_hang_up(JobFlow *flow) {
     if (flow->reader)
         container_reader_free(TAKE(flow->reader));
     if (flow->answer)
         fclose(TAKE(flow->answer));
 }
 
-static void flow_free(Flow *flow) {
+static void flow_free(JobFlow *flow) {
     TAILQ_REMOVE(&flow->remote->flows, flow, link);
     flow_hang_up(flow);
     json_decref(flow->jobs);
@@ -76,7 +76,7 @@ static int open_patiently(const RemoteTransport *remote, RemoteCall call, FILE *
 
 /* The gateway answers once it has every job. */
 static void flow_send(void *context) {
-    Flow *flow = context;
+    JobFlow *flow = context;
     AUTO(close) int fd = memfd_create("jobs", MFD_CLOEXEC);
     AUTO(buffer_clear) Buffer records = {0};
     const char *name;
@@ -95,7 +95,7 @@ static void flow_send(void *context) {
 }
 
 static void flow_read(void *context) {
-    Flow *flow = context;
+    JobFlow *flow = context;
     Bytes record;
     Error error;
     while (!flow->failure.text[0]) {
@@ -117,7 +117,7 @@ static void flow_read(void *context) {
     }
 }
 
-static void flow_fail(Flow *flow) {
+static void flow_fail(JobFlow *flow) {
     RequestTable *requests = &flow->remote->transport->requests;
     const char *name;
     const json_t *job;
@@ -134,7 +134,7 @@ static void flow_fail(Flow *flow) {
 }
 
 static void on_read(void *context) {
-    Flow *flow = context;
+    JobFlow *flow = context;
     RemoteTransport *remote = flow->remote;
     if (flow->result) {
         AUTO(free) char *name = name_of(flow->result->batch ?: "", flow->result->id ?: "");
@@ -160,7 +160,7 @@ static void on_other_sent(void *own) {
 }
 
 static void on_flow_sent(void *context) {
-    Flow *flow = context;
+    JobFlow *flow = context;
     RemoteTransport *remote = flow->remote;
     ClientRequest *request;
     STAILQ_FOREACH(request, &remote->taken, in_queue)
@@ -219,8 +219,8 @@ static void advance(void *own) {
         pool_submit(remote->pool, send_other, on_other_sent, remote);
         return;
     }
-    Flow *flow = xcalloc(1, sizeof *flow);
-    *flow = (Flow){remote, path_for(requests, request), json_object()};
+    JobFlow *flow = xcalloc(1, sizeof *flow);
+    *flow = (JobFlow){remote, path_for(requests, request), json_object()};
     TAILQ_INSERT_TAIL(&remote->flows, flow, link);
     for (size_t bytes = 0; (request = STAILQ_FIRST(&requests->queue)) && request->job &&
                            bytes < FLOW_MAX_BYTES &&
@@ -250,7 +250,7 @@ static bool remote_has_room(void *own) {
 static void remote_close(void *own) {
     RemoteTransport *remote = own;
     pool_free(remote->pool);
-    for (Flow *flow = TAILQ_FIRST(&remote->flows), *next; flow; flow = next) {
+    for (JobFlow *flow = TAILQ_FIRST(&remote->flows), *next; flow; flow = next) {
         next = TAILQ_NEXT(flow, link);
         flow_free(flow);
     }
