@@ -140,7 +140,10 @@ json_t *call_reply_lost(const char *address) {
                           address);
 }
 
+const char *address_of(const char *scope, const char *id, Arena *arena) {
+    return scope ? arena_printf(arena, "%s/%s", scope, id) : arena_text(arena, id);
+}
+
 const char *job_address(const Job *job, Arena *arena) {
-    return job->episode ? arena_text(arena, job->id)
-                        : arena_printf(arena, "%s/%s", job->batch ?: "", job->id);
+    return address_of(job->episode ? job->tenant : job->batch ?: "", job->id, arena);
 }

@@ -69,5 +69,7 @@ json_t *call_reply_new(Status status, const char *reason, const char *format, ..
 json_t *call_reply_unknown(const char *address);
 json_t *call_reply_lost(const char *address);
 
-/* Where calls reach a job: an episode's id, or BATCH/ID for a job that only streams. */
+/* Where calls reach a job: ID or TENANT/ID for an episode, and else BATCH/ID. */
 const char *job_address(const Job *job, Arena *arena);
+/* The same from its parts. `scope` is the tenant, the batch or NULL. */
+const char *address_of(const char *scope, const char *id, Arena *arena);

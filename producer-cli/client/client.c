@@ -23,7 +23,7 @@ static void on_queued(UNUSED int fd, UNUSED short events, void *context) {
 }
 
 /* epoll refuses regular files, and a command's stdin may be one. */
-static struct event_base *new_loop(void) {
+struct event_base *client_loop_new(void) {
     struct event_config *config = event_config_new();
     event_config_require_features(config, EV_FEATURE_FDS);
     event_config_set_flag(config, EVENT_BASE_FLAG_IGNORE_ENV);
@@ -36,7 +36,7 @@ int client_open(Client **out, const Settings *settings, ClientOptions options, E
     AUTO(client_close) Client *client = xcalloc(1, sizeof *client);
     Transport *transport = &client->transport;
     transport->settings = settings;
-    transport->loop = options.loop ? options.loop : new_loop();
+    transport->loop = options.loop ? options.loop : client_loop_new();
     client->owns_loop = !options.loop;
     client->queued = event_new(transport->loop, -1, 0, on_queued, transport);
     requests_init(&transport->requests);

@@ -26,6 +26,8 @@ int client_open(Client **out, const Settings *settings, ClientOptions options, E
 void client_close(Client *client);
 DEFINE_AUTO(Client, client_close)
 
+/* A loop like the one that a client makes, for a command that needs no client. */
+struct event_base *client_loop_new(void);
 struct event_base *client_loop(Client *client);
 /* Where a fleet's topics ended when the client opened. It reads results from there. */
 const Manifest *client_start(Client *client);

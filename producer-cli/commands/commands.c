@@ -12,6 +12,12 @@
     ROW(log)                                                                                       \
     ROW(replay)                                                                                    \
     ROW(shell)                                                                                     \
+    ROW(start)                                                                                     \
+    ROW(exec)                                                                                      \
+    ROW(cp)                                                                                        \
+    ROW(stop)                                                                                      \
+    ROW(ps)                                                                                        \
+    ROW(tail)                                                                                      \
     ROW(init)                                                                                      \
     ROW(doctor)                                                                                    \
     ROW(image_import)                                                                              \

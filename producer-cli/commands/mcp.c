@@ -6,6 +6,7 @@
 
 static const Option options[] = {
     {"local", NULL, "Run the code in this machine's jail, without Kafka or Redis"},
+    {"episode", NULL, "Keep one jail, with a shell, a live interpreter and tools for files"},
     {0},
 };
 
@@ -21,9 +22,13 @@ static int serve(Call *call, Error *error) {
             0)
         return r;
 
+    AUTO(dialer_free)
+    Dialer *dialer = call_has(call, "episode")
+                         ? dialer_new(call->settings, call_has(call, "local"), client_loop(client))
+                         : NULL;
     interrupt_catch();
     say("serving MCP on stdin and stdout, as session %s", tool_session(tool));
-    mcp_serve_stdio(tool, client);
+    mcp_serve_stdio(tool, client, dialer);
     return 0;
 }
 

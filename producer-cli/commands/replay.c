@@ -2,8 +2,7 @@
 #include "producer-cli/client/client.h"
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/history.h"
-#include "producer-cli/client/report/difference.h"
-#include "producer-cli/commands/frame/command.h"
+#include "producer-cli/commands/episode/follow.h"
 #include "producer-cli/commands/output/print.h"
 
 static const Option options[] = {
@@ -47,11 +46,16 @@ static int replay(Call *call, Error *error) {
                          error)) < 0)
         return r;
     interrupt_catch();
-    if ((r = client_run_and_wait(client, TAKE(job), &result, error)) < 0)
+    Differences differences = {0};
+    r = audit->job->episode ? follow_calls(call, client, TAKE(job), audit->calls,
+                                           &differences, &result, error)
+                            : client_run_and_wait(client, TAKE(job), &result, error);
+    if (r < 0)
         return r;
-    Differences differences = differences_between(audit->result, result, &call->arena);
+    if (!audit->job->episode)
+        differences = differences_between(audit->result, result, &call->arena);
     if (call_has(call, "json"))
-        print_json(replay_to_json(audit->result, result));
+        print_json(replay_to_json(audit->result, result, differences));
     else
         print_as_text(audit->result, result, differences);
     return differences.count ? EXIT_INCOMPLETE : 0;
@@ -62,6 +66,7 @@ const Command command_replay = {
     .operands = "ID",
     .summary = "Run an audited job again, and show what differs",
     .details = "The job gets a new id and batch, and the same code, inputs, hosts and secrets.\n"
+               "An episode's calls run in order, up to the first whose outcome differs.\n"
                "Exits 0 if status and output match, and 1 if they do not.",
     .example = "mayfly replay --batch nightly HumanEval/7",
     .options = {options},

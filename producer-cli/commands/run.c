@@ -7,6 +7,7 @@
 #include "producer-cli/client/client.h"
 #include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/repeat.h"
+#include "producer-cli/commands/episode/follow.h"
 #include "producer-cli/commands/frame/grading_options.h"
 #include "producer-cli/commands/frame/job_options.h"
 #include "producer-cli/commands/output/as_program.h"
@@ -20,6 +21,7 @@
 static const Option options[] = {
     {"local", NULL, "Use this machine's jail, with no Kafka or Redis"},
     {"json", NULL, "Print the result as JSON, in place of the program's output"},
+    {"follow", NULL, "Print the output as it comes, and let 'mayfly tail' follow it too", 'f'},
     {"language", "NAME", "The script's language, if its ending or #! line does not say"},
     {"interactive", NULL, "Read stdin to its end and give it to the job", 'i'},
     {"collect", "GLOB", "Bring back the files that match; may be repeated"},
@@ -74,6 +76,7 @@ static int make_job(Call *call, Job **out, Error *error) {
         return r;
     job->id = call_value(call, "id");
     job->batch = call_value(call, "batch");
+    job->stream = call_has(call, "follow");
     if (call->after_dashes && !call_has(call, "language"))
         job->argv = call->operands;
     else if ((r = set_script(call, job, error)) < 0)
@@ -128,7 +131,10 @@ static int run(Call *call, Error *error) {
                          error)) < 0)
         return r;
     interrupt_catch();
-    if ((r = client_run_and_wait(client, TAKE(job), &result, error)) < 0)
+    r = job->stream && !call_has(call, "json")
+            ? follow_job(call, client, TAKE(job), &result, error)
+            : client_run_and_wait(client, TAKE(job), &result, error);
+    if (r < 0)
         return r;
     return deliver(call, result, error);
 }

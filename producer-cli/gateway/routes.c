@@ -11,6 +11,7 @@
 /* A row for each interface. ROW(x) is x_routes, from the file api/x.c. */
 #define EACH_INTERFACE(ROW)                                                                        \
     ROW(jobs)                                                                                      \
+    ROW(episodes)                                                                                  \
     ROW(streams)                                                                                   \
     ROW(batches)                                                                                   \
     ROW(audit)                                                                                     \

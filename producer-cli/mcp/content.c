@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "producer-cli/client/calls/dialer.h"
+#include "producer-cli/mcp/terms.h"
 
-/* In base64 this is 4 MiB, which leaves room under the 5 MB at which model providers refuse one. */
-enum { IMAGE_MAX_BYTES = 3 << 20, IMAGES_MAX = 8, LISTED_MAX = 8 };
+enum { TEXT_MAX_BYTES = 64 * 1024, IMAGES_MAX = 8, LISTED_MAX = 8 };
 
 static const struct ImageType {
     const char *mime_type;
@@ -52,23 +53,31 @@ static const char *mime_type_of(Bytes image) {
     return NULL;
 }
 
-static int add_image(json_t *images, const ResultFile *file, LargeData *large, Error *error) {
-    if (file->size > IMAGE_MAX_BYTES)
-        return error_set(error, -EFBIG, "it is larger than %s", size_text(IMAGE_MAX_BYTES).text);
-    AUTO(buffer_clear) Buffer fetched = {0};
-    int r = file->blob ? large_data_read(large, file->blob, IMAGE_MAX_BYTES, &fetched, error) : 0;
-    if (r < 0)
-        return r;
-    Bytes image = file->blob ? buffer_bytes(&fetched) : file->data;
+static bool add_bytes_as_image(json_t *images, Bytes image) {
     const char *mime_type = mime_type_of(image);
-    if (!mime_type)
-        return error_set(error, -EINVAL, "its content is not an image");
-
+    if (!mime_type || image.size > CONTENT_IMAGE_MAX_BYTES)
+        return false;
     AUTO(buffer_clear) Buffer encoded = {0};
     base64_append(&encoded, image);
     json_array_append_new(images, json_pack("{ss ss ss%}", "type", "image", "mimeType", mime_type,
                                             "data", encoded.data, encoded.size));
-    return 0;
+    return true;
+}
+
+static int add_image(json_t *images, const ResultFile *file, LargeData *large, Error *error) {
+    if (file->size > CONTENT_IMAGE_MAX_BYTES)
+        return error_set(error, -EFBIG, "it is larger than %s",
+                         size_text(CONTENT_IMAGE_MAX_BYTES).text);
+    AUTO(buffer_clear) Buffer fetched = {0};
+    int r = file->blob
+                ? large_data_read(large, file->blob, CONTENT_IMAGE_MAX_BYTES, &fetched, error)
+                : 0;
+    if (r < 0)
+        return r;
+    Bytes image = file->blob ? buffer_bytes(&fetched) : file->data;
+    return add_bytes_as_image(images, image)
+               ? 0
+               : error_set(error, -EINVAL, "its content is not an image");
 }
 
 static json_t *new_images(const Result *result, const json_t *seen, LargeData *large,
@@ -118,6 +127,13 @@ static void append_tests(Buffer *text, TestResults tests) {
 }
 
 /* A model reads this, so it must never have a checker's words: they may tell the answer. */
+static void append_status(Buffer *text, Status status, const char *message) {
+    AUTO(buffer_clear) Buffer words = {0};
+    terms_append_message(&words, message ?: "");
+    if (status != STATUS_OK)
+        note(text, "[%s] %s", status_name(status), buffer_bytes(&words).data);
+}
+
 static void append_outcome(Buffer *text, const Result *result) {
     const RunResult *run = &result->run;
     if (result->build && run->status == STATUS_BUILD_FAILED && run->err.kept.size == 0) {
@@ -126,8 +142,7 @@ static void append_outcome(Buffer *text, const Result *result) {
     }
     append_stream(text, "", &run->out);
     append_stream(text, "[stderr]\n", &run->err);
-    if (run->status != STATUS_OK)
-        note(text, "[%s] %s", status_name(run->status), run->message ? run->message : "");
+    append_status(text, run->status, run->message);
     append_tests(text, result->tests);
     if (run->fault == FAULT_PLATFORM)
         buffer_printf(text, "[the sandbox failed, not the program; the same call may work]\n");
@@ -144,6 +159,52 @@ json_t *content_of_result(const Result *result, const json_t *seen, LargeData *l
     json_t *content = new_images(result, seen, large, &text);
     if (text.size == 0)
         buffer_printf(&text, "[ok, and it printed nothing]\n");
+    json_array_insert_new(content, 0, content_text(buffer_bytes(&text)));
+    return content;
+}
+
+static void append_file(Buffer *text, json_t *images, const json_t *data, LargeData *large) {
+    AUTO(buffer_clear) Buffer file = {0};
+    Error error;
+    if (!json_object_get(data, "blob"))
+        base64_decode(&file, bytes_of(reply_text(data, "base64")));
+    else if (large_data_read(large, reply_text(data, "blob"), CONTENT_IMAGE_MAX_BYTES, &file,
+                             &error) < 0)
+        note(text, "[the file could not be fetched: %s]", error.text);
+    Bytes bytes = buffer_bytes(&file);
+    if (add_bytes_as_image(images, bytes))
+        return;
+    buffer_append(text, bytes.data, bytes.size < TEXT_MAX_BYTES ? bytes.size : TEXT_MAX_BYTES);
+    if (bytes.size > TEXT_MAX_BYTES)
+        buffer_printf(text, "\n[that is the start of %zu bytes; the shell can show the rest]\n",
+                      bytes.size);
+}
+
+json_t *content_of_reply(const json_t *reply, LargeData *large, bool is_fresh) {
+    AUTO(buffer_clear) Buffer text = {0};
+    json_t *content = json_array();
+    if (is_fresh)
+        buffer_printf(&text,
+                      "[the last sandbox has ended; this is a new one, without its files]\n");
+    static const Pair parts[] = {{"stdout", ""}, {"value", ""}, {"stderr", "[stderr]\n"}};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        AUTO(buffer_clear) Buffer part = {0};
+        reply_append_stream(&part, reply, parts[i].name);
+        append_stream(&text, parts[i].value, &(Stream){buffer_bytes(&part)});
+    }
+    if (json_object_get(reply, "data"))
+        append_file(&text, content, json_object_get(reply, "data"), large);
+    const json_t *images = json_object_get(reply, "images");
+    for (size_t i = 0; i < json_array_size(images); i++) {
+        AUTO(buffer_clear) Buffer image = {0};
+        base64_decode(&image, bytes_of(json_string_value(json_array_get(images, i))));
+        if (i >= IMAGES_MAX || !add_bytes_as_image(content, buffer_bytes(&image)))
+            note(&text, "[figure %zu is not shown: one call shows %d, of up to 3 MiB]", i + 1,
+                 IMAGES_MAX);
+    }
+    append_status(&text, reply_status(reply), reply_text(reply, "message"));
+    if (text.size == 0)
+        buffer_printf(&text, "[ok]\n");
     json_array_insert_new(content, 0, content_text(buffer_bytes(&text)));
     return content;
 }

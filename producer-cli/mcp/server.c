@@ -15,6 +15,8 @@ struct McpServer {
     RpcRequest calls[WAITING_CALLS_MAX]; /* Unanswered tools/call requests, oldest first. */
     size_t call_count;
     void *running; /* The first call's job, once it is sent. */
+    Workshop *workshop;
+    bool is_in_workshop; /* The first call is. */
 };
 
 static json_t *parameter(RpcRequest request, const char *name) {
@@ -30,8 +32,25 @@ static RpcRequest take_call(McpServer *server, size_t index) {
 
 static void on_result(void *context, Result *taken, const char *failure);
 
+static void start_next_call(McpServer *server);
+
+static void on_workshop_answer(void *context, json_t *answer) {
+    McpServer *server = context;
+    server->is_in_workshop = false;
+    rpc_reply(take_call(server, 0), answer);
+    start_next_call(server);
+}
+
 static void start_next_call(McpServer *server) {
-    while (!server->running && server->call_count) {
+    while (server->workshop && !server->is_in_workshop && server->call_count) {
+        json_t *failure =
+            workshop_call(server->workshop, json_string_value(parameter(server->calls[0], "name")),
+                          parameter(server->calls[0], "arguments"), on_workshop_answer, server);
+        server->is_in_workshop = !failure;
+        if (failure)
+            rpc_reply(take_call(server, 0), failure);
+    }
+    while (!server->workshop && !server->running && server->call_count) {
         Error error;
         Job *job;
         if (tool_make_job(server->tool, parameter(server->calls[0], "arguments"), &job, &error) < 0)
@@ -54,6 +73,9 @@ static void on_result(void *context, Result *taken, const char *failure) {
 static void drop_call(McpServer *server, size_t index) {
     if (index == 0 && server->running)
         server->ports.cancel(server->ports.context, TAKE(server->running));
+    if (index == 0 && server->is_in_workshop)
+        workshop_cancel(server->workshop);
+    server->is_in_workshop &= index > 0;
     rpc_drop(take_call(server, index));
 }
 
@@ -72,11 +94,16 @@ static void on_ping(UNUSED McpServer *server, RpcRequest request) {
 }
 
 static void on_list(McpServer *server, RpcRequest request) {
-    rpc_reply(request, json_pack("{s[o]}", "tools", tool_describe(server->tool)));
+    rpc_reply(request, json_pack("{so}", "tools",
+                                 server->workshop ? workshop_describe(server->workshop)
+                                                  : json_pack("[o]", tool_describe(server->tool))));
 }
 
 static void on_call(McpServer *server, RpcRequest request) {
-    if (!text_equal(json_string_value(parameter(request, "name")), TOOL_NAME))
+    const char *name = json_string_value(parameter(request, "name"));
+    if (server->workshop && !workshop_has(name))
+        rpc_refuse(request, RPC_INVALID_PARAMS, "There is no such tool.");
+    else if (!server->workshop && !text_equal(name, TOOL_NAME))
         rpc_refuse(request, RPC_INVALID_PARAMS, "The only tool is " TOOL_NAME ".");
     else if (request.is_mended)
         rpc_reply(request, tool_failure("The call was not run: it holds a lone surrogate, bytes "
@@ -132,6 +159,10 @@ McpServer *mcp_server_new(Tool *tool, McpPorts ports) {
     McpServer *server = xcalloc(1, sizeof *server);
     *server = (McpServer){tool, ports};
     return server;
+}
+
+void mcp_server_use_workshop(McpServer *server, Workshop *workshop) {
+    server->workshop = workshop;
 }
 
 void mcp_server_free(McpServer *server) {

@@ -6,7 +6,7 @@
 
 #include "producer-cli/client/client.h"
 #include "producer-cli/mcp/rpc.h"
-#include "producer-cli/mcp/tool.h"
+#include "producer-cli/mcp/workshop.h"
 
 typedef struct McpServer McpServer;
 
@@ -20,6 +20,8 @@ typedef struct McpPorts {
 
 /* `tool` must outlive it. */
 McpServer *mcp_server_new(Tool *tool, McpPorts ports);
+/* Offers its tools in place of the one. It must outlive the server. */
+void mcp_server_use_workshop(McpServer *server, Workshop *workshop);
 /* Drops the calls that wait, and cancels the one that runs. */
 void mcp_server_free(McpServer *server);
 

@@ -39,12 +39,16 @@ static void cancel_job(void *client, void *running) {
     client_drop(client, request);
 }
 
-void mcp_serve_stdio(Tool *tool, Client *client) {
+void mcp_serve_stdio(Tool *tool, Client *client, Dialer *dialer) {
     McpStdio stdio = {mcp_server_new(tool, (McpPorts){client, run_job, cancel_job})};
+    Workshop *workshop = dialer ? workshop_new(tool, client, dialer) : NULL;
+    mcp_server_use_workshop(stdio.server, workshop);
     stdio.lines = json_lines_new(client_loop(client), on_line, &stdio);
     while (json_lines_is_open(stdio.lines) && !interrupt_signal())
         client_turn(client);
     mcp_server_free(stdio.server);
     json_lines_free(stdio.lines);
+    if (workshop)
+        workshop_free(workshop);
     client_flush(client);
 }

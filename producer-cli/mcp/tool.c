@@ -7,19 +7,19 @@
 #include "common/base/text.h"
 #include "producer-cli/client/batch/batch.h"
 #include "producer-cli/mcp/content.h"
+#include "producer-cli/mcp/terms.h"
+#include "worker/run/plan/plan.h"
 
 #define PLOTS_MODULE "_mayfly_plots"
 /* All that a run prints lands in the model's context. */
 #define DEFAULT_OUTPUT_LIMIT "16k"
-/* A worker's defaults. Copies of the inputs count toward both, and may take a quarter. */
-#define USUAL_SCRATCH_BYTES (128 * MIB)
-#define USUAL_MEMORY_BYTES (512 * MIB)
 
 extern const char mcp_plots_backend[];
 
 struct Tool {
     json_t *template; /* Without the files. */
     json_t *inputs;   /* The operator's files. */
+    Limits limits;    /* The template's. */
     LargeData large;
     unsigned long calls;
     char *snapshot;
@@ -51,11 +51,12 @@ static void set_default(json_t *object, const char *key, const char *text) {
         json_object_set_new(object, key, json_string(text));
 }
 
-/* Makes the inputs copies, as far as there is room. The others are mounted, and read-only. */
+/* Makes the inputs copies, up to a quarter of the room. The others are mounted, and read-only. */
 static void offer_copies(Tool *tool, const Job *trial) {
-    size_t room = (size_t)MIN(long_or(trial->limits.scratch_bytes, USUAL_SCRATCH_BYTES),
-                              long_or(trial->limits.memory_bytes, USUAL_MEMORY_BYTES)) /
-                  4;
+    size_t room =
+        (size_t)MIN(long_or(trial->limits.scratch_bytes, plan_run_defaults.scratch_bytes.value),
+                    long_or(trial->limits.memory_bytes, plan_run_defaults.memory_bytes.value)) /
+        4;
     FOR_EACH (file, trial->files) {
         json_t *input = json_object_get(tool->inputs, file->path);
         AUTO(buffer_clear) Buffer fetched = {0};
@@ -94,6 +95,7 @@ int tool_new(Tool **out, const json_t *template, const Settings *settings, Error
     if (r < 0)
         return r;
     offer_copies(tool, trial);
+    tool->limits = trial->limits;
     tool->calls = 0;
     *out = TAKE(tool);
     return 0;
@@ -120,32 +122,25 @@ static void describe_value(Buffer *text, const char *label, const json_t *value)
     buffer_printf(text, " %s: %s.", label, listed);
 }
 
+void tool_append_terms(const Tool *tool, Buffer *text) {
+    json_t *hosts = json_object_get(tool->template, "allow_hosts");
+    if (json_array_size(hosts) == 0)
+        buffer_printf(text, " There is no network, so packages cannot be installed.");
+    describe_value(text, "The only hosts that it can reach, by the HTTP proxy variables", hosts);
+    describe_value(text, "Secrets in its environment", json_object_get(tool->template, "secrets"));
+    terms_append_limits(text, tool->limits, tool->large.settings);
+    terms_append_files(text, "Input files, which you may change", tool->inputs, true);
+    terms_append_files(text, "Read-only input files", tool->inputs, false);
+}
+
 static json_t *describe_sandbox(const Tool *tool) {
-    const json_t *template = tool->template;
     AUTO(buffer_clear) Buffer text = {0};
     buffer_printf(&text,
                   "Runs a program in a fresh Linux sandbox and returns what it prints. Files in "
                   "the working directory are kept from call to call; variables and processes are "
                   "not. A new PNG, JPEG, GIF or WebP file there comes back as an image, and so "
                   "does a figure passed to matplotlib's show().");
-    json_t *hosts = json_object_get(template, "allow_hosts");
-    if (json_array_size(hosts) == 0)
-        buffer_printf(&text, " There is no network, so packages cannot be installed.");
-    describe_value(&text, "The only hosts that it can reach, by the HTTP proxy variables", hosts);
-    describe_value(&text, "Secrets in its environment", json_object_get(template, "secrets"));
-    describe_value(&text, "Limits, in seconds and bytes", json_object_get(template, "limits"));
-
-    json_auto_t *copies = json_array();
-    json_auto_t *mounted = json_array();
-    const char *path;
-    json_t *file;
-    json_object_foreach (tool->inputs, path, file) {
-        json_t *list = json_object_get(file, "writable") ? copies : mounted;
-        if (json_array_size(list) < 50)
-            json_array_append_new(list, json_string(path));
-    }
-    describe_value(&text, "Input files, which you may change, include", copies);
-    describe_value(&text, "Read-only input files include", mounted);
+    tool_append_terms(tool, &text);
     return json_string(text.data);
 }
 
@@ -250,6 +245,23 @@ int tool_make_job(Tool *tool, json_t *arguments, Job **job, Error *error) {
     return 0;
 }
 
+int tool_make_episode(Tool *tool, Job **job, Error *error) {
+    json_auto_t *json = json_copy(tool->template);
+    json_object_del(json, "collect");
+    json_object_set(json, "files", tool->inputs);
+    json_object_set_new(json, "episode", json_true());
+    json_object_set_new(json, "id", json_sprintf("mcp-%.16s", random_id().hex));
+    AUTO(job_free) Job *made = NULL;
+    int r = job_from_json(json, &made, error);
+    if (r == 0 && (r = job_prepare(made, tool->large.settings, error)) == 0)
+        *job = TAKE(made);
+    return r;
+}
+
+LargeData *tool_large_data(Tool *tool) {
+    return &tool->large;
+}
+
 static void keep_files(Tool *tool, const Result *result) {
     if (result->snapshot) {
         free(tool->snapshot);
@@ -278,6 +290,8 @@ json_t *tool_answer(Tool *tool, const Result *result) {
 
 json_t *tool_failure(const char *cause) {
     AUTO(buffer_clear) Buffer text = {0};
-    text_append_escaped(&text, bytes_of(cause), NULL);
+    AUTO(buffer_clear) Buffer words = {0};
+    terms_append_message(&words, cause);
+    text_append_escaped(&text, buffer_bytes(&words), NULL);
     return json_pack("{s[o] sb}", "content", content_text(buffer_bytes(&text)), "isError", true);
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/model/result.h"
-#include "common/settings/settings.h"
+#include "producer-cli/client/input/large_data.h"
 
 #define TOOL_NAME "run_code"
 
@@ -19,6 +19,12 @@ DEFINE_AUTO(Tool, tool_free)
 
 /* The session that every job is tagged with. */
 const char *tool_session(const Tool *tool);
+
+/* Appends sentences on the network, the secrets, the limits and the input files. */
+void tool_append_terms(const Tool *tool, Buffer *text);
+/* An episode on the same terms, ready to send. */
+int tool_make_episode(Tool *tool, Job **job, Error *error);
+LargeData *tool_large_data(Tool *tool);
 
 /* The entry for tools/list. */
 json_t *tool_describe(const Tool *tool);

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import console
+import episodes
 import fleets
 import gateway
 import languages
@@ -40,6 +41,7 @@ PARTS = {
             sharing.changes,
             sharing.death,
         ),
+        *(episodes.episodes, episodes.idle),
     )
 }
 

@@ -16,6 +16,12 @@ from support import wait_until
 RUNNING = "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -o 'sleep 90[0-9]' | sort"
 
 
+@pytest.fixture(scope="module", params=["local", pytest.param("fleet", marks=pytest.mark.heavy)])
+def mayfly(request):
+    found = request.getfixturevalue(request.param)
+    return found.mayfly if request.param == "fleet" else found
+
+
 @pytest.fixture(scope="module")
 def client(mayfly):
     with Client(**mayfly.client_options) as opened:
@@ -254,3 +260,9 @@ def test_async_calls_run_side_by_side_and_can_be_cancelled(mayfly):
             assert await (await client.episode(id=box.id)).read("a") == b"b"
 
     asyncio.run(main())
+
+
+def test_a_fleet_serves_an_episode(fleet):
+    with Client(**fleet.mayfly.client_options) as client, client.episode() as box:
+        box.write("a", "kept")
+        assert box.exec("cat a").stdout == "kept"

@@ -134,7 +134,8 @@ def test_the_openapi_document_holds(gateway):
             for schema in [each["schema"] for each in (kinds or {}).values() if each]:
                 for value in values if isinstance(values, list) else [values]:
                     jsonschema.validate(value, schema | {"components": document["components"]})
-                    assert "Batch" in schema["$ref"] or set(value) <= fields_of(schema)
+                    is_open = re.search("Batch|Call$|Reply$", schema["$ref"])
+                    assert is_open or set(value) <= fields_of(schema)
         tried.add((method, pattern))
         return reply
 
@@ -150,10 +151,15 @@ def test_the_openapi_document_holds(gateway):
     part = {"first_id": "1", "count": 1, "sent": True}
     check("post", "/v1/batches/{batch}/parts", f"/v1/batches/{batch}/parts", part)
     blob = check("post", "/v1/blobs", "/v1/blobs", b"data").json["blob"]
+    opened = check("post", "/v1/episodes", "/v1/episodes", {"stream": True}).json["id"]
+    check("post", "/v1/episodes/{id}/calls", f"/v1/episodes/{opened}/calls?key=1", {"argv": ["id"]})
+    check("delete", "/v1/episodes/{id}", f"/v1/episodes/{opened}")
+    check("post", "/v1/jobs", "/v1/jobs", job | {"id": "2", "stream": True})
+    check("get", "/v1/jobs/{id}/output", f"/v1/jobs/2/output?batch={batch}")
     gateway.wait_for_jobs(0)
     values = {"id": "1", "batch": batch, "digest": blob}
     for pattern, methods in document["paths"].items():
-        for method in methods.keys() & {"get", "delete"}:
+        for method in methods.keys() & {"get", "delete"} - {m for m, p in tried if p == pattern}:
             names = {p["name"] for p in methods[method]["parameters"] if p["in"] == "query"}
             path = pattern.format(**values) + f"?batch={batch}" * ("batch" in names)
             assert check(method, pattern, path).status in (200, 204), (method, path)

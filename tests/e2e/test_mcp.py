@@ -98,7 +98,7 @@ def test_the_model_cannot_widen_what_the_operator_set(local, folder):
     tool, replies = converse(
         local, refused + ran, "--memory", "64m", "--file", folder / "data:data"
     )
-    assert str(64 << 20) in tool.description and "no network" in tool.description
+    assert "64 MiB of memory" in tool.description and "no network" in tool.description
     fields = ["limits", "allow_hosts", "secrets", "snapshot", *["files"] * 2, "code", "code"]
     for field, reply in zip(fields, replies, strict=False):
         assert reply.is_error and text(reply).startswith(field), text(reply)
@@ -134,7 +134,7 @@ def test_an_input_too_large_to_copy_is_mounted_and_said_to_be_read_only(local, f
     (folder / "big").write_bytes(b"x" * 3_000_000)
     calls = [shell("wc -c < big"), shell("sed -i s/x/y/ big"), shell("head -c 2 big")]
     tool, replies = converse(local, calls, "--scratch", "2m", "--file", folder / "big:big")
-    assert 'Read-only input files include: ["big"]' in tool.description
+    assert 'Read-only input files: ["big"]' in tool.description
     assert (text(replies[0]), text(replies[2])) == ("3000000\n", "xx\n")
     assert replies[1].is_error
 
@@ -258,3 +258,81 @@ def test_the_guide(fleet, folder):
 def test_a_model_cannot_ask_for_cases_or_a_checker(local):
     _, replies = converse(local, [shell("", cases=[{}]), shell("", checker={})])
     assert all("not an argument of this tool" in text(reply) for reply in replies)
+
+
+def test_the_description_has_the_limits_in_force_and_a_short_list_of_files(local, folder):
+    for name in ["README", ".git/HEAD", "src/.git/x", *(f"src/m{n}.py" for n in range(300))]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("")
+    tool, _ = converse(local, [], "--file", f"{folder}:.", "--max-timeout", "7s", "--cpus", "0.5")
+    assert "7s for a call, 0.5 CPU, 512 MiB of memory, 128 MiB of files" in tool.description
+    assert '["README", "src/ (300 files)"]' in tool.description
+    assert ".git" not in tool.description and len(tool.description) < 700
+
+
+def test_no_message_names_an_option_that_the_model_cannot_set(local):
+    calls = [
+        shell("sleep 5"),
+        {"code": "x = b'x' * (200 << 20)"},
+        shell("cat /dev/zero > fill"),
+        shell("rm -f fill; cp /bin/true t; ./t"),
+        {"code": "raise OSError(101, 'Network is unreachable')"},
+        {"code": "import no_such_module"},
+        shell("touch /usr/x"),
+    ]
+    _, replies = converse(local, calls, "--timeout", "1", "--memory", "64m", "--scratch", "1m")
+    notes = [text(reply).rpartition("\n[")[2] for reply in replies]
+    assert all(reply.is_error for reply in replies)
+    assert "timeout of 1s" in notes[0] and "network is off" in notes[4], notes
+    for word in (
+        "raise",
+        "limits.",
+        "allow_hosts",
+        "scratch_exec",
+        "lockfile",
+        "image",
+        "writable",
+    ):
+        assert word not in "".join(notes), notes
+
+
+def test_an_episode_gives_a_shell_an_interpreter_and_files(mayfly, folder):
+    (folder / "given").write_text("input\n")
+    server = StdioServerParameters(
+        command=str(Programs.path("mayfly")),
+        args=["mcp", *mayfly.where, "--episode", "--file", f"{folder}/given:given"],
+        env=mayfly.env,
+    )
+
+    async def talk():
+        async with Client(server) as client:
+            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            assert "30s for a call" in tools["shell"].description
+            await client.call_tool("write_file", {"path": "a/b", "content": "written\n"})
+            await client.call_tool("shell", {"command": r"sleep 99 & printf '\211PNG\r\n\32\n' >p"})
+            await client.call_tool("python", {"code": "x = 6"})
+            for name, arguments, expected in [
+                (
+                    "shell",
+                    {"command": "cat given a/b; cat /proc/*/comm | grep sleep"},
+                    "input\nwritten\nsleep\n",
+                ),
+                ("python", {"code": "x * 7"}, "42\n"),
+                ("read_file", {"path": "a/b"}, "written\n"),
+                ("read_file", {"path": "c"}, "[failed] c: No such file or directory.\n"),
+                (
+                    "shell",
+                    {"command": "id", "user": "root"},
+                    "This tool takes only the arguments that it lists.",
+                ),
+            ]:
+                assert text(await client.call_tool(name, arguments)) == expected
+            assert images(await client.call_tool("read_file", {"path": "p"})) == [PNG]
+
+            id = wait_until(lambda: mayfly("ps", "-q", *mayfly.where).stdout.strip(), "its id")
+            mayfly("stop", *mayfly.where, id)
+            again = text(await client.call_tool("shell", {"command": "ls"}))
+            assert again.startswith("[the last sandbox has ended") and again.endswith("]\ngiven\n")
+
+    asyncio.run(talk())
+    wait_until(lambda: not mayfly("ps", "-q", *mayfly.where).stdout, "the episode to close", 10)

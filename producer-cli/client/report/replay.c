@@ -22,9 +22,7 @@ bool replay_image_changed(const Result *before, const Result *after) {
            !text_equal(before->image_digest, after->image_digest);
 }
 
-json_t *replay_to_json(const Result *before, const Result *after) {
-    AUTO(arena_clear) Arena arena = {0};
-    Differences differences = differences_between(before, after, &arena);
+json_t *replay_to_json(const Result *before, const Result *after, Differences differences) {
     json_t *list = json_array();
     FOR_EACH (difference, differences)
         json_array_append_new(list, json_pack("{ss,ss,ss}", "what", difference->what, "before",

@@ -29,7 +29,7 @@ static int refuse_unknown(Call *call, const char *argument, Error *error) {
 }
 
 /* Returns how many arguments the option used. */
-static int take_option(Call *call, char **arguments, Error *error) {
+static int take_option(Call *call, char **arguments, Error *error) { // NOLINT(misc-no-recursion)
     const char *argument = arguments[0];
     const Option *option;
     const char *attached;
@@ -45,9 +45,15 @@ static int take_option(Call *call, char **arguments, Error *error) {
         int used = settings_take_flag(call->settings, arguments, error);
         return used ? used : refuse_unknown(call, argument, error);
     }
-    if (!option->value && attached)
-        return argument[1] == '-' ? error_set(error, -EINVAL, "--%s takes no value", option->name)
-                                  : refuse_unknown(call, argument, error);
+    if (!option->value && attached && argument[1] == '-')
+        return error_set(error, -EINVAL, "--%s takes no value", option->name);
+    if (!option->value && attached) { /* Several letters, as in -it. */
+        if (!find_option(call->command, (Bytes){0}, argument[2]))
+            return refuse_unknown(call, argument, error);
+        *LIST_ADD(&call->arena, &call->options) = (Pair){option->name, ""};
+        char *rest = (char *)arena_printf(&call->arena, "-%s", argument + 2);
+        return take_option(call, (char *[]){rest, arguments[1], NULL}, error);
+    }
     const char *value = !option->value ? "" : attached ? attached : arguments[1];
     if (!value || (option->value && !value[0]))
         return error_set(error, -EINVAL, "--%s needs a value: --%s %s", option->name, option->name,

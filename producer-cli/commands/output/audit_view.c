@@ -224,6 +224,31 @@ static void print_result(const Result *result) {
     field("Snapshot", result->snapshot);
 }
 
+static void print_call(const CallRecord *record, size_t number) {
+    const EpisodeCall *call = &record->call;
+    AUTO(buffer_clear) Buffer line = {0};
+    buffer_printf(&line, "%s %s", call_kind_name(call->kind), call->path ?: "");
+    append_words(&line, call->argv);
+    AUTO(free) char *title = xasprintf("Call %zu", number);
+    field(title, line.data);
+    field("As user", call->user);
+    field("In folder", call->cwd);
+    pairs_field("Env", call->env);
+    block("Command", bytes_of(call->command));
+    block("Code", call->code);
+    input("Data", call->data);
+    line.size = 0;
+    buffer_printf(&line, "%s", record->status ?: "it never ended");
+    if (record->exit_code.set)
+        buffer_printf(&line, ", exit code %lld", (long long)record->exit_code.value);
+    if (record->wall_ms.set)
+        buffer_printf(&line, ", %lld ms", (long long)record->wall_ms.value);
+    field("Outcome", line.data);
+    block("Stdout", record->out);
+    block("Stderr", record->err);
+    putchar('\n');
+}
+
 void audit_view_print(const Audit *audit) {
     print_identity(audit);
     print_terms(audit);
@@ -234,6 +259,8 @@ void audit_view_print(const Audit *audit) {
     else
         puts("The record does not hold the job: it was not readable, or too large.");
     putchar('\n');
+    for (size_t i = 0; i < audit->calls.count; i++)
+        print_call(&audit->calls.items[i], i + 1);
     print_result(audit->result);
 }
 
@@ -252,6 +279,8 @@ void audit_view_line(const Audit *audit, Buffer *out) {
         buffer_printf(&line, "%s: ", job->language);
         buffer_append(&line, job->code.data,
                       job->code.size < PREVIEW_BYTES ? job->code.size : PREVIEW_BYTES);
+    } else if (job && job->episode) {
+        buffer_printf(&line, "(episode) %zu calls", audit->calls.count);
     } else if (job) {
         append_words(&line, job->argv);
     }

@@ -16,7 +16,8 @@ typedef struct Backend {
     Tenants tenants;    /* Empty without a tenants file. */
     struct event_base *loop;
     Client *client;
-    RedisAsync *redis; /* NULL when local. */
+    struct Dialer *dialer; /* NULL until an episode needs it. */
+    RedisAsync *redis;     /* NULL when local. */
     Archive *archive;
     Follower *follower; /* NULL if console-memory is 0. */
     BlobStore *store;

@@ -48,7 +48,8 @@ struct Order {
     size_t size;
     ClientRequest *request;
     bool is_cancelled;
-    int code; /* With `cause`, what a thread found. */
+    bool is_episode; /* It holds no slot. */
+    int code;        /* With `cause`, what a thread found. */
     char *cause;
     TAILQ_ENTRY(Order) in_queue, in_bucket;
 };
@@ -163,7 +164,7 @@ static void on_result(void *context, Result *result, const char *failure) {
     order->result = result;
     if (share_of(order)) {
         share_of(order)->running--;
-        desk->running--;
+        desk->running -= !order->is_episode;
         event_active(desk->step, 0, 0);
     }
     if (!result) {
@@ -218,13 +219,14 @@ static void send_order(Order *order) {
         tenant_set_terms(tenant, client_send(client, TAKE(order->job), on_handed_over, order));
         return;
     }
+    order->is_episode = order->job->episode;
     order->request = client_run(client, TAKE(order->job), on_result, order);
     tenant_set_terms(tenant, order->request);
     order->request->on_sent = on_sent;
     order->request->patient = order->terms.is_lasting;
     if (share_of(order)) {
         share_of(order)->running++;
-        desk->running++;
+        desk->running += !order->is_episode;
     }
     if (order->is_cancelled)
         client_withdraw(client, order->request);

@@ -211,6 +211,7 @@ class Client:
             calls.ticket = self._send(
                 whole, None, batch=new_name(), id=calls.id, lane="interactive"
             )
+            calls.id = "/".join(filter(None, (job.get("tenant"), calls.id)))
         else:
             calls.id = str(id)
         try:

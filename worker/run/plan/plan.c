@@ -12,7 +12,7 @@
 #define IDLE_TIMEOUT_MS 600000
 #define PREPARE_TIMEOUT_MS 600000
 
-static const Limits run_defaults = {
+const Limits plan_run_defaults = {
     .timeout_ms = {true, 30000},
     .cpus = {true, 1},
     .memory_bytes = {true, 512 * MIB},
@@ -69,7 +69,7 @@ static bool plan_limits(const Policy *policy, const Job *job, Plan *plan, Result
         ceilings.timeout_ms.value = MIN(ceilings.timeout_ms.value, UNTRUSTED_TIMEOUT_MS);
     ProgramPlan *program = &plan->program;
     program->limits = job->limits;
-    limits_finish(&program->limits, run_defaults, ceilings);
+    limits_finish(&program->limits, plan_run_defaults, ceilings);
     if ((program->language && program->language->build) || job->lockfile.text)
         program->build_limits = job->build_limits;
     if (job->lockfile.text)
@@ -84,7 +84,7 @@ Limits plan_case_limits(const Plan *plan, const Job *job, const JobCase *test) {
     if (!limits.timeout_ms.set)
         limits.timeout_ms = job->limits.timeout_ms;
     limits_fill(&limits, job->limits, plan->ceilings);
-    limits_finish(&limits, run_defaults, plan->ceilings);
+    limits_finish(&limits, plan_run_defaults, plan->ceilings);
     return limits;
 }
 
@@ -144,7 +144,7 @@ static bool plan_judging(const Policy *policy, const Job *job, Plan *plan, Resul
         !limits_check("checker.limits", job->checker.limits, plan->ceilings, result))
         return false;
     plan->checker.limits = job->checker.limits;
-    limits_finish(&plan->checker.limits, run_defaults, plan->ceilings);
+    limits_finish(&plan->checker.limits, plan_run_defaults, plan->ceilings);
     plan_build(policy, policy->ceilings, &plan->checker);
     return true;
 }

@@ -28,6 +28,9 @@ typedef struct Plan {
     Pairs secrets;
 } Plan;
 
+/* What a job gets that asks for nothing, ceilings permitting. */
+extern const Limits plan_run_defaults;
+
 /* Returns false if the job is refused, and says why in `result`, whose arena the plan uses. */
 bool plan_make(const Policy *policy, const Job *job, Plan *plan, Result *result);
 
