@@ -47,9 +47,9 @@ static int replay(Call *call, Error *error) {
         return r;
     interrupt_catch();
     Differences differences = {0};
-    r = audit->job->episode ? follow_calls(call, client, TAKE(job), audit->calls,
-                                           &differences, &result, error)
-                            : client_run_and_wait(client, TAKE(job), &result, error);
+    r = audit->job->episode
+            ? follow_calls(call, client, TAKE(job), audit->calls, &differences, &result, error)
+            : client_run_and_wait(client, TAKE(job), &result, error);
     if (r < 0)
         return r;
     if (!audit->job->episode)

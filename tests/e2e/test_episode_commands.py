@@ -12,7 +12,7 @@ import threading
 import pytest
 
 from mayfly import Client
-from support import wait_until
+from support import Mayfly, wait_until
 from support.examples import run_examples
 from support.gateway import Gateway, tenants_file
 
@@ -270,3 +270,22 @@ def test_a_local_worker_that_dies_leaves_its_calls_in_the_audit_record(local, fo
 @pytest.mark.heavy
 def test_the_guide(new_fleet, folder):
     assert run_examples("docs/episodes.md", new_fleet().mayfly, folder) > 10
+
+
+@pytest.mark.heavy
+def test_the_clients_need_only_a_gateways_url(mayfly, folder):
+    with Gateway.open(mayfly, "--tenants", tenants_file(folder / "tenants", a="")) as gateway:
+        remote = Mayfly({"url": gateway.url, "token": "token-of-a"})
+        large = random.Random(3).randbytes(5 << 20)
+        with Client(**remote.client_options) as client, client.episode() as box:
+            box.write("large", large)
+            assert box.read("large") == large
+            chunks = []
+            box.exec("echo a", on_output=lambda _, text: chunks.append(text))
+            assert chunks == ["a\n"]
+            assert remote("exec", "-i", box.id, "cat", input="typed").stdout == "typed"
+            wait_until(lambda: box.id in remote("ps").stdout, "ps to list it")
+        with started(remote) as id:
+            remote("exec", id, "false", expect=1)
+        assert "is over" in remote("exec", id, "true", expect=125).stderr
+        assert remote("run", "-f", "--", "sh", "-c", "echo a; sleep 0.3; echo b").stdout == "a\nb\n"

@@ -26,4 +26,5 @@ typedef struct Carrier {
 } Carrier;
 
 void local_carrier_open(Carrier *carrier);
+void remote_carrier_open(Carrier *carrier);
 void redis_carrier_open(Carrier *carrier);

@@ -178,7 +178,9 @@ Dialer *dialer_new(const Settings *settings, bool local, struct event_base *loop
     Dialer *dialer = xcalloc(1, sizeof *dialer);
     dialer->carrier = (Carrier){settings, loop, hear, dialer};
     TAILQ_INIT(&dialer->calls);
-    (local ? local_carrier_open : redis_carrier_open)(&dialer->carrier);
+    (local           ? local_carrier_open
+     : settings->url ? remote_carrier_open
+                     : redis_carrier_open)(&dialer->carrier);
     return dialer;
 }
 

@@ -4,6 +4,7 @@
 #include "common/redis/redis.h"
 #include "producer-cli/client/calls/dialer.h"
 #include "producer-cli/client/records/open_jobs.h"
+#include "producer-cli/client/remote/call.h"
 
 static void add_all(json_t *jobs, const json_t *more, const char *worker) {
     size_t i;
@@ -22,6 +23,12 @@ int running_list(const Settings *settings, bool local, json_t **jobs, Error *err
         json_auto_t *open = open_jobs_list(settings);
         add_all(*jobs = json_array(), open, "local");
         return 0;
+    }
+    if (settings->url) {
+        json_auto_t *answer = NULL;
+        int r = remote_json(settings, (RemoteCall){"GET", "/v1/running"}, &answer, error);
+        *jobs = json_incref(json_object_get(answer, "running"));
+        return r;
     }
     AUTO(redis_free) Redis *redis = NULL;
     json_auto_t *workers = NULL;

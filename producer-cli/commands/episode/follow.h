@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/model/audit.h"
-#include "producer-cli/commands/episode/session.h"
 #include "producer-cli/client/report/difference.h"
+#include "producer-cli/commands/episode/session.h"
 
 /* As client_run_and_wait(), printing output as it comes. What it printed is not in the result. */
 int follow_job(Call *call, Client *client, Job *job, Result **out, Error *error);

@@ -19,6 +19,7 @@ typedef struct EpisodeVisit {
     Dialed *dialed;
     json_t *message; /* Until it is dialed; later, the last that came. */
     bool is_stream;
+    bool wants_lines; /* Even for a refusal, as Mayfly's own clients do. */
     int stream_fd;
     int64_t streamed_bytes;
 } EpisodeVisit;
@@ -123,7 +124,7 @@ static void write_line(Exchange *exchange, json_t *message) {
     EpisodeVisit *visit = exchange->state;
     Error error;
     if (visit->streamed_bytes == 0 && (visit->stream_fd = temporary_file(&error)) >= 0)
-        http_stream_from(exchange->http, "application/jsonl", dup(visit->stream_fd));
+        http_stream_from(exchange->http, "application/x-ndjson", dup(visit->stream_fd));
     AUTO(buffer_clear) Buffer line = {0};
     json_object_del(message, "key");
     text_append_json(&line, message, JSON_COMPACT);
@@ -143,7 +144,7 @@ static void finish(Exchange *exchange) {
     json_auto_t *message = TAKE(visit->message);
     json_t *reply = json_object_get(message, "reply");
     int status = status_of(reply);
-    if (visit->streamed_bytes == 0 && (!visit->is_stream || status != 200)) {
+    if (visit->streamed_bytes == 0 && !visit->wants_lines && (!visit->is_stream || status != 200)) {
         answer_with(exchange, status, json_incref(reply));
         return;
     }
@@ -216,6 +217,10 @@ static void dial(Exchange *exchange) {
 static void send_message(Exchange *exchange, const char *name, json_t *call) {
     const char *key = exchange_query(exchange, "key"), *batch = exchange_query(exchange, "batch");
     EpisodeVisit *visit = visit_new(exchange);
+    if (!exchange_flag(exchange, "lines", &visit->wants_lines)) {
+        json_decref(call);
+        return;
+    }
     visit->is_stream = json_is_true(json_object_get(call, "stream")) ||
                        text_equal(reply_text(call, "kind"), "tail");
     json_t *message = visit->message = message_to(exchange, name, call);
@@ -276,7 +281,8 @@ static void list(Exchange *exchange) {
 
 const Route episodes_routes[] = {
     {"POST", "/v1/episodes", open_episode, "Open an episode", NULL, "Job", "Reply"},
-    {"POST", "/v1/episodes/{id}/calls", call, "Call an episode", "key batch", "Call", "Reply"},
+    {"POST", "/v1/episodes/{id}/calls", call, "Call an episode", "key batch lines", "Call",
+     "Reply"},
     {"DELETE", "/v1/episodes/{id}", close_episode, "Close an episode", NULL, NULL, "Reply"},
     {"GET", "/v1/jobs/{id}/output", follow, "Follow a job that streams", "batch", NULL, "[Output]"},
     {"GET", "/v1/running", list, "The open episodes and the running jobs", NULL, NULL, "Running"},

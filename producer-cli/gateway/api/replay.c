@@ -13,7 +13,9 @@ static void on_replayed(void *context, Result *result, int status, const char *c
         return;
     }
     result->batch = tenant_own_batch(exchange->tenant, result->batch);
-    exchange_answer(exchange, 200, replay_to_json(exchange->state, result, differences_between(exchange->state, result, exchange->arena)));
+    exchange_answer(exchange, 200,
+                    replay_to_json(exchange->state, result,
+                                   differences_between(exchange->state, result, exchange->arena)));
 }
 
 static void on_found(Exchange *exchange, JobQueries found) {
@@ -25,8 +27,6 @@ static void on_found(Exchange *exchange, JobQueries found) {
                     "no job '%s' has ended in that batch", query->id);
     } else if (query->audit->job && query->audit->job->episode) {
         http_refuse(exchange->http, 409, "this route does not replay episodes");
-    } else if (query->audit->job && query->audit->job->episode) {
-        http_refuse(exchange->http, 400, "an episode is replayed call by call; use 'mayfly replay'");
     } else if (replay_job(query->audit, &job, &error) < 0) {
         http_refuse(exchange->http, 409, "%s", error.text);
     } else {

@@ -48,7 +48,6 @@ struct Order {
     size_t size;
     ClientRequest *request;
     bool is_cancelled;
-    bool is_episode; /* It holds no slot. */
     int code;        /* With `cause`, what a thread found. */
     char *cause;
     TAILQ_ENTRY(Order) in_queue, in_bucket;
@@ -372,6 +371,7 @@ Desk *desk_new(Backend *backend) {
 }
 
 Order *desk_order(Desk *desk, Job *job, OrderTerms terms) {
+    terms.is_lasting |= job->episode != NULL; /* Its opener need not stay, and it idles out. */
     Order *order = xcalloc(1, sizeof *order);
     *order = (Order){desk, terms, ORDER_NEW, job, .size = job->arena.size};
     order->terms.is_lasting |= terms.ends_when_accepted;

@@ -28,7 +28,7 @@ from mayfly.job import Record
 from mayfly.manifest import Part
 from mayfly.result import Audit, audit_of, latest, result_of
 from mayfly.settings import Settings
-from mayfly.ticket import Ticket
+from mayfly.ticket import Listener, Ticket, failed_reply
 from mayfly.wire import encode_job, own_schema
 
 FLOW_MAX_JOBS = 1024
@@ -256,6 +256,32 @@ class Remote:
         for ticket in tickets:
             done = self._cancel(ticket.batch, ticket.id)
             done.add_done_callback(functools.partial(self._log_failure, "a job will still run"))
+
+    def _converse(self, path: str, body: bytes, listener: Listener) -> Record:
+        """Returns the reply. Asking again is safe, because of the call's key."""
+        for _ in range(FRUITLESS_MAX):
+            answer, closing = self.gateway.open("POST", path, body)
+            with closing, contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+                for message in map(json.loads, answer):
+                    if "reply" in message:
+                        return dict(message["reply"])
+                    listener(message)
+        raise Unavailable("the gateway cut its answer short")
+
+    def dial(self, message: Record, listener: Listener) -> None:
+        query = {name: message[name] for name in ("key", "batch") if name in message}
+        path = f"/v1/episodes/{quote(message['to'], safe='')}/calls?lines=true&{urlencode(query)}"
+
+        def converse() -> None:
+            try:
+                reply = self._converse(path, json.dumps(message["call"]).encode(), listener)
+            except Exception as error:  # Whatever it is, nobody may be left waiting.
+                reply = failed_reply(
+                    "calls_unavailable", f"The call may or may not have run: {error}"
+                )
+            listener({"reply": reply})
+
+        threading.Thread(target=converse, name="mayfly", daemon=True).start()
 
     def audit(self, batch: str | None, id: str) -> Audit | None:
         query = urlencode({"id": id, "format": "avro"} | ({"batch": batch} if batch else {}))
