@@ -68,11 +68,12 @@ def serve() -> None:
         import ctypes
         import gc
 
-        atexit.register(gc.unfreeze)
+        library = ctypes.PyDLL(f"{KIT}/warm.so")
+        library.warm_thaw.restype = None
+        atexit.register(library.warm_thaw, *map(ctypes.py_object, (gc.get_objects, gc.unfreeze)))
         preload()
         numpy_random = sys.modules.get("numpy.random")
 
-    library = ctypes.PyDLL(f"{KIT}/warm.so")
     fork, await_job, accept = library.warm_serve, library.warm_await_job, library.warm_accept
     await_job.restype = ctypes.POINTER(ctypes.c_size_t * 3)
     before_fork = ctypes.pythonapi.PyOS_BeforeFork
