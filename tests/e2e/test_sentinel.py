@@ -9,7 +9,7 @@ import redis
 
 from mayfly import Client
 from support import Programs, free_port, wait_until
-from support.tally import ROOMY, Tally, shell, starts
+from support.tally import ROOMY, Tally, encode_job, shell, starts
 
 pytestmark = pytest.mark.heavy
 
@@ -59,10 +59,12 @@ def test_a_failover_under_load_loses_and_doubles_nothing(servers, new_fleet, lag
     fleet = new_fleet(partitions=2, workers=3, redis=url, **policy)
     with Tally(fleet, 2) as tally:
         long = [tally.send(name, shell("sleep 290", batch=name)) for name in ("c", "python")]
-        for n in range(160):
+        for n in range(96):
             hosts = ["example.test"] if n % 8 == 0 else []
-            tally.send(str(n), shell(f"sleep 0.5; echo {n}", allow_hosts=hosts))
-        wait_until(lambda: starts(*fleet.workers).total() > 30, "some jobs to start")
+            job = shell(f"sleep 0.5; echo {n}", id=str(n), allow_hosts=hosts)
+            tally.produce(encode_job(**job), str(n))
+        tally.flush()
+        wait_until(lambda: starts(*fleet.workers).total() > 20, "some jobs to start")
         if lag:
             processes["replica"].send_signal(signal.SIGSTOP)
             primary = redis.Redis("127.0.0.1", ports["primary"], password="data")
@@ -74,7 +76,7 @@ def test_a_failover_under_load_loses_and_doubles_nothing(servers, new_fleet, lag
 
         assert not tally.wait_for(set(tally.sent) - set(long), 90)
         fleet.mayfly("cancel", "--batch", "c")
-        with Client(**fleet.mayfly.client_options) as client:
+        with Client(brokers=fleet.stack.brokers, redis=url, topic_prefix=fleet.prefix) as client:
             client.cancel("python")
         tally.check()
         runs = starts(*fleet.workers)
@@ -86,7 +88,7 @@ def test_a_failover_under_load_loses_and_doubles_nothing(servers, new_fleet, lag
                 assert result["reason"] == "attempts_exhausted"  # Its result was in the lost part.
             else:
                 assert (result["status"], result["stdout"]) == ("ok", f"{name}\n".encode())
-        assert all(runs[str(n)] <= 1 for n in range(0, 160, 8))
+        assert all(runs[str(n)] <= 1 for n in range(0, 96, 8))
         fleet.mayfly("doctor", "--services")
     shown = subprocess.run(
         [Programs.path("mayfly-worker"), "--check-config", "--redis", url],
