@@ -31,8 +31,6 @@ int reader_start(Reader *reader, const char *topic, Offsets from, Error *error);
 /* The same for one partition. `offset` may be RD_KAFKA_OFFSET_BEGINNING. */
 int reader_start_partition(Reader *reader, const char *topic, int32_t partition, int64_t offset,
                            Error *error);
-/* Fetches nothing more until the next start. */
-void reader_stop(Reader *reader);
 
 /* Fetches nothing more, until the next start. */
 void reader_stop(Reader *reader);

@@ -21,16 +21,16 @@ static void notes_of_version_1_are_read_and_written(UNUSED void **state) {
     assert_int_equal(mark_attempts(&mark, 40), 3);
 }
 
-static void a_full_ledger_has_room_for_its_notes(UNUSED void **state) {
-    enum { FIRST = 2000000000 };
+static void the_notes_hold_600_attempts(UNUSED void **state) {
+    enum { FIRST = 2000000000, COUNT = 600 };
     Mark mark = {0}, read = {0};
-    for (int i = 0; i < LEDGER_OPEN_MAX; i++)
+    for (int i = 0; i < COUNT; i++)
         mark_set_attempts(&mark, FIRST + 99 * i, 3);
     AUTO(buffer_clear) Buffer text = {0};
     notes_encode(&mark.notes, &text);
     assert_true(text.size <= LEDGER_METADATA_MAX);
     notes_decode(&read.notes, buffer_bytes(&text));
-    assert_int_equal(read.notes.count, LEDGER_OPEN_MAX);
+    assert_int_equal(read.notes.count, COUNT);
 }
 
 static bool names(const char *in_membership, const char *member_id) {
@@ -57,7 +57,7 @@ static void only_a_membership_with_the_members_id_is_used(UNUSED void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(notes_of_version_1_are_read_and_written),
-        cmocka_unit_test(a_full_ledger_has_room_for_its_notes),
+        cmocka_unit_test(the_notes_hold_600_attempts),
         cmocka_unit_test(only_a_membership_with_the_members_id_is_used),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -60,8 +60,8 @@ def _through_sentinels(sentinels: list[tuple[str, int]], primary: str, options: 
         options["ssl"] = True
     login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     own = {name: value for name, value in options.items() if name != "db"} | login
-    sentinel = Sentinel(sentinels, sentinel_kwargs=own)  # type: ignore[no-untyped-call]
-    return sentinel.master_for(primary, **options)  # type: ignore[no-untyped-call]
+    sentinel = Sentinel(sentinels, sentinel_kwargs=own)
+    return sentinel.master_for(primary, **options)
 
 
 class Board:

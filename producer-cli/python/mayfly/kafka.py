@@ -179,7 +179,7 @@ class Cluster:
         limits = {(end.topic, end.partition): end.offset for end in ends}
         now_ms = time.time_ns() // 1_000_000
         with contextlib.suppress(KafkaException):
-            for time_ms in (now_ms + 1 + 100 * (4**n - 1) // 3 for n in range(12)):
+            for time_ms in (now_ms + 1 + 100 * ((1 << 2 * n) - 1) // 3 for n in range(12)):
                 asked = [TopicPartition(*place, time_ms) for place in limits]
                 found = consumer.offsets_for_times(asked, self.settings.timeout_s)
                 if any(at.error for at in found):

@@ -17,7 +17,7 @@
     ROW(HANDOVERS, "mayfly_handovers_total", COUNTER, PLAIN,                                       \
         "Results that came through Redis from the worker that ran the job.")                       \
     ROW(REFUSALS, "mayfly_refusals_total", COUNTER, PLAIN,                                         \
-        "Jobs left to other workers, for something that this one lacks.")                          \
+        "Jobs that this worker passed on, for something that it lacks.")                          \
     ROW(REBALANCES, "mayfly_rebalances_total", COUNTER, PLAIN,                                     \
         "Partition assignments received.")                                                         \
     ROW(COMMIT_FAILURES, "mayfly_commit_failures_total", COUNTER, PLAIN,                           \
