@@ -5,7 +5,7 @@
 #include "producer-cli/client/report/difference.h"
 
 /* A new job with no id or batch. -EINVAL if the record is of nothing that can be repeated. */
-int replay_job(const Audit *audit, Job **job, Error *error);
+int replay_job(const Audit *audit, Job **out, Error *error);
 bool replay_image_changed(const Result *before, const Result *after);
 /* {"match", "image_changed", "differences", "result"}. */
 json_t *replay_to_json(const Result *before, const Result *after, Differences differences);

@@ -122,12 +122,12 @@ export function calls(records) {
   const entry = ([i, record]) => {
     const call = record.call ?? {};
     const kind = call.kind ?? "exec";
-    const asked = call.command ?? call.code ?? (call.argv?.length ? commandLine(call.argv) : (call.path ?? ""));
+    const asked = call.command || call.code || commandLine(call.argv ?? []) || call.path || "";
     const summary = { ...record, key: `call ${i}`, time: record.started_ms, status: record.status ?? "unfinished", limits_hit: LIMIT_OF_STATUS[record.status] };
     return event({ ...summary, what: `${kind === "exec" ? "$" : `${kind}:`} ${asked.slice(0, 300)}` }, () => [
       ui.facts(["Folder", call.cwd], ["User", call.user], ["Exit code", record.exit_code], ["Reason", record.status !== "ok" && record.reason]),
       exhibit(kind, asked),
-      exhibit("input", call.data),
+      exhibit("input", call.data || null),
       streams(record),
     ]);
   };
