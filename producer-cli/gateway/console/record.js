@@ -19,12 +19,14 @@ export function program(job) {
   ];
 }
 
-export function limits({ limits: set, result }) {
+export function limits({ job, limits: set, result, calls: made }) {
   if (!set) return ui.empty("It never ran");
   const runs = result.cases.length ? result.cases : [result];
   const most = (measure) => runs.reduce((top, run) => Math.max(top, measure(run)), 0);
+  // An episode's timeout is for each call.
+  const longest = job?.episode ? made.reduce((top, call) => Math.max(top, call.wall_ms ?? 0), 0) : most((run) => run.wall_ms);
   const rows = [
-    ["timeout", most((run) => run.wall_ms), parseDuration(set.timeout), duration],
+    ["timeout", longest, parseDuration(set.timeout), duration],
     ["cpu_time", most((run) => run.cpu_ms), parseDuration(set.cpu_time), duration],
     ["memory", most((run) => run.peak_memory_bytes), set.memory, size],
     ["output", most((run) => Math.max(run.stdout_bytes, run.stderr_bytes)), set.output, size],
