@@ -11,6 +11,7 @@
 
 enum {
     JOB_MAX_NAME_BYTES = 256, /* id, batch, session, language, image. */
+    JOB_MAX_USER_BYTES = 65,  /* USER:GROUP. */
     JOB_MAX_LABELS = 64,
     JOB_MAX_LABEL_BYTES = 4096,
     JOB_MAX_FILES = 10000, /* In the job, in its checker, and in each case. */
@@ -91,6 +92,9 @@ typedef struct Job {
     Strings secrets;
 
     const char *image;
+    const char *user;
+    bool writable_root;
+    const char *workdir;
     Runtime runtime;
     bool untrusted;
     Limits limits;

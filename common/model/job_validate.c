@@ -345,10 +345,27 @@ static int check_features(const Job *job, Error *error) {
     return check_text("lockfile.text", job->lockfile.text, JOB_MAX_BYTES, error);
 }
 
+static int check_root(const Job *job, Error *error) {
+    if (check_name("user", job->user, JOB_MAX_USER_BYTES, error) < 0 ||
+        check_name("workdir", job->workdir, JOB_MAX_PATH_BYTES, error) < 0)
+        return -EINVAL;
+    if (job->workdir && *job->workdir != '/')
+        return invalid("workdir: \"%.200s\" is relative; give an absolute path", job->workdir);
+    if (job->build_limits.disk_bytes.set || job->checker.limits.disk_bytes.set)
+        return invalid("%s.disk: only the program's own root can be writable",
+                       job->build_limits.disk_bytes.set ? "build_limits" : "checker.limits");
+    bool has_disk = job->limits.disk_bytes.set;
+    FOR_EACH (test, job->cases)
+        has_disk |= test->limits.disk_bytes.set;
+    if (has_disk && !job->writable_root)
+        return invalid("limits.disk: needs writable_root; the size of /scratch is limits.scratch");
+    return 0;
+}
+
 int job_validate(const Job *job, Error *error) {
     static int (*const checks[])(const Job *, Error *) = {
         check_names,       check_program, check_environment, check_files,    check_limits,
-        check_entry_point, check_checker, check_cases,       check_features,
+        check_entry_point, check_checker, check_cases,       check_features, check_root,
     };
     for (size_t i = 0; i < COUNT_OF(checks); i++)
         if (checks[i](job, error) < 0)

@@ -57,7 +57,8 @@ const Shape limits_shape = RECORD(Limits,
     FIELD(Limits, processes, &maybe_whole),
     FIELD(Limits, scratch_bytes, &size, "scratch"),
     FIELD(Limits, output_bytes, &size, "output"),
-    FIELD(Limits, stack_bytes, &size, "stack"));
+    FIELD(Limits, stack_bytes, &size, "stack"),
+    FIELD(Limits, disk_bytes, &size, "disk"));
 
 const Shape job_file_shape = RECORD(JobFile,
     FIELD(JobFile, content, &content),
@@ -141,7 +142,10 @@ const Shape job_shape = TOP_RECORD(Job,
     FIELD(Job, tenant, &text),
     FIELD(Job, episode, POINTER_TO(episode)),
     FIELD(Job, stream, &boolean),
-    FIELD(Job, cold, &boolean));
+    FIELD(Job, cold, &boolean),
+    FIELD(Job, user, &text),
+    FIELD(Job, writable_root, &boolean),
+    FIELD(Job, workdir, &text));
 
 #define RUN_FIELDS(at)                                                                             \
     {"status", (at) + offsetof(RunResult, status), &statuses},                                     \

@@ -51,6 +51,7 @@ typedef struct Limits {
     MaybeLong scratch_bytes;
     MaybeLong output_bytes;
     MaybeLong stack_bytes;
+    MaybeLong disk_bytes;
 } Limits;
 
 typedef enum Runtime { RUNTIME_NATIVE, RUNTIME_GVISOR } Runtime;

@@ -55,6 +55,7 @@ typedef struct Settings {
     const char *languages;
     const char *runsc;
     bool untrusted_native;
+    bool allow_root;
     Strings warm_modules;
     int64_t max_timeout_ms;
     int64_t max_total_timeout_ms;
@@ -62,6 +63,7 @@ typedef struct Settings {
     int64_t max_memory_bytes;
     int64_t max_processes;
     int64_t max_scratch_bytes;
+    int64_t max_disk_bytes;
     int64_t max_output_bytes;
     Strings egress_hosts;
     Strings egress_addresses;
@@ -78,6 +80,7 @@ typedef struct Settings {
     int64_t install_timeout_ms;
     int64_t install_memory_bytes;
     int64_t blob_cache_bytes;
+    int64_t image_cache_bytes;
     const char *audit_file;
 
     /* The worker alone. */

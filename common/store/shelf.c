@@ -30,12 +30,6 @@ typedef struct Name {
     char text[HEX_LENGTH + sizeof ".part"];
 } Name;
 
-typedef struct Usage {
-    Name hex;
-    uint64_t bytes;
-    int64_t used_ns;
-} Usage;
-
 static Name name_of(const char *hex, const char *suffix) {
     Name name;
     snprintf(name.text, sizeof name.text, "%.64s%s", hex, suffix);
@@ -86,19 +80,14 @@ static bool try_remove(const Shelf *shelf, int lock_fd, const char *hex) {
 }
 
 static int compare_usage(const void *a, const void *b) {
-    int64_t first = ((const Usage *)a)->used_ns, second = ((const Usage *)b)->used_ns;
+    int64_t first = ((const ShelfEntry *)a)->used_ns, second = ((const ShelfEntry *)b)->used_ns;
     return (first > second) - (first < second);
 }
 
-void shelf_sweep(const Shelf *shelf) {
-    /* Through a descriptor of its own, so that this user's locks count as well. */
-    AUTO(close) int lock_fd = open_or_create(shelf->dir_fd, "lock");
-    AUTO(arena_clear) Arena arena = {0};
+static ShelfEntries list_entries(const Shelf *shelf, int lock_fd, Arena *arena) {
     Strings names = {0};
-    if (lock_fd < 0 || tree_list(shelf->dir_fd, SIZE_MAX, &arena, &names) < 0)
-        return;
-    LIST(Usage) entries = {0};
-    uint64_t bytes = 0;
+    ShelfEntries entries = {0};
+    tree_list(shelf->dir_fd, SIZE_MAX, arena, &names);
     FOR_EACH (name, names) {
         struct stat status;
         Name hex = name_of(*name, "");
@@ -107,16 +96,31 @@ void shelf_sweep(const Shelf *shelf) {
         } else if (text_ends_with(*name, ".used") &&
                    fstatat(shelf->dir_fd, *name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
             int64_t used_ns = status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
-            *LIST_ADD(&arena, &entries) = (Usage){hex, (uint64_t)status.st_size, used_ns};
-            bytes += (uint64_t)status.st_size;
+            *LIST_ADD(arena, &entries) =
+                (ShelfEntry){arena_text(arena, hex.text), (uint64_t)status.st_size, used_ns};
         }
     }
+    if (entries.count > 0)
+        qsort(entries.items, entries.count, sizeof *entries.items, compare_usage);
+    return entries;
+}
+
+ShelfEntries shelf_list(const Shelf *shelf, Arena *arena) {
+    return list_entries(shelf, shelf->lock_fd, arena);
+}
+
+void shelf_sweep(const Shelf *shelf) {
+    /* Through a descriptor of its own, so that this user's locks count as well. */
+    AUTO(close) int lock_fd = open_or_create(shelf->dir_fd, "lock");
+    AUTO(arena_clear) Arena arena = {0};
+    ShelfEntries entries = lock_fd < 0 ? (ShelfEntries){0} : list_entries(shelf, lock_fd, &arena);
+    uint64_t bytes = 0;
     size_t count = entries.count;
-    if (count > 0)
-        qsort(entries.items, count, sizeof *entries.items, compare_usage);
+    FOR_EACH (entry, entries)
+        bytes += entry->bytes;
     FOR_EACH (entry, entries) {
         if ((bytes > shelf->max_bytes || count > MAX_ENTRIES) &&
-            try_remove(shelf, lock_fd, entry->hex.text)) {
+            try_remove(shelf, lock_fd, entry->hex)) {
             bytes -= entry->bytes;
             count--;
         }
@@ -176,20 +180,31 @@ int shelf_obtain(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *
     return code;
 }
 
-void shelf_discard(Shelf *shelf, const char *hex) {
-    try_remove(shelf, shelf->lock_fd, hex);
+bool shelf_discard(Shelf *shelf, const char *hex) {
+    return try_remove(shelf, shelf->lock_fd, hex);
+}
+
+static int take_folder(int fd, uint64_t max_bytes, Shelf **out) {
+    AUTO(close) int dir_fd = fd;
+    int lock_fd = dir_fd < 0 ? -1 : open_or_create(dir_fd, "lock");
+    if (lock_fd < 0)
+        return -1;
+    *out = xcalloc(1, sizeof **out);
+    **out = (Shelf){fd_take(&dir_fd), lock_fd, max_bytes};
+    return 0;
 }
 
 int shelf_open(const char *state_dir, const char *folder, uint64_t max_bytes, Shelf **out,
                Error *error) {
-    AUTO(close) int dir_fd = state_open_cache(state_dir, folder, error);
-    if (dir_fd < 0)
-        return dir_fd;
-    int lock_fd = open_or_create(dir_fd, "lock");
-    if (lock_fd < 0)
+    int dir_fd = state_open_cache(state_dir, folder, error);
+    if (dir_fd >= 0 && take_folder(dir_fd, max_bytes, out) < 0)
         return error_errno(error, "cannot write in the cache under %s", state_dir);
-    *out = xcalloc(1, sizeof **out);
-    **out = (Shelf){fd_take(&dir_fd), lock_fd, max_bytes};
+    return dir_fd < 0 ? dir_fd : 0;
+}
+
+int shelf_open_at(int dir_fd, const char *folder, Shelf **out, Error *error) {
+    if (take_folder(state_open_folder(dir_fd, folder, 0755), UINT64_MAX, out) < 0)
+        return error_errno(error, "cannot write in the folder %s of state-dir", folder);
     return 0;
 }
 

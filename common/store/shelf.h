@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
+#include "common/base/memory.h"
 
 /* One user's view of the folder, for one thread at a time. */
 typedef struct Shelf Shelf;
@@ -25,6 +26,8 @@ typedef struct ShelfMaker {
 /* Opens `folder` among this user's caches, making it if need be. */
 int shelf_open(const char *state_dir, const char *folder, uint64_t max_bytes, Shelf **out,
                Error *error);
+/* Opens a folder under `dir_fd`, for makers that sweep themselves. */
+int shelf_open_at(int dir_fd, const char *folder, Shelf **out, Error *error);
 /* Ends the use of every entry that was obtained through `shelf`. */
 void shelf_free(Shelf *shelf);
 DEFINE_AUTO(Shelf, shelf_free)
@@ -39,8 +42,19 @@ int shelf_obtain(Shelf *shelf, const char *hex, const ShelfMaker *maker, Error *
 /* Evicts entries until the folder is within its size. */
 void shelf_sweep(const Shelf *shelf);
 
+typedef struct ShelfEntry {
+    const char *hex;
+    uint64_t bytes;
+    int64_t used_ns;
+} ShelfEntry;
+
+typedef LIST(ShelfEntry) ShelfEntries;
+
+/* Least recently used first. It clears what crashes left, so `shelf` must be making nothing. */
+ShelfEntries shelf_list(const Shelf *shelf, Arena *arena);
+
 /* Removes an entry now, unless someone else uses it. */
-void shelf_discard(Shelf *shelf, const char *hex);
+bool shelf_discard(Shelf *shelf, const char *hex);
 
 /* The folder. The shelf owns the descriptor. */
 int shelf_dir_fd(const Shelf *shelf);

@@ -17,7 +17,7 @@ static int open_top(const char *state_dir) {
     return errno ? -1 : open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
-static int open_folder(int dir_fd, const char *name, mode_t mode) {
+int state_open_folder(int dir_fd, const char *name, mode_t mode) {
     bool is_new = dir_fd >= 0 && mkdirat(dir_fd, name, mode) == 0;
     if (dir_fd < 0 || (!is_new && errno != EEXIST))
         return -1;
@@ -30,8 +30,8 @@ static int open_folder(int dir_fd, const char *name, mode_t mode) {
 static int open_caches_of(const char *state_dir, uid_t uid) {
     AUTO(free) char *name = xasprintf("%u", uid);
     AUTO(close) int top_fd = open_top(state_dir);
-    AUTO(close) int caches_fd = open_folder(top_fd, CACHES, 0755);
-    return open_folder(caches_fd, name, 0700);
+    AUTO(close) int caches_fd = state_open_folder(top_fd, CACHES, 0755);
+    return state_open_folder(caches_fd, name, 0700);
 }
 
 static int unusable(const char *state_dir, const char *folder, Error *error) {
@@ -40,7 +40,7 @@ static int unusable(const char *state_dir, const char *folder, Error *error) {
 
 int state_open_images(const char *state_dir, Error *error) {
     AUTO(close) int top_fd = open_top(state_dir);
-    int fd = open_folder(top_fd, STATE_IMAGES, 0755);
+    int fd = state_open_folder(top_fd, STATE_IMAGES, 0755);
     return fd < 0 ? unusable(state_dir, STATE_IMAGES, error) : fd;
 }
 
@@ -50,7 +50,7 @@ char *state_cache_dir(const char *state_dir, uid_t uid) {
 
 int state_open_cache(const char *state_dir, const char *name, Error *error) {
     AUTO(close) int own_fd = open_caches_of(state_dir, geteuid());
-    int fd = open_folder(own_fd, name, 0755);
+    int fd = state_open_folder(own_fd, name, 0755);
     return fd < 0 ? unusable(state_dir, CACHES, error) : fd;
 }
 

@@ -1,8 +1,8 @@
 /*
  * The state folder.
  *
- *     images/                              root's
- *     caches/UID/{blobs,builds,layers}/    for each user that runs jobs; safe to delete when idle
+ *     images/                                    root's
+ *     caches/UID/{blobs,builds,images,layers}/   each user's; safe to delete when idle
  */
 #pragma once
 
@@ -22,3 +22,5 @@ int state_open_images(const char *state_dir, Error *error);
 char *state_cache_dir(const char *state_dir, uid_t uid);
 /* Opens one of this user's caches, making it if need be. */
 int state_open_cache(const char *state_dir, const char *name, Error *error);
+/* Opens a folder under `dir_fd`, making it if need be. Returns -1 and sets errno on failure. */
+int state_open_folder(int dir_fd, const char *name, mode_t mode);

@@ -12,6 +12,7 @@
 enum { TREE_MAX_DEPTH = 128 };
 
 struct archive;
+struct archive_entry;
 
 typedef struct TreeSize {
     uint64_t bytes;
@@ -37,8 +38,8 @@ typedef struct TreeRules {
     bool exact_times;       /* To the nanosecond, at the cost of a second header for each file. */
     TreeFilter *leaves_out; /* Optional. */
     void *context;
-    /* Unpacking. */
-    bool is_rootfs; /* Links resolve as if the tree were "/", and OCI whiteouts apply. */
+    /* Both ways: paths may be absolute, and owners and exact modes are packed. */
+    bool is_rootfs;
 } TreeRules;
 
 /* openat2 with O_CLOEXEC. Returns a descriptor, or -1 and errno. */
@@ -72,6 +73,8 @@ int tree_pack(int dir_fd, int tar_fd, const TreeRules *rules, Error *error);
  * was written before a failure stays.
  */
 int tree_unpack(int tar_fd, int dir_fd, const TreeRules *rules, TreeSize *used, Error *error);
-/* The same, from a reader that is already open. */
-int tree_unpack_archive(struct archive *tar, int dir_fd, const TreeRules *rules, TreeSize *used,
-                        Error *error);
+
+/* Two of its steps. The entry is NULL at the end, and after a failure. */
+int tree_next_entry(struct archive *tar, struct archive_entry **entry, Error *error);
+int tree_write_file(struct archive *tar, struct archive_entry *entry, int fd, mode_t mode,
+                    Error *error);

@@ -19,6 +19,7 @@ typedef struct Packer {
     struct archive_entry_linkresolver *hard_links;
     char *chunk;
     TreeSize used;
+    struct stat top; /* Whoever owns the folder stands for root. */
     Error *error;
 } Packer;
 
@@ -56,6 +57,11 @@ static struct archive_entry *describe(const Packer *packer, const char *path,
     /* A jail opens its files to others so that the worker can read them. Undo that. */
     mode_t others = (status->st_mode >> 3) & status->st_mode & S_IRWXO;
     archive_entry_set_mode(entry, (status->st_mode & (S_IFMT | S_IRWXU | S_IRWXG)) | others);
+    if (packer->rules->is_rootfs) {
+        archive_entry_set_mode(entry, status->st_mode);
+        archive_entry_set_uid(entry, status->st_uid == packer->top.st_uid ? 0 : status->st_uid);
+        archive_entry_set_gid(entry, status->st_gid == packer->top.st_gid ? 0 : status->st_gid);
+    }
     if (!S_ISREG(status->st_mode))
         return entry;
     archive_entry_set_size(entry, status->st_size);
@@ -148,6 +154,7 @@ int tree_pack(int dir_fd, int tar_fd, const TreeRules *rules, Error *error) {
                      .hard_links = archive_entry_linkresolver_new(),
                      .chunk = chunk,
                      .error = error};
+    fstat(dir_fd, &packer.top);
     if (!packer.tar || !packer.hard_links)
         abort();
     /* Both keep names as bytes: pax does so in the C locale, which Mayfly never leaves. */

@@ -5,23 +5,17 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <limits.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/base/text.h"
 #include "common/store/tree.h"
-
-#define WHITEOUT ".wh."
-#define WHITEOUT_OPAQUE ".wh..wh..opq"
 
 typedef struct Unpacker {
     const TreeRules *rules;
     struct archive *tar;
     int root_fd;
-    json_t *written; /* A set of this archive's paths, which its own whiteouts must spare. */
     TreeSize *used;
     Error *error;
 } Unpacker;
@@ -53,9 +47,8 @@ static char *parent_of(const char *path) {
 }
 
 static int open_folder(const Unpacker *unpacker, const char *path) {
-    uint64_t resolve = unpacker->rules->is_rootfs ? RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS
-                                                  : RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS;
-    return tree_open(unpacker->root_fd, path, O_PATH | O_DIRECTORY, resolve | RESOLVE_NO_XDEV);
+    return tree_open(unpacker->root_fd, path, O_PATH | O_DIRECTORY,
+                     RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
 }
 
 /* This and the next two return -1 and errno, for failed() to word. */
@@ -123,20 +116,24 @@ static int write_content(const Unpacker *unpacker, int fd, const char *path, int
     }
 }
 
+int tree_write_file(struct archive *tar, struct archive_entry *entry, int fd, mode_t mode,
+                    Error *error) {
+    const Unpacker unpacker = {.tar = tar, .error = error};
+    const char *path = archive_entry_pathname(entry);
+    int code = write_content(&unpacker, fd, path, archive_entry_size(entry));
+    struct timespec time = {.tv_sec = archive_entry_mtime(entry)};
+    if (code == 0 && (fchmod(fd, mode) < 0 || futimens(fd, (struct timespec[]){time, time}) < 0))
+        return failed(&unpacker, path);
+    return code;
+}
+
 static int unpack_file(const Unpacker *unpacker, int dir_fd, const char *path,
                        struct archive_entry *entry) {
-    const char *name = last_name(path);
-    AUTO(close) int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return failed(unpacker, path);
-    int code = write_content(unpacker, fd, path, archive_entry_size(entry));
-    if (code < 0)
-        return code;
+    AUTO(close)
+    int fd = openat(dir_fd, last_name(path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     mode_t mode = archive_entry_perm(entry) & 0111 ? 0755 : 0644;
-    struct timespec time = {.tv_sec = archive_entry_mtime(entry)};
-    if (fchmod(fd, mode) < 0 || futimens(fd, (struct timespec[]){time, time}) < 0)
-        return failed(unpacker, path);
-    return 0;
+    return fd < 0 ? failed(unpacker, path)
+                  : tree_write_file(unpacker->tar, entry, fd, mode, unpacker->error);
 }
 
 static int make_entry(const Unpacker *unpacker, int dir_fd, const char *path,
@@ -162,43 +159,6 @@ static int make_entry(const Unpacker *unpacker, int dir_fd, const char *path,
     return code < 0 ? failed(unpacker, path) : 0;
 }
 
-static int hide(const Unpacker *unpacker, int dir_fd, const char *prefix, const char *name);
-
-static int hide_content(const Unpacker *unpacker, int dir_fd, const char *prefix) {
-    AUTO(arena_clear) Arena arena = {0};
-    Strings names = {0};
-    int code = tree_list(dir_fd, SIZE_MAX, &arena, &names);
-    for (size_t i = 0; code == 0 && i < names.count; i++)
-        code = hide(unpacker, dir_fd, prefix, names.items[i]);
-    return code;
-}
-
-/* Removes what earlier layers put at `name`. A whiteout may come after its own layer's files. */
-static int hide(const Unpacker *unpacker, int dir_fd, const char *prefix, const char *name) {
-    AUTO(free) char *path = xasprintf("%s%s/", prefix, name);
-    if (!json_object_getn(unpacker->written, path, strlen(path) - 1))
-        return tree_remove(dir_fd, name);
-    AUTO(close) int fd = tree_open(dir_fd, name, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
-    return fd < 0 ? 0 : hide_content(unpacker, fd, path);
-}
-
-static int apply_whiteout(const Unpacker *unpacker, int dir_fd, const char *path) {
-    const char *name = last_name(path);
-    const char *hidden = name + strlen(WHITEOUT);
-    if (text_equal(hidden, "") || text_equal(hidden, ".") || text_equal(hidden, ".."))
-        return error_set(unpacker->error, -EBADMSG, "the whiteout %s names no file", path);
-    AUTO(free) char *prefix = xasprintf("%.*s", (int)(name - path), path);
-    errno = -(text_equal(name, WHITEOUT_OPAQUE) ? hide_content(unpacker, dir_fd, prefix)
-                                                : hide(unpacker, dir_fd, prefix, hidden));
-    return errno ? failed(unpacker, path) : 0;
-}
-
-static void note_written(const Unpacker *unpacker, const char *path) {
-    for (size_t length = strlen(path); length > 0; length--)
-        if (path[length] == '/' || path[length] == '\0')
-            json_object_setn_new_nocheck(unpacker->written, path, length, json_true());
-}
-
 static int unpack_entry(Unpacker *unpacker, struct archive_entry *entry) {
     char path[PATH_MAX];
     int code =
@@ -213,28 +173,22 @@ static int unpack_entry(Unpacker *unpacker, struct archive_entry *entry) {
     AUTO(close) int dir_fd = open_parent(unpacker, path);
     if (dir_fd < 0)
         return dir_fd;
-    if (unpacker->rules->is_rootfs) {
-        note_written(unpacker, path);
-        if (text_starts_with(last_name(path), WHITEOUT))
-            return apply_whiteout(unpacker, dir_fd, path);
-    }
     return make_entry(unpacker, dir_fd, path, entry);
 }
 
-int tree_unpack_archive(struct archive *tar, int dir_fd, const TreeRules *rules, TreeSize *used,
-                        Error *error) {
-    json_auto_t *written = json_object();
-    Unpacker unpacker = {rules, tar, dir_fd, written, used, error};
-    for (;;) {
-        struct archive_entry *entry = NULL;
-        /* A warning is about a name outside the locale, whose bytes are still right. */
-        int status = archive_read_next_header(tar, &entry);
-        if (status == ARCHIVE_EOF)
-            return 0;
-        if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
-            return damaged(&unpacker);
-        int code = unpack_entry(&unpacker, entry);
-        if (code < 0)
+int tree_next_entry(struct archive *tar, struct archive_entry **entry, Error *error) {
+    int status = archive_read_next_header(tar, entry);
+    /* A warning is about a name outside the locale, whose bytes are still right. */
+    if (status == ARCHIVE_OK || status == ARCHIVE_WARN)
+        return 0;
+    *entry = NULL;
+    return status == ARCHIVE_EOF ? 0 : damaged(&(Unpacker){.tar = tar, .error = error});
+}
+
+static int unpack_all(Unpacker *unpacker) {
+    for (struct archive_entry *entry;;) {
+        int code = tree_next_entry(unpacker->tar, &entry, unpacker->error);
+        if (!entry || (code = unpack_entry(unpacker, entry)) < 0)
             return code;
     }
 }
@@ -246,7 +200,7 @@ int tree_unpack(int tar_fd, int dir_fd, const TreeRules *rules, TreeSize *used, 
         abort();
     archive_read_support_format_tar(tar);
     int code = archive_read_open_fd(tar, tar_fd, BLOCK_BYTES) == ARCHIVE_OK
-                   ? tree_unpack_archive(tar, dir_fd, rules, used, error)
+                   ? unpack_all(&(Unpacker){rules, tar, dir_fd, used, error})
                    : damaged(&(Unpacker){.tar = tar, .error = error});
     archive_read_free(tar);
     return code;

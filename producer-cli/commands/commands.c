@@ -22,9 +22,11 @@
     ROW(doctor)                                                                                    \
     ROW(image_import)                                                                              \
     ROW(image_ls)                                                                                  \
+    ROW(image_push)                                                                                \
     ROW(image_rm)                                                                                  \
     ROW(serve)                                                                                     \
     ROW(token)                                                                                     \
+    ROW(gc)                                                                                        \
     ROW(mcp)                                                                                       \
     ROW(pipe)
 

@@ -1,11 +1,11 @@
-/* mayfly image import, ls and rm: this machine's images. */
+/* mayfly image import, ls, push and rm: this machine's images. */
 #include <jansson.h>
 #include <string.h>
 
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/store/image/image.h"
 #include "common/store/image/import.h"
+#include "common/store/image/pushed.h"
 #include "producer-cli/commands/frame/command.h"
 
 enum { SHORT_DIGEST_LENGTH = sizeof DIGEST_PREFIX - 1 + 12 };
@@ -70,6 +70,27 @@ static int run_ls(Call *call, Error *error) {
     return 0;
 }
 
+static int run_push(Call *call, Error *error) {
+    const char *name = call->operands.items[0];
+    AUTO(image_free) Image *image = NULL;
+    AUTO(blob_store_free) BlobStore *store = NULL;
+    int code = image_resolve(call->settings->state_dir, name, &image, error)
+                   ?: blob_store_open(call->settings, &store, error);
+    if (code < 0)
+        return code;
+    if (image->is_host)
+        return error_set(error, -EINVAL,
+                         "the image \"host\" is each machine's own, and cannot be pushed");
+    blob_store_prepare(store);
+    const char *folder = getenv("TMPDIR");
+    code = image_push(store, image, folder && *folder ? folder : "/var/tmp", error);
+    if (code == 0 && !digest_hex(name))
+        code = blob_store_set_name(store, name, image->digest, error);
+    if (code == 0)
+        puts(image->digest);
+    return code;
+}
+
 static int run_rm(Call *call, Error *error) {
     FOR_EACH (name, call->operands) {
         if (text_equal(*name, IMAGE_HOST))
@@ -117,6 +138,18 @@ const Command command_image_ls = {
     .example = "mayfly image ls --json",
     .options = {(const Option[]){{"json", NULL, "Print one JSON object per image"}, {0}}},
     .run = run_ls,
+};
+
+const Command command_image_push = {
+    .name = "image push",
+    .operands = "NAME",
+    .summary = "Put one of this machine's images in the blob store, for every worker",
+    .details = "A worker fetches it when a job first names it, by that name or by the digest that\n"
+               "this prints. Layers that the store has already are not sent again.",
+    .example = "mayfly image push python",
+    .operands_min = 1,
+    .operands_max = 1,
+    .run = run_push,
 };
 
 const Command command_image_rm = {

@@ -24,9 +24,9 @@ static const char *shell_command[] = {
 
 /* The fields of a job that shape its jail, as opposed to its identity, input and scoring. */
 static const char *const inherited_fields[] = {
-    "session",  "language",     "code",         "files",       "env",
-    "secrets",  "untrusted",    "scratch_exec", "allow_hosts", "lockfile",
-    "snapshot", "build_limits", "build_args",
+    "session",    "language",     "code",          "files",    "env",      "secrets",
+    "untrusted",  "scratch_exec", "allow_hosts",   "lockfile", "snapshot", "build_limits",
+    "build_args", "user",         "writable_root", "workdir",
 };
 
 /* The very image that the job had, if this machine still has it. */

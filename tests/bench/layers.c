@@ -61,7 +61,8 @@ int main(int argc, char **argv) {
     hierarchy_open(&hierarchy, &(JailHost){0});
     int null = must(open("/dev/null", O_RDWR | O_CLOEXEC), "open /dev/null");
     int folder = kernel_mount_copy(open(argv[1], O_PATH | O_CLOEXEC), KERNEL_READ_ONLY);
-    must(setns(root_build("", "", -1).mounts, CLONE_NEWNS), "enter the host image");
+    must(setns(root_build(&(Launcher){0}, "", NULL, -1).mounts, CLONE_NEWNS),
+         "enter the host image");
     must(kernel_mount_attach(folder, AT_FDCWD, JAIL_WORKSPACE), "show the folder");
     for (char line[WORDS_LINE_SIZE]; fgets(line, sizeof line, stdin);)
         run(&hierarchy, words_split(line), null);

@@ -135,7 +135,7 @@ STEPS = [
     *["descriptors", "environment", "interfaces", "hostname", "securebits", "setuid"],
     *(f"read:/proc/self/{name}" for name in OWN_FILES),
     *(f"link:/proc/self/ns/{name}" for name in NAMESPACES),
-    *(f"list:{path}" for path in ["/proc", "/dev", "/dev/pts"]),
+    *(f"list:{path}" for path in ["/proc", "/dev", "/dev/pts", "/root"]),
     *(f"read:{path}" for path in [*KERNEL_FILES, "/etc/passwd", "/proc/1/cmdline"]),
     *(f"open:{path}" for path in INIT_FILES + HOST_FILES),
     *(f"write:{path}" for path in KERNEL_KNOBS + INPUTS),
@@ -151,7 +151,13 @@ STEPS = [
 ]
 
 
-@pytest.fixture(scope="module", params=[*MACHINES, "warm"])
+AS_ROOT = ["root-in-this-machine", pytest.param("root-in-cgroup-v2-guest", marks=pytest.mark.heavy)]
+# CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID.
+ROOTS_CAPABILITIES = 0b11111011
+ON_DISK = ["", "/etc", "/tmp", "/home/mayfly"]  # Where the root is writable.
+
+
+@pytest.fixture(scope="module", params=[*MACHINES, "warm", *AS_ROOT])
 def machine(request, local):
     with open_machine(request.param, local) as opened:
         yield opened
@@ -195,11 +201,11 @@ def existing(machine, paths):
     return machine.shell(f"ls -d {' '.join(paths)}").stdout.split()
 
 
-def test_it_is_user_1000_with_no_other_groups(seen, status):
-    assert status["Uid"] == status["Gid"] == ["1000"] * 4
+def test_it_is_its_user_with_no_other_groups(machine, seen, status):
+    assert status["Uid"] == status["Gid"] == ["0" if machine.is_root else "1000"] * 4
     assert status["Groups"] in ([], ["1000"])
     assert any(line.split(":")[2] == "1000" for line in lines(seen, "read:/etc/passwd"))
-    assert seen["setuid"].error == "EPERM"
+    assert seen["setuid"].error == ("" if machine.is_root else "EPERM")
 
 
 @pytest.mark.parametrize("name", ["uid_map", "gid_map"])
@@ -209,14 +215,16 @@ def test_no_id_in_the_jail_is_a_real_one_outside(seen, name):
 
 
 @pytest.mark.parametrize("name", ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"])
-def test_it_has_no_capabilities(status, name):
-    assert int(status[name][0], 16) == 0
+def test_it_has_no_capabilities_but_those_of_root_inside(machine, status, name):
+    has_some = machine.is_root and name not in ("CapInh", "CapAmb")
+    assert int(status[name][0], 16) == (ROOTS_CAPABILITIES if has_some else 0)
 
 
-def test_it_cannot_gain_privilege(seen, status):
+def test_it_cannot_gain_privilege(machine, seen, status):
     assert status["NoNewPrivs"] == ["1"]
     no_root_and_locked = 0b11
-    assert int(seen["securebits"].text) & no_root_and_locked == no_root_and_locked
+    locks = int(seen["securebits"].text) & no_root_and_locked
+    assert locks == (0 if machine.is_root else no_root_and_locked)
 
 
 @pytest.mark.parametrize("name", NAMESPACES)
@@ -343,7 +351,10 @@ def test_the_hosts_files_are_absent(machine, seen):
     paths = existing(machine, HOST_FILES)
     assert {PLANTED, "/var/lib", "/sys/kernel"} <= set(paths)
     for path in paths:
-        assert seen[f"open:{path}"].error == "ENOENT", path
+        if machine.is_root and path == "/root":
+            assert lines(seen, "list:/root") == []
+        else:
+            assert seen[f"open:{path}"].error == "ENOENT", path
 
 
 def test_no_mount_honours_setuid_or_devices(mounts):
@@ -354,9 +365,11 @@ def test_no_mount_honours_setuid_or_devices(mounts):
         assert "nodev" in flags or path in ("/dev", *devices) or path.startswith("/proc/"), path
 
 
-def test_only_scratch_is_mounted_writable(mounts):
+def test_only_scratch_is_mounted_writable(machine, mounts):
     for path, flags, kind in mounts:
-        if "ro" not in flags and path != "/dev/pts":
+        if machine.is_root and path == "/":
+            assert kind == "overlay"
+        elif "ro" not in flags and path != "/dev/pts":
             assert (kind, "noexec" in flags) == ("tmpfs", True), path
             assert path in SCRATCH
 
@@ -368,21 +381,25 @@ def test_no_mount_shows_the_kernel_or_receives_the_hosts_mounts(seen, mounts):
 
 
 @pytest.mark.parametrize("path", READ_ONLY)
-def test_the_image_is_read_only(seen, path):
-    assert seen[f"create:{path}/new"].error == "EROFS"
+def test_the_image_cannot_be_changed(machine, seen, path):
+    is_a_copy = machine.is_root and path in ON_DISK
+    assert seen[f"create:{path}/new"].error == ("" if is_a_copy else "EROFS")
+    assert machine.shell(f"test -e {path}/new").returncode == 1
 
 
-def test_inputs_are_read_only(seen):
-    for path in INPUTS:
+def test_inputs_are_read_only(machine, seen):
+    for path in INPUTS[:1] if machine.is_root else INPUTS:  # Root overrides modes in its scratch.
         assert seen[f"write:{path}"].error in ("EROFS", "EACCES")
         assert seen[f"chmod:{path}"].error in ("EROFS", "EPERM")
     assert seen["remove:/workspace/input"].error == "EROFS"
 
 
 @pytest.mark.parametrize("path", SCRATCH)
-def test_scratch_is_writable_but_not_executable(seen, path):
+def test_scratch_is_writable_but_not_executable(machine, seen, path):
     assert seen[f"create:{path}/new"].error == ""
-    assert seen[f"execute:{path}/copy"].error == "EACCES"
+    assert seen[f"execute:{path}/copy"].error == (
+        "" if machine.is_root and path in ON_DISK else "EACCES"
+    )
 
 
 def test_scratch_exec_allows_executing(machine):

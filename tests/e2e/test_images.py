@@ -61,7 +61,11 @@ def listed(host):
 
 
 def trees(host):
-    return sorted((host.settings["state_dir"] / "images").glob("sha256/*/rootfs"))
+    return sorted((host.settings["state_dir"] / "images").glob("sha256/*"))
+
+
+def layers(host):
+    return sorted((host.settings["state_dir"] / "images").glob("layers/*/tree"))
 
 
 def skopeo_copy(*args):
@@ -80,7 +84,8 @@ def test_layers_apply_in_order_and_the_environment_is_honoured(host, layout):
     assert plain["image_digest"] == digest
     assert "newmine\n" in overridden["stdout"]
     assert by_digest["stdout"] == plain["stdout"]
-    assert stat.S_IMODE((trees(host)[0] / "usr/bin/café").stat().st_mode) == 0o755
+    [program] = (tree / "usr/bin/café" for tree in layers(host) if (tree / "usr/bin/café").exists())
+    assert stat.S_IMODE(program.stat().st_mode) == 0o755
 
 
 def test_archives_of_an_image_give_one_digest(host, layout, folder):
@@ -223,10 +228,10 @@ def test_a_running_job_keeps_its_image(host, enclosure):
     with host.popen("run", "--local", "--image", "app", "--", "sh", "-c", script) as running:
         wait_until(lambda: "busybox sleep 100 " in enclosure.processes().values(), "the job")
         host("image", "rm", "app")
-        assert (trees(host)[0] / "app/a").exists()
+        assert (layers(host)[0] / "app/a").exists()
         running.terminate()
     host("image", "rm", "app", expect=1)
-    assert not trees(host)
+    assert not trees(host) + layers(host)
 
 
 def test_the_host_digest_follows_pip_and_npm(host, folder):
@@ -283,7 +288,7 @@ def test_links_in_an_image_lead_nowhere_on_the_host(host, folder):
     )
     import_image(host, "x", "-", input=layer)
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"kept": "mine"}
-    inside = trees(host)[0] / outside.relative_to("/")
+    inside = layers(host)[0] / outside.relative_to("/")
     assert sorted(path.name for path in inside.iterdir()) == ["a", "b", "inner"]
     assert inside.stat().st_uid != 0
 
@@ -292,10 +297,13 @@ def test_bad_sources_are_refused_and_change_nothing(host, layout, folder):
     path, digest = layout
     import_image(host, "app", path)
     add_to_oci_layout(path, "v2", [UPPER], architecture="s390x")
-    add_to_oci_layout(folder / "swapped", "v1", [LOWER])
+    add_to_oci_layout(folder / "swapped", "v1", [tar(*busybox())])
     largest = max((folder / "swapped/blobs/sha256").iterdir(), key=lambda blob: blob.stat().st_size)
     largest.write_bytes(UPPER)
     (folder / "secret").write_text("x")
+    (folder / "project").mkdir()
+    (folder / "project/run.sh").write_text("#!/bin/sh\n")
+    (folder / "project/run.sh").chmod(0o755)
     cases = [
         (tar(entry("a/../../x")), 'contains ".."'),
         (tar(hard_link("a", folder / "secret")), "cannot unpack a"),
@@ -312,6 +320,8 @@ def test_bad_sources_are_refused_and_change_nothing(host, layout, folder):
         (f"{path}:v3", "no image v3"),
         (f"{path}:v2", "it is for linux/s390x"),
         (folder / "swapped", "layer 1: it does not match its digest"),
+        (folder / "project", "nothing in it can run"),
+        (tar(symlink("a", "a"), entry("a/b")), "a loop of links"),
         (folder / "none.tar", "no such file"),
     ]
     for source, cause in cases:
@@ -323,7 +333,8 @@ def test_bad_sources_are_refused_and_change_nothing(host, layout, folder):
     assert "built in" in host("image", "import", "host", path, expect=2).stderr
     assert listed(host)["app"] == digest
     images = host.settings["state_dir"] / "images"
-    assert sorted(child.name for child in images.iterdir()) == ["names", "sha256"]
+    assert sorted(child.name for child in images.iterdir()) == ["layers", "names", "sha256"]
+    assert len(layers(host)) == 2
 
 
 def test_the_unpacker_is_confined_before_it_reads(host, enclosure):

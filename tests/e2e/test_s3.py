@@ -33,9 +33,9 @@ def put(request, host, folder):
     (folder / "data").write_bytes(DATA)
 
     def with_c():
-        flags = ["--file", folder / "data", "--image", "none"]
+        flags = ["--file", folder / "data", "--secret", "NONE"]
         done = host.run(*flags, "--", "true", expect=None)
-        return None if 'no image "none"' in done.stderr else done.stderr
+        return None if "no secret NONE" in done.stderr else done.stderr
 
     def with_python():
         with Client(**host.client_options) as client:
@@ -174,3 +174,13 @@ def test_a_worker_fetches_keys_again_when_they_expire(aws, new_fleet, folder, mo
     assert len(aws.issued) == before + 1
     for secret in ("/of+web", WEB_TOKEN, "stale-token"):
         assert secret not in fleet.workers[0].log + failed["message"]
+
+
+def test_gc_deletes_old_blobs_from_every_page_of_a_bucket(host, aws):
+    for number in range(7):
+        aws.add(b"%d" % number, age_s=2 * MONTH_S if number % 2 else 0)
+    aws.objects["/bucket/other"] = b"other", 0
+    assert "Would delete 3 of 7" in host("gc", "--dry-run").stdout
+    assert "at least 2d" in host("gc", "--unused-for", "1h", expect=2).stderr
+    assert "Deleted 3 of 7" in host("gc").stdout
+    assert sorted(data for data, _ in aws.objects.values()) == [b"0", b"2", b"4", b"6", b"other"]

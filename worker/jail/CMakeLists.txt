@@ -34,10 +34,11 @@ endif()
 # The kit, which kit.c compiles in. It runs in a job's image, where no sanitizer's runtime is.
 set(confinement inside/command.c inside/confine.c kernel.c must.c protocol/plan.c
                 protocol/protocol.c)
-add_executable(mayfly-guest runtime/kit/guest.c inside/reaper.c ${confinement})
+add_executable(mayfly-guest runtime/kit/guest.c inside/reaper.c inside/changes.c ${confinement})
 target_compile_definitions(mayfly-guest PRIVATE IN_GVISOR)
 file(GLOB sources CONFIGURE_DEPENDS runtime/serve/*.c)
-add_executable(mayfly-serve ${sources} kernel.c protocol/plan.c protocol/protocol.c)
+add_executable(mayfly-serve ${sources} inside/account.c kernel.c must.c
+                            protocol/plan.c protocol/protocol.c)
 target_link_options(mayfly-guest PRIVATE -static)
 target_link_options(mayfly-serve PRIVATE -static)
 set_target_properties(mayfly-guest mayfly-serve PROPERTIES POSITION_INDEPENDENT_CODE OFF)

@@ -68,6 +68,7 @@ static int start_launcher(RunServices *services, const Settings *settings, JailU
         .state_dir = settings->state_dir,
         .cache_dir = cache_dir,
         .first_uid = (uid_t)settings->first_uid,
+        .allows_root = settings->allow_root,
         .spares = (unsigned)settings->spare_jails,
         .runsc = settings->runsc,
         .warm_modules = modules.data,

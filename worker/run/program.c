@@ -163,11 +163,15 @@ Step program_step(const Program *program, const StepContext *context, const Limi
                  limits,
                  .variables = program->variables,
                  .files = program->files,
+                 .user = program->user,
+                 .workdir = program->workdir,
                  .layer = program->packages ? layer_hex(program->packages) : NULL};
     built_show(&program->built, &step);
     if (language) {
         Pairs values = environment_placeholders(context, limits, arena);
-        *LIST_ADD(arena, &values) = (Pair){"file", program->code_file};
+        *LIST_ADD(arena, &values) =
+            (Pair){"file", arena_printf(arena, "%s%s", program->workdir ? JAIL_SCRATCH "/" : "",
+                                        program->code_file)};
         *LIST_ADD(arena, &values) = (Pair){"build", JAIL_BUILD "/" SCRIPT_OUT};
         *LIST_ADD(arena, &values) = (Pair){"entry_point", program->entry_point};
         Strings command = program->entry_point ? language->call : language->run;

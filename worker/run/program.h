@@ -7,9 +7,10 @@
 typedef struct Program {
     const ProgramPlan *plan;
     Bytes code;
-    Strings argv;            /* Follows the language's command, if there is one. */
-    const char *entry_point; /* With one, each run calls it. */
-    JailFiles files;         /* As LIST_ADD made it in the context's arena. */
+    Strings argv;               /* Follows the language's command, if there is one. */
+    const char *user, *workdir; /* For its runs. May be NULL. */
+    const char *entry_point;    /* With one, each run calls it. */
+    JailFiles files;            /* As LIST_ADD made it in the context's arena. */
     Variables variables;
     Layer *packages; /* The lockfile's, or NULL. */
     Strings build_args;

@@ -24,15 +24,27 @@ static void drop_old_report(JailFiles *files, const char *path) {
     files->count = kept;
 }
 
+/* A job that takes its image as it was built starts where that says, unless it works in scratch. */
+static const char *workdir_of(const Task *task, const Image *image) {
+    const Job *job = task->job;
+    bool uses_scratch = job->language || job->files.count > 0 || job->collect.count > 0 ||
+                        job->cases.count > 0 || job->junit || job->snapshot.from ||
+                        job->snapshot.save;
+    return job->workdir ?: task->plan.user && !uses_scratch ? image->workdir : NULL;
+}
+
 static bool gather(Task *task, StepContext *context, Program *program, Mapping *restored) {
     const Job *job = task->job;
     Result *result = task->result;
     if (!context_open(context, &result->run))
         return false;
     result->image_digest = arena_text(&result->arena, context->image->digest);
+    program->user = task->plan.user;
+    program->workdir = workdir_of(task, context->image);
+    const char *snapshot = job->snapshot.from ?: context->image->scratch;
     if (!inputs_add_files(context, job->files, &program->files, &result->run) ||
-        (job->snapshot.from && !inputs_add_snapshot(context, job->snapshot.from, &program->files,
-                                                    restored, &result->run)))
+        (snapshot &&
+         !inputs_add_snapshot(context, snapshot, &program->files, restored, &result->run)))
         return false;
     drop_old_report(&program->files, keep_report_path(job, program->plan->language));
     program_add_code(program, context);

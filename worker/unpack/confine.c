@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "common/base/units.h"
 
@@ -17,10 +18,11 @@
 enum { MAX_CPU_S = 1800 };
 
 static const char *const allowed_calls[] = {
-    "brk",      "close",      "exit_group", "fchmod",   "fcntl",     "fstat",    "ftruncate",
-    "futex",    "getdents64", "getrandom",  "linkat",   "lseek",     "madvise",  "mkdirat",
-    "mremap",   "munmap",     "newfstatat", "openat",   "openat2",   "pwrite64", "read",
-    "renameat", "renameat2",  "symlinkat",  "unlinkat", "utimensat", "write",
+    "brk",        "close",     "exit_group", "fchmod",    "fcntl",  "fstat",
+    "ftruncate",  "futex",     "getdents64", "getrandom", "linkat", "lseek",
+    "madvise",    "mkdirat",   "mknodat",    "pread64",   "mremap", "munmap",
+    "newfstatat", "openat",    "openat2",    "pwrite64",  "read",   "renameat",
+    "renameat2",  "symlinkat", "unlinkat",   "utimensat", "write",
 };
 
 static int lower_limit(__rlimit_resource_t resource, rlim_t value) {
@@ -68,9 +70,11 @@ int confine_unpacker(uid_t uid, uint64_t max_file_bytes, Error *error) {
     if ((intptr_t)conversion != -1)
         iconv_close(conversion);
 
-    bool is_root = geteuid() == 0;
+    umask(022);
+    bool is_root = uid != 0;
     if ((!is_root && unshare(CLONE_NEWUSER) < 0) || chroot(".") < 0)
-        return error_errno(error, "cannot confine the unpacker (try sudo)");
+        return error_errno(error,
+                           "cannot confine the unpacker (it needs root, or a user namespace)");
     if (is_root && (setgroups(0, NULL) < 0 || setgid(uid) < 0 || setuid(uid) < 0))
         return error_errno(error, "the unpacker cannot become uid %u (see --first-uid)", uid);
     if (chdir("/") < 0 || set_limits(max_file_bytes) < 0 || drop_capabilities() < 0 ||

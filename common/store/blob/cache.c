@@ -11,6 +11,7 @@ struct BlobHold {
     const char *state_dir;
     uint64_t cache_bytes;
     Shelf *shelf; /* Opened on first use: most jobs have no blob. */
+    int lock_fd;  /* Likewise. */
 };
 
 typedef struct Fetch {
@@ -21,14 +22,27 @@ typedef struct Fetch {
 
 BlobHold *blob_hold_new(BlobStore *store, const char *state_dir, uint64_t cache_bytes) {
     BlobHold *hold = xcalloc(1, sizeof *hold);
-    *hold = (BlobHold){store, state_dir, cache_bytes};
+    *hold = (BlobHold){store, state_dir, cache_bytes, .lock_fd = -1};
     return hold;
 }
 
 void blob_hold_free(BlobHold *hold) {
-    if (hold)
-        shelf_free(hold->shelf);
+    if (!hold)
+        return;
+    shelf_free(hold->shelf);
+    if (hold->lock_fd >= 0)
+        blob_store_release(hold->store, &hold->lock_fd);
     free(hold);
+}
+
+void blob_hold_keep(BlobHold *hold, const char *hex, bool renews) {
+    blob_store_spare(hold->store, hex, &hold->lock_fd);
+    if (renews)
+        blob_store_renew(hold->store, hex, -1);
+}
+
+BlobStore *blob_hold_store(const BlobHold *hold) {
+    return hold->store;
 }
 
 static int open_shelf(BlobHold *hold, Error *error) {
@@ -58,6 +72,7 @@ int blob_hold_open(BlobHold *hold, const char *digest, Error *error) {
     const char *hex = digest_hex(digest);
     if (!hex)
         return blob_store_get(hold->store, digest, 0, -1, error);
+    blob_hold_keep(hold, hex, false);
     Fetch fetch = {hold, digest};
     ShelfMaker maker = {.make = fetch_blob, .context = &fetch};
     /* Only the store's own answers may blame the job. */

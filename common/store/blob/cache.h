@@ -23,6 +23,10 @@ DEFINE_AUTO(BlobHold, blob_hold_free)
  */
 int blob_hold_open(BlobHold *hold, const char *digest, Error *error);
 
+/* Keeps a blob in the store for the life of `hold`, without fetching it, and may renew its age. */
+void blob_hold_keep(BlobHold *hold, const char *hex, bool renews);
+BlobStore *blob_hold_store(const BlobHold *hold);
+
 /* Stores what `produce` writes into an empty temporary file. Returns its failure as it is. */
 typedef int BlobProducer(void *context, int fd, Error *error);
 int blob_hold_put(BlobHold *hold, BlobProducer *produce, void *context, Blob *out, Error *error);

@@ -123,6 +123,21 @@ int blob_folder_get(const char *folder, const char *hex, uint64_t max_bytes, int
     return code;
 }
 
+int blob_folder_get_alias(const char *folder, const char *alias, uint64_t max_bytes, int fd,
+                          Error *error) {
+    AUTO(free) char *path = xasprintf("%s/%s", folder, alias);
+    return get_copy(path, max_bytes, fd, error);
+}
+
+int blob_folder_open(const char *folder, const char *hex) {
+    int fd = -1;
+    for (unsigned copy = 0; fd < 0 && copy < MAX_COPIES; copy++) {
+        AUTO(free) char *path = path_of(folder, hex, copy);
+        fd = open(path, READ_FLAGS);
+    }
+    return fd;
+}
+
 static void move_blob(int former_fd, const char *name, const char *folder, bool keeps_original) {
     AUTO(free) char *path = xasprintf("%s/%s", folder, name);
     AUTO(close) int fd = openat(former_fd, name, READ_FLAGS);

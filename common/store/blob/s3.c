@@ -4,9 +4,11 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/store/blob/s3_keys.h"
 
 enum {
@@ -19,6 +21,7 @@ enum {
     STALL_BYTES_PER_S = 1024,
     MAX_COMPLAINT_BYTES = 4096,
     MAX_REGION_BYTES = 64,
+    MAX_PAGE_BYTES = 8 << 20,
 };
 
 struct S3 {
@@ -37,6 +40,9 @@ typedef struct S3Request {
     bool is_renewal; /* Copies the object onto itself, the one way to change its date. */
     int out_fd;
     uint64_t max_bytes;
+    const char *name;  /* Of the object, in place of `hex`. */
+    const char *query; /* To the bucket itself. */
+    bool is_delete;
 
     Arena arena;
     const char *redirect;
@@ -114,6 +120,10 @@ static size_t on_sendable(char *out, UNUSED size_t one, size_t room, void *conte
     return (size_t)size;
 }
 
+static const char *name_of(S3Request *request) {
+    return request->name ?: arena_printf(&request->arena, BLOB_NAME_PREFIX "%s", request->hex);
+}
+
 static struct curl_slist *headers_of(const S3 *s3, const S3Exchange *exchange) {
     S3Request *request = exchange->request;
     Arena *arena = &request->arena;
@@ -127,8 +137,8 @@ static struct curl_slist *headers_of(const S3 *s3, const S3Exchange *exchange) {
     if (request->is_renewal) {
         curl_slist_append(headers, "x-amz-metadata-directive: REPLACE");
         curl_slist_append(headers,
-                          arena_printf(arena, "x-amz-copy-source: /%s/%s" BLOB_NAME_PREFIX "%s",
-                                       s3->place.bucket, s3->place.prefix, request->hex));
+                          arena_printf(arena, "x-amz-copy-source: /%s/%s%s", s3->place.bucket,
+                                       s3->place.prefix, name_of(request)));
     }
     return headers;
 }
@@ -173,6 +183,8 @@ static CURLcode perform(const S3 *s3, S3Exchange *exchange) {
         curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->upload->size);
         curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_sendable);
         curl_easy_setopt(curl, CURLOPT_READDATA, exchange);
+    } else if (request->is_delete) {
+        curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "DELETE");
     } else if (request->out_fd < 0) {
         curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     }
@@ -232,8 +244,12 @@ static int try_once(S3 *s3, S3Request *request, Error *error) {
     pthread_mutex_lock(&s3->region_lock);
     exchange.region = arena_text(arena, s3->region);
     pthread_mutex_unlock(&s3->region_lock);
-    const char *name = arena_printf(arena, BLOB_NAME_PREFIX "%s", request->hex);
-    exchange.url = request->redirect ?: s3_place_url(&s3->place, exchange.region, name, arena);
+    S3Place place = s3->place;
+    if (request->query)
+        place.prefix = "";
+    exchange.url =
+        request->redirect
+            ?: s3_place_url(&place, exchange.region, request->query ?: name_of(request), arena);
 
     CURLcode outcome = perform(s3, &exchange);
     const char *refusal = aws_xml_text(exchange.complaint.data ?: "", "Code", arena);
@@ -271,9 +287,12 @@ static int send_request(S3 *s3, S3Request *request, Error *error) {
     return code == -EBUSY || code == -EREMCHG ? -EAGAIN : code;
 }
 
-static int renew(S3 *s3, const char *hex) {
+static int renew(S3 *s3, const S3Request *found) {
     Upload nothing = {.bytes = bytes_of(""), .sha256 = sha256_of(bytes_of(""))};
-    return send_request(s3, &(S3Request){hex, &nothing, .is_renewal = true, .out_fd = -1}, NULL);
+    return send_request(
+        s3,
+        &(S3Request){found->hex, &nothing, .is_renewal = true, .out_fd = -1, .name = found->name},
+        NULL);
 }
 
 int s3_put(S3 *s3, const Upload *upload, Error *error) {
@@ -281,7 +300,7 @@ int s3_put(S3 *s3, const Upload *upload, Error *error) {
     S3Request head = {hex, .out_fd = -1};
     int code = send_request(s3, &head, error);
     if (code == 0 && (uint64_t)head.stored_bytes == upload->size &&
-        (blob_is_young(head.stored_time) || renew(s3, hex) == 0))
+        (blob_is_young(head.stored_time) || renew(s3, &head) == 0))
         return 0;
     if (code != -EAGAIN) /* The reply to a HEAD has no body that could explain a refusal. */
         code = send_request(s3, &(S3Request){hex, upload, .out_fd = -1}, error);
@@ -291,4 +310,85 @@ int s3_put(S3 *s3, const Upload *upload, Error *error) {
 int s3_get(S3 *s3, const char *hex, uint64_t max_bytes, int fd, Error *error) {
     int code = send_request(s3, &(S3Request){hex, .out_fd = fd, .max_bytes = max_bytes}, error);
     return code == -EAGAIN ? -EIO : code;
+}
+
+int s3_refresh(S3 *s3, const char *hex, Error *error) {
+    S3Request head = {hex, .out_fd = -1};
+    int code = send_request(s3, &head, error);
+    if (code == 0 && !blob_is_young(head.stored_time) && renew(s3, &head) < 0)
+        return error_set(error, -EIO, "the blob store %s would not renew a blob", s3->location);
+    return code == -EAGAIN ? -EIO : code;
+}
+
+int s3_put_alias(S3 *s3, const char *alias, Bytes digest, Error *error) {
+    Upload upload = {digest, -1, digest.size, sha256_of(digest)};
+    return send_request(s3, &(S3Request){.upload = &upload, .out_fd = -1, .name = alias}, error) < 0
+               ? -EIO
+               : 0;
+}
+
+int s3_get_alias(S3 *s3, const char *alias, uint64_t max_bytes, int fd, Error *error) {
+    S3Request request = {.out_fd = fd, .max_bytes = max_bytes, .name = alias};
+    int code = send_request(s3, &request, error);
+    if (code == 0 && !blob_is_young(request.stored_time))
+        renew(s3, &request);
+    return code == -EAGAIN ? -EIO : code;
+}
+
+/* The listing may be old by now, so the object is asked for its age again. */
+static int collect_object(S3 *s3, const char *name, Garbage *garbage, Error *error) {
+    S3Request head = {.out_fd = -1, .name = name};
+    int code = send_request(s3, &head, error);
+    if (code < 0 ||
+        !garbage_is_due(garbage, name, head.stored_time < 0 ? time(NULL) : head.stored_time))
+        return code == -ENOENT ? 0 : code;
+    if (!garbage->is_dry_run)
+        code = send_request(s3, &(S3Request){.out_fd = -1, .name = name, .is_delete = true}, error);
+    garbage->blobs += code == 0;
+    garbage->bytes += code == 0 ? (uint64_t)head.stored_bytes : 0;
+    return code == -ENOENT ? 0 : code;
+}
+
+/* Goes through the page of keys that follows `last`, and moves that on. Returns 1 if there is more.
+ */
+static int collect_page(S3 *s3, Buffer *last, Garbage *garbage, Error *error) {
+    AUTO(arena_clear) Arena arena = {0};
+    AUTO(buffer_clear) Buffer page = {0};
+    AUTO(close) int fd = memfd_create("listing", MFD_CLOEXEC);
+    const char *prefix = arena_printf(&arena, "%s" BLOB_NAME_PREFIX, s3->place.prefix);
+    AUTO(free) char *start = curl_easy_escape(NULL, last->data ?: prefix, 0);
+    AUTO(free) char *within = curl_easy_escape(NULL, prefix, 0);
+    /* In the order in which they are signed. */
+    const char *query =
+        arena_printf(&arena, "?list-type=2&prefix=%s&start-after=%s", within, start);
+    int code = send_request(
+        s3, &(S3Request){.out_fd = fd, .max_bytes = MAX_PAGE_BYTES, .query = query}, error);
+    lseek(fd, 0, SEEK_SET);
+    fd_read_all(fd, MAX_PAGE_BYTES, &page);
+    const char *xml = buffer_bytes(&page).data;
+    bool has_advanced = false;
+    for (const char *item = xml; code == 0 && (item = strstr(item, "<Contents>")); item++) {
+        const char *key = aws_xml_text(item, "Key", &arena) ?: "";
+        int64_t used_ms = 0;
+        if (!text_starts_with(key, prefix) || strcmp(key, last->data ?: "") <= 0 ||
+            time_parse(aws_xml_text(item, "LastModified", &arena) ?: "", &used_ms, NULL) < 0)
+            return error_set(error, -EIO, "the blob store %s gave a listing that makes no sense",
+                             s3->location);
+        const char *name = key + strlen(s3->place.prefix);
+        if (garbage_is_due(garbage, name, used_ms / 1000))
+            code = collect_object(s3, name, garbage, error);
+        buffer_clear(last);
+        buffer_printf(last, "%s", key);
+        has_advanced = true;
+    }
+    return code < 0 ? code
+                    : has_advanced && text_equal(aws_xml_text(xml, "IsTruncated", &arena), "true");
+}
+
+int s3_collect(S3 *s3, Garbage *garbage, Error *error) {
+    AUTO(buffer_clear) Buffer last = {0};
+    int code = 1;
+    while (code > 0)
+        code = collect_page(s3, &last, garbage, error);
+    return code < 0 ? -EIO : 0;
 }

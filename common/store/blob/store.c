@@ -1,5 +1,6 @@
 #include "common/store/blob/store.h"
 
+#include <fcntl.h>
 #include <jansson.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -8,13 +9,14 @@
 #include <sys/stat.h>
 
 #include "common/base/clock.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/store/blob/folder.h"
 #include "common/store/blob/s3.h"
 
-enum { RENEWAL_MEMORY_MS = 10 * 60 * 1000 };
+enum { RENEWAL_MEMORY_MS = 10 * 60 * 1000, LEAST_BUCKET_AGE_S = 2 * 86400 };
 
 struct BlobStore {
     char *location;
@@ -118,16 +120,77 @@ static bool claim_renewal(BlobStore *store, const char *hex) {
     return is_first;
 }
 
-void blob_store_renew(BlobStore *store, const char *hex, int fd) {
+static int put_copy(BlobStore *store, const char *hex, int fd, Error *error) {
     struct stat status;
-    if ((!store->s3 && blob_folder_touch(store->location, hex)) || !claim_renewal(store, hex) ||
-        fstat(fd, &status) < 0)
-        return;
+    if (fstat(fd, &status) < 0)
+        return error_errno(error, "cannot read the blob");
     Upload upload = {.fd = fd, .size = (uint64_t)status.st_size};
     snprintf(upload.sha256.hex, sizeof upload.sha256.hex, "%s", hex);
+    return put(store, &upload, &(Blob){0}, error);
+}
+
+int blob_store_refresh(BlobStore *store, const char *hex, Error *error) {
+    if (store->s3)
+        return s3_refresh(store->s3, hex, error);
+    AUTO(close) int fd = blob_folder_open(store->location, hex);
+    return fd < 0 ? error_set(error, -ENOENT, "it is not in %s", store->location)
+                  : put_copy(store, hex, fd, error);
+}
+
+void blob_store_renew(BlobStore *store, const char *hex, int fd) {
+    if ((!store->s3 && blob_folder_touch(store->location, hex)) || !claim_renewal(store, hex))
+        return;
     Error error;
-    if (put(store, &upload, &(Blob){0}, &error) < 0)
+    if ((fd < 0 ? blob_store_refresh(store, hex, &error) : put_copy(store, hex, fd, &error)) < 0)
         log_warning("the blob " DIGEST_PREFIX "%s is in use, but may expire: %s", hex, error.text);
+}
+
+void blob_store_spare(const BlobStore *store, const char *hex, int *lock_fd) {
+    if (!store->s3)
+        garbage_spare(store->location, hex, lock_fd);
+}
+
+void blob_store_release(const BlobStore *store, int *lock_fd) {
+    garbage_release(store->location, lock_fd);
+}
+
+int blob_store_collect(BlobStore *store, Garbage *garbage, Error *error) {
+    if (!store->s3)
+        return garbage_collect_folder(store->location, garbage, error);
+    if (time(NULL) - garbage->before < LEAST_BUCKET_AGE_S)
+        return error_set(
+            error, -EINVAL,
+            "a bucket does not show which blobs running jobs hold: give a time of at least 2d");
+    return s3_collect(store->s3, garbage, error);
+}
+
+static char *alias_of(const char *name) {
+    return xasprintf(BLOB_ALIAS_PREFIX "%s", sha256_of(bytes_of(name)).hex);
+}
+
+int blob_store_set_name(BlobStore *store, const char *name, const char *digest, Error *error) {
+    AUTO(free) char *alias = alias_of(name);
+    if (store->s3)
+        return s3_put_alias(store->s3, alias, bytes_of(digest), error);
+    AUTO(close) int dir_fd = open(store->location, O_PATH | O_CLOEXEC);
+    errno = -file_replace(dir_fd, alias, 0644, bytes_of(digest));
+    return errno ? error_errno(error, "cannot set the name %s in %s%s", name, store->location,
+                               errno == EPERM ? ", which another user has set" : "")
+                 : 0;
+}
+
+int blob_store_find_name(BlobStore *store, const char *name, Blob *out, Error *error) {
+    AUTO(free) char *alias = alias_of(name);
+    AUTO(close) int fd = memfd_create("name", MFD_CLOEXEC);
+    *out = (Blob){0};
+    int code = store->s3
+                   ? s3_get_alias(store->s3, alias, sizeof out->digest, fd, error)
+                   : blob_folder_get_alias(store->location, alias, sizeof out->digest, fd, error);
+    if (code == -EFBIG || code == -EBADMSG ||
+        (code == 0 &&
+         (pread(fd, out->digest, sizeof out->digest - 1, 0) < 0 || !digest_hex(out->digest))))
+        return error_set(error, -EBADMSG, "%s in %s is damaged", alias, store->location);
+    return code;
 }
 
 int blob_store_get(BlobStore *store, const char *digest, uint64_t max_bytes, int fd, Error *error) {

@@ -7,6 +7,7 @@
 
 #include "common/base/error.h"
 #include "common/settings/settings.h"
+#include "common/store/blob/garbage.h"
 
 typedef struct BlobStore BlobStore;
 
@@ -31,10 +32,22 @@ int blob_store_put(BlobStore *store, Bytes bytes, Blob *out, Error *error);
 int blob_store_put_file(BlobStore *store, int fd, Blob *out, Error *error);
 
 /*
- * Tells the store that a blob is in use, so that its age starts again. `fd` is a checked copy,
- * which is stored if the blob has gone. A failure is logged, and should not fail the job.
+ * Tells the store that a blob is in use, so that its age starts again. `fd` is -1, or a checked
+ * copy, which is stored if the blob has gone. A failure is logged, and should not fail the job.
  */
 void blob_store_renew(BlobStore *store, const char *hex, int fd);
+/* The same at once, with no copy. Returns -ENOENT if the store does not have it. */
+int blob_store_refresh(BlobStore *store, const char *hex, Error *error);
+/* Keeps a blob from blob_store_collect until `*lock_fd`, which starts as -1, is released. */
+void blob_store_spare(const BlobStore *store, const char *hex, int *lock_fd);
+void blob_store_release(const BlobStore *store, int *lock_fd);
+/* A bucket has no locks, so there it refuses a time within which a job could still be running. */
+int blob_store_collect(BlobStore *store, Garbage *garbage, Error *error);
+
+/* Makes a name stand for a digest, in place of any other. */
+int blob_store_set_name(BlobStore *store, const char *name, const char *digest, Error *error);
+/* Fills in only the digest. Returns -ENOENT for a name that was never set. */
+int blob_store_find_name(BlobStore *store, const char *name, Blob *out, Error *error);
 
 /*
  * Writes a blob into the empty regular file `fd` and checks its digest. After a failure the

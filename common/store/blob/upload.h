@@ -19,6 +19,8 @@ static inline const char *upload_name(const Upload *upload) {
 }
 
 #define BLOB_NAME_PREFIX "sha256-"
+/* With the hash of a name: a file or object that holds the digest for which that name stands. */
+#define BLOB_ALIAS_PREFIX "name-"
 
 /* Renewing can take a copy of the whole blob, so one of less than an hour is left alone. */
 static inline bool blob_is_young(time_t written) {

@@ -11,6 +11,7 @@
 
 #include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/store/image/layers.h"
 #include "common/store/state.h"
 #include "common/store/tree.h"
 
@@ -101,14 +102,32 @@ int catalog_lock(const char *state_dir, Error *error) {
     return fd_take(&fd);
 }
 
+/* Version 0.1.0 stored the same image with its layers merged in `rootfs`, and without owners. */
+static int replace_merged(int images_fd, const char *staged, int trees_fd, const char *hex,
+                          Error *error) {
+    AUTO(close) int fd = tree_open(trees_fd, hex, O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
+    if (faccessat(fd, "rootfs", F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0;
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return error_set(error, -EBUSY,
+                         "a job is using the copy of this image that an earlier release stored: "
+                         "import it when none is");
+    return renameat2(images_fd, staged, trees_fd, hex, RENAME_EXCHANGE) < 0
+               ? error_errno(error, "cannot install the image")
+               : 0;
+}
+
 int catalog_add(int images_fd, const char *staged, const ImageRecord *record, Error *error) {
     AUTO(close) int trees_fd = open_part(images_fd, "sha256");
     AUTO(close) int names_fd = open_part(images_fd, "names");
     /* Written out before it has its name, so that a power cut cannot leave half an image. */
+    const char *hex = digest_hex(record->digest);
     if (trees_fd < 0 || names_fd < 0 || syncfs(images_fd) < 0 ||
-        (renameat(images_fd, staged, trees_fd, digest_hex(record->digest)) < 0 &&
-         errno != ENOTEMPTY && errno != EEXIST))
+        (renameat(images_fd, staged, trees_fd, hex) < 0 && errno != ENOTEMPTY && errno != EEXIST))
         return error_errno(error, "cannot install the image");
+    int code = replace_merged(images_fd, staged, trees_fd, hex, error);
+    if (code < 0)
+        return code;
 
     AUTO(buffer_clear) Buffer source = {0};
     utf8_append_lossy(&source, bytes_of(record->source));
@@ -118,7 +137,7 @@ int catalog_add(int images_fd, const char *staged, const ImageRecord *record, Er
                   (json_int_t)record->size_bytes, "imported_ms", (json_int_t)record->imported_ms);
     AUTO(free) char *text = json_dumps(json, 0);
     AUTO(free) char *file = swapped(record->name, '/', '+');
-    int code = file_replace(names_fd, file, 0644, bytes_of(text));
+    code = file_replace(names_fd, file, 0644, bytes_of(text));
     return code < 0 ? error_set(error, code, "cannot name the image: %s", strerror(-code)) : 0;
 }
 
@@ -156,4 +175,5 @@ void catalog_sweep(int images_fd, const char *state_dir) {
             renameat(trees_fd, *hex, images_fd, "trash");
     }
     tree_remove(images_fd, "trash");
+    layers_sweep(images_fd);
 }

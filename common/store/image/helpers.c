@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <inttypes.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -86,17 +87,24 @@ static int run_helper(const Helper *helper, Buffer *output, Error *error) {
         output->data[--output->size] = '\0';
     const char *text = output->data ?: "", *newline = strrchr(text, '\n');
     if (status != 0)
-        return error_set(error, WEXITSTATUS(status) == EXIT_NOT_STARTED ? -ENOEXEC : -EIO, "%s",
-                         newline ? newline + 1 : text);
+        return error_set(error,
+                         WEXITSTATUS(status) == EXIT_NOT_STARTED        ? -ENOEXEC
+                         : WEXITSTATUS(status) == HELPER_EXIT_BAD_INPUT ? -EBADMSG
+                                                                        : -EIO,
+                         "%s", newline ? newline + 1 : text);
     return 0;
 }
 
 int helper_unpack(const Settings *settings, int archive_fd, int dir_fd, TreeSize limit,
-                  TreeSize *used, Sha256 *sha256, Error *error) {
+                  bool keeps_archive, Unpacked *out, Error *error) {
+    TreeSize *used = &out->size;
+    Sha256 *sha256 = &out->sha256;
     AUTO(arena_clear) Arena arena = {0};
     AUTO(buffer_clear) Buffer output = {0};
-    uid_t uid = unpacker_uid(settings);
-    if (geteuid() == 0 && fchown(dir_fd, uid, uid) < 0)
+    /* A worker has given up the right to change its user, even if that is root. */
+    uid_t uid =
+        geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_SETUID) > 0 ? unpacker_uid(settings) : 0;
+    if (uid && fchown(dir_fd, uid, uid) < 0)
         return error_errno(error, "cannot prepare to unpack as uid %u (see --first-uid)", uid);
     const char *argv[] = {helper_path(&arena, "mayfly-unpack"),
                           arena_printf(&arena, "%u", uid),
@@ -104,6 +112,7 @@ int helper_unpack(const Settings *settings, int archive_fd, int dir_fd, TreeSize
                           arena_printf(&arena, "%" PRIu64, limit.entries),
                           arena_printf(&arena, "%" PRIu64, used->bytes),
                           arena_printf(&arena, "%" PRIu64, used->entries),
+                          keeps_archive ? "1" : "0",
                           NULL};
     Helper helper = {argv, (const char *[]){NULL}, archive_fd, dir_fd};
     int code = run_helper(&helper, &output, error);
@@ -115,7 +124,8 @@ int helper_unpack(const Settings *settings, int archive_fd, int dir_fd, TreeSize
     char *rest = output.data + digits;
     snprintf(sha256->hex, sizeof sha256->hex, "%s", output.data);
     used->bytes = strtoull(rest, &rest, 10);
-    used->entries = strtoull(rest, NULL, 10);
+    used->entries = strtoull(rest, &rest, 10);
+    out->programs = strtoull(rest, NULL, 10);
     return 0;
 }
 

@@ -8,12 +8,17 @@
 #include "common/settings/settings.h"
 #include "common/store/tree.h"
 
-/*
- * Unpacks a tar archive, compressed or not, over `dir_fd`, and adds to `used`. `sha256` becomes
- * that of the archive without its compression.
- */
+enum { HELPER_EXIT_BAD_INPUT = 65 };
+
+typedef struct Unpacked {
+    Sha256 sha256; /* Of the archive without its compression. */
+    TreeSize size; /* Is added to. */
+    uint64_t programs;
+} Unpacked;
+
+/* Makes a layer's folder, as in layers.h, from a tar archive that may be compressed. */
 int helper_unpack(const Settings *settings, int archive_fd, int dir_fd, TreeSize limit,
-                  TreeSize *used, Sha256 *sha256, Error *error);
+                  bool keeps_archive, Unpacked *out, Error *error);
 
 /* Runs the credential helper `name` as the caller, and gathers all that it prints. */
 int helper_ask_login(const char *name, const char *server, Buffer *output, Error *error);

@@ -9,8 +9,8 @@
 #include "common/base/clock.h"
 #include "common/base/io.h"
 #include "common/base/text.h"
-#include "common/store/image/helpers.h"
 #include "common/store/image/image.h"
+#include "common/store/image/layers.h"
 #include "common/store/image/layout.h"
 #include "common/store/image/logins.h"
 #include "common/store/image/source.h"
@@ -26,8 +26,8 @@ typedef struct Import {
     Arena *arena;
     TreeSize limit;
     int staging_fd;
-    int image_fd; /* Gets rootfs/ and config.json. */
-    TreeSize size;
+    int image_fd; /* Gets config.json and the list of layers. */
+    LayerStack stack;
     Bytes config;
     Error *error;
 } Import;
@@ -42,23 +42,25 @@ static int make_folder(int dir_fd, const char *name, mode_t mode, Error *error) 
     return fd_take(&fd);
 }
 
+typedef struct LayoutFile {
+    int dir_fd;
+    const char *path;
+} LayoutFile;
+
+static int open_layer(void *context, Error *error) {
+    const LayoutFile *file = context;
+    return layout_open_file(file->dir_fd, file->path, error);
+}
+
 static int take_layout(Import *import, int dir_fd, const char *tag) {
     Layout layout;
     int code = layout_read(dir_fd, tag, import->arena, &layout, import->error);
     if (code < 0)
         return code;
-    AUTO(close) int rootfs_fd = make_folder(import->image_fd, "rootfs", 0755, import->error);
-    if (rootfs_fd < 0)
-        return rootfs_fd;
     for (size_t i = 0; i < layout.layers.count; i++) {
         const LayoutLayer *layer = &layout.layers.items[i];
-        AUTO(close) int fd = layout_open_file(dir_fd, layer->path, import->error);
-        Sha256 found;
-        code = fd < 0 ? fd
-                      : helper_unpack(import->settings, fd, rootfs_fd, import->limit, &import->size,
-                                      &found, import->error);
-        if (code == 0 && !text_equal(found.hex, layer->hex))
-            code = error_set(import->error, -EBADMSG, "it does not match its digest");
+        code = layer_stack_add(&import->stack, layer->hex, open_layer,
+                               &(LayoutFile){dir_fd, layer->path}, import->error);
         if (code < 0)
             return error_wrap(import->error, code, "layer %zu", i + 1);
     }
@@ -85,31 +87,32 @@ static int check_root(const Import *import, int dir_fd) {
 }
 
 /* Only once it is unpacked does an archive show whether it holds a layout or is a root. */
-static int take_archive(Import *import, int archive_fd, const char *tag) {
-    AUTO(close) int dir_fd = make_folder(import->staging_fd, "unpacked", 0755, import->error);
-    if (dir_fd < 0)
-        return dir_fd;
-    TreeSize size = {0};
-    Sha256 sha256;
-    int code = helper_unpack(import->settings, archive_fd, dir_fd, import->limit, &size, &sha256,
-                             import->error);
+static int take_archive(Import *import, int archive_fd, const char *tag, bool is_folder) {
+    Unpacked unpacked;
+    int code = layer_stack_try(&import->stack, archive_fd, import->staging_fd, "unpacked",
+                               &unpacked, import->error);
     if (code < 0)
         return code;
+    AUTO(close)
+    int dir_fd =
+        tree_open(import->staging_fd, "unpacked/tree", O_RDONLY | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
     if (layout_is_at(dir_fd))
         return take_layout(import, dir_fd, tag);
     if (tag)
         return error_set(import->error, -EINVAL, "it is a root file system, which has no tags");
     code = check_root(import, dir_fd);
-    if (code < 0)
+    if (code == 0 && is_folder && unpacked.programs == 0)
+        code = error_set(import->error, -EBADMSG,
+                         "nothing in it can run: an image needs its own programs, such as bin/sh; "
+                         "to give a job a folder, use --file");
+    if (code < 0 || (code = layer_stack_adopt(&import->stack, import->staging_fd, "unpacked",
+                                              &unpacked, import->error)) < 0)
         return code;
-    if (renameat(import->staging_fd, "unpacked", import->image_fd, "rootfs") < 0)
-        return error_errno(import->error, "cannot write in the images folder");
-    import->size = size;
     import->config = bytes_of(arena_printf(
         import->arena,
         "{\"architecture\":\"%s\",\"os\":\"linux\",\"rootfs\":{\"type\":\"layers\",\"diff_ids\":["
         "\"" DIGEST_PREFIX "%s\"]}}",
-        layout_architecture(), sha256.hex));
+        layout_architecture(), unpacked.sha256.hex));
     return 0;
 }
 
@@ -118,9 +121,10 @@ static int take_root_folder(Import *import, int dir_fd, const char *tag) {
     int fd = openat(import->staging_fd, "root.tar", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_errno(import->error, "cannot write in the images folder");
-    int code = tree_pack(dir_fd, fd, &(TreeRules){.limit = import->limit}, import->error);
+    int code = tree_pack(dir_fd, fd, &(TreeRules){.limit = import->limit, .is_rootfs = true},
+                         import->error);
     lseek(fd, 0, SEEK_SET);
-    return code < 0 ? code : take_archive(import, fd, tag);
+    return code < 0 ? code : take_archive(import, fd, tag, true);
 }
 
 static int take_path(Import *import, const ImageSource *source) {
@@ -131,7 +135,7 @@ static int take_path(Import *import, const ImageSource *source) {
     if (fd < 0 || fstat(fd, &status) < 0)
         return error_errno(import->error, "cannot read it");
     if (!S_ISDIR(status.st_mode))
-        return take_archive(import, fd, source->tag);
+        return take_archive(import, fd, source->tag, false);
     return layout_is_at(fd) ? take_layout(import, fd, source->tag)
                             : take_root_folder(import, fd, source->tag);
 }
@@ -178,7 +182,7 @@ static int stage(Import *import, const ImageSource *source, int images_fd) {
         source->reference ? take_reference(import, source->reference) : take_path(import, source);
     if (code == 0 && import->request->env.count > 0)
         code = add_env(import);
-    if (code < 0)
+    if (code < 0 || (code = layer_stack_write(&import->stack, image_fd, import->error)) < 0)
         return code;
     errno = -file_replace(image_fd, "config.json", 0644, import->config);
     return errno ? error_errno(import->error, "cannot write in the images folder") : 0;
@@ -195,7 +199,7 @@ static int install(Import *import, int images_fd, ImageRecord *out) {
     *out = (ImageRecord){
         request->name,
         arena_printf(import->arena, DIGEST_PREFIX "%s", sha256_of(import->config).hex),
-        request->source, (int64_t)import->size.bytes, clock_epoch_ms()};
+        request->source, (int64_t)import->stack.size.bytes, clock_epoch_ms()};
     return catalog_add(images_fd, STAGING "/" STAGED_IMAGE, out, import->error);
 }
 
@@ -222,10 +226,15 @@ int image_import(const Settings *settings, const ImageRequest *request, Arena *a
         return images_fd;
     if (is_kept(settings, request, arena, out)) /* Another worker got there first. */
         return 0;
-    Import import = {
-        settings, request, arena, {(uint64_t)settings->max_image_bytes, MAX_FILES}, .error = error};
+    Import import = {settings,
+                     request,
+                     arena,
+                     {(uint64_t)settings->max_image_bytes, MAX_FILES},
+                     .stack = {settings, .keeps_archives = true, .cancel_fd = -1},
+                     .error = error};
     tree_remove(images_fd, STAGING); /* What an interrupted import left. */
-    code = install(&import, images_fd, out);
+    code = layer_stack_open(&import.stack, images_fd, error) ?: install(&import, images_fd, out);
+    layer_stack_clear(&import.stack);
     tree_remove(images_fd, STAGING);
     catalog_sweep(images_fd, settings->state_dir);
     return code;

@@ -9,9 +9,9 @@
 #include "common/base/io.h"
 #include "common/base/text.h"
 #include "common/store/image/catalog.h"
-#include "common/store/tree.h"
+#include "common/store/image/layers.h"
 
-enum { MAX_LAYERS = 256, MAX_NESTED_INDEXES = 4 };
+enum { MAX_NESTED_INDEXES = 4 };
 
 typedef struct LayoutReader {
     int dir_fd;
@@ -197,11 +197,11 @@ static int take_config(const LayoutReader *reader, Layout *layout) {
 
     const json_t *digests = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
     size_t count = reader->layer_paths.count;
-    if (count == 0 || count > MAX_LAYERS || json_array_size(digests) != count)
+    if (count == 0 || count > IMAGE_MAX_LAYERS || json_array_size(digests) != count)
         return error_set(reader->error, -EBADMSG,
                          "its manifest has %zu layers and its configuration %zu; both need the "
                          "same 1 to %d",
-                         count, json_array_size(digests), MAX_LAYERS);
+                         count, json_array_size(digests), IMAGE_MAX_LAYERS);
     for (size_t i = 0; i < count; i++) {
         const char *hex = digest_hex(json_string_value(json_array_get(digests, i)) ?: "");
         if (!hex)

@@ -124,6 +124,7 @@ static _Noreturn void become_worker(int socket, const Settings *settings, bool o
     if (geteuid() != 0) {
         own.audit_file = local_audit_path(settings); /* While the user's home can be looked up. */
         own.user = NULL;
+        own.allow_root = false;
         rootless_enter(socket);
     }
     if (one_at_a_time)

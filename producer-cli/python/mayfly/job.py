@@ -32,6 +32,7 @@ class Limits(TypedDict, total=False):
     scratch: int | str
     output: int | str
     stack: int | str
+    disk: int | str
 
 
 class File(TypedDict, total=False):
@@ -87,6 +88,9 @@ class Job(TypedDict, total=False):
     env: Mapping[str, str]
     secrets: Sequence[str]
     image: str | None
+    user: str | None
+    writable_root: bool
+    workdir: str | None
     runtime: Literal["native", "gvisor"]
     untrusted: bool
     limits: Limits
@@ -282,6 +286,7 @@ LIMITS: dict[str, Convert] = {
     "scratch": units.byte_count,
     "output": units.byte_count,
     "stack": units.byte_count,
+    "disk": units.byte_count,
 }
 VALUES = ("call", "expected")
 CASE_FIELDS: dict[str, Convert] = {
@@ -307,6 +312,8 @@ CHECKER_FIELDS: dict[str, Convert] = {
 FIELDS: dict[str, Convert] = {
     **dict.fromkeys(("id", "batch", "session", "language", "image"), _text),
     **dict.fromkeys(("end_marker", "replay_of", "entry_point", "junit", "tenant"), _text),
+    **dict.fromkeys(("user", "workdir"), _text),
+    "writable_root": _flag,
     **dict.fromkeys(("untrusted", "scratch_exec", "stop_on_failure", "warm"), _flag),
     **dict.fromkeys(("labels", "env"), _map(_text)),
     **dict.fromkeys(("args", "argv", "build_args"), _list(_text)),

@@ -11,6 +11,7 @@ npm-registry package-hosts package-cache build-cache rebuild-packages install-ti
 blob-cache audit-file worker-name read-ahead lease group-timeout drain-timeout repeat-memory
 index-memory listen tenants tls-cert tls-key callback-hosts max-body max-connections read-timeout
 console-memory
+allow-root max-disk image-cache
 """
 
 EVERY_SETTING = frozenset(_NAMES.replace("-", "_").split())

@@ -27,6 +27,10 @@ def entry(name, data=b"", **fields):
     return info, data
 
 
+def folder_entry(name, **fields):
+    return entry(name, type=tarfile.DIRTYPE, **{"mode": 0o755} | fields)
+
+
 def symlink(name, target):
     return entry(name, type=tarfile.SYMTYPE, linkname=str(target))
 
@@ -49,7 +53,15 @@ def busybox():
     return [program, symlink("bin", "usr/bin"), hard_link("usr/bin/sh", "usr/bin/busybox")]
 
 
-def add_to_oci_layout(folder, tag, layers, env=(), architecture=ARCHITECTURE):
+def applets():
+    """Busybox's other commands, to add to that."""
+    names = subprocess.check_output(["/bin/busybox", "--list"], text=True).split()
+    return [
+        symlink(f"usr/bin/{name}", "busybox") for name in names if name not in ("sh", "busybox")
+    ]
+
+
+def add_to_oci_layout(folder, tag, layers, env=(), architecture=ARCHITECTURE, **more):
     """Adds an image of these tar archives to the layout, and returns its digest."""
     blobs, index = folder / "blobs/sha256", folder / "index.json"
     blobs.mkdir(parents=True, exist_ok=True)
@@ -61,7 +73,12 @@ def add_to_oci_layout(folder, tag, layers, env=(), architecture=ARCHITECTURE):
         return {"mediaType": media_type, "digest": digest_of(data), "size": len(data)}
 
     rootfs = {"type": "layers", "diff_ids": [digest_of(layer) for layer in layers]}
-    config = {"architecture": architecture, "os": "linux", "config": {"Env": env}, "rootfs": rootfs}
+    config = {
+        "architecture": architecture,
+        "os": "linux",
+        "config": {"Env": env} | more,
+        "rootfs": rootfs,
+    }
     manifest = {
         "schemaVersion": 2,
         "config": blob("config.v1+json", config),
@@ -75,12 +92,19 @@ def add_to_oci_layout(folder, tag, layers, env=(), architecture=ARCHITECTURE):
     return manifest["config"]["digest"]
 
 
-def debian_python():
+def debian_python(*packages):
     """The archive that deploy/images/debian-python builds. It is kept until the recipe changes."""
     recipe = ROOT / "deploy/images/debian-python"
     cache = CACHE / "images"
-    archive = cache / f"debian-python-{digest_of(recipe.read_bytes())[7:19]}.tar"
+    archive = cache / "-".join(
+        ["debian-python", *packages, f"{digest_of(recipe.read_bytes())[7:19]}.tar"]
+    )
     if not archive.exists():
         cache.mkdir(parents=True, exist_ok=True)
-        subprocess.run([recipe, archive], check=True)
+        subprocess.run([recipe, archive, *packages], check=True)
     return archive
+
+
+def debian_system():
+    """The same with what agents expect of a system."""
+    return debian_python("apt", "adduser", "procps")

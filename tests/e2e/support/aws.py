@@ -53,6 +53,18 @@ class Aws:
     def age_s(self, data):
         return time.time() - self.objects[self.path_of(data)][1]
 
+    def listing(self, query):
+        """A page of two keys."""
+        keys = sorted(path.removeprefix("/bucket/") for path in self.objects)
+        keys = [
+            key for key in keys if key.startswith(query["prefix"]) and key > query["start-after"]
+        ]
+        text = f"<IsTruncated>{str(len(keys) > 2).lower()}</IsTruncated>"
+        for key in keys[:2]:
+            when = time.strftime("%FT%T.000Z", time.gmtime(self.objects[f"/bucket/{key}"][1]))
+            text += f"<Contents><Key>{key}</Key><LastModified>{when}</LastModified></Contents>"
+        return f"<ListBucketResult>{text}</ListBucketResult>".encode()
+
     def methods(self):
         return [method for method, _ in self.requests]
 
@@ -138,6 +150,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if self.command == "PUT":
             aws.objects[self.path] = body, time.time()
             return 200, b"<CopyObjectResult/>" if source else b"", {}
+        if "?list-type=2" in self.path:
+            return 200, aws.listing(dict(urllib.parse.parse_qsl(self.path.partition("?")[2]))), {}
+        if self.command == "DELETE":
+            del aws.objects[self.path]
+            return 200, b"", {}
         if self.path not in aws.objects:
             return refusal(404, "NoSuchKey")
         data, written = aws.objects[self.path]
@@ -157,6 +174,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.do_GET()
 
     def do_PUT(self):
+        self.do_GET()
+
+    def do_DELETE(self):
         self.do_GET()
 
     def do_POST(self):

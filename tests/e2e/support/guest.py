@@ -17,6 +17,7 @@ from support.basics import CACHE, Programs, open_folder
 
 KERNEL_PACKAGE = "linux-image-cloud-amd64"
 PROGRAMS = ("mayfly", "mayfly-jail", "mayfly-egress", "mayfly-unpack", "mayfly-probe")
+MODULES = ("overlay", "loop")
 ANSWER_TIMEOUT_S = 300
 USERS = """root:x:0:0::/:/bin/sh
 ada:x:1500:1500::/home/ada:/bin/sh
@@ -44,7 +45,7 @@ mount -t devtmpfs dev /dev
 mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
 mount --make-rshared /
 chmod u+s /usr/bin/newuidmap /usr/bin/newgidmap
-insmod /overlay.ko
+for module in /*.ko; do insmod $module; done
 ip link set lo up
 slice=/sys/fs/cgroup/system.slice
 mkdir $slice
@@ -79,22 +80,24 @@ def _download_kernel(target):
         kept = Path(scratch, "kept")
         kept.mkdir()
         next(Path(scratch).glob("boot/vmlinuz-*")).rename(kept / "vmlinuz")
-        next(Path(scratch).rglob("overlay.ko*")).rename(kept / "overlay.ko")
+        for name in MODULES:
+            next(Path(scratch).rglob(f"{name}.ko*")).rename(kept / f"{name}.ko")
         kept.rename(target)
 
 
 def fetch_kernel():
-    """A folder with vmlinuz and overlay.ko. The package is unpacked there, never installed."""
+    """A folder with vmlinuz and the modules. The package is unpacked there, never installed."""
+    kernel = CACHE / "-".join(["guest-kernel", *MODULES])
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "guest-kernel.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (CACHE / "guest-kernel").exists():
+        if not kernel.exists():
             try:
-                _download_kernel(CACHE / "guest-kernel")
+                _download_kernel(kernel)
             except AssertionError:  # The package lists are missing or stale.
                 _output("apt-get", "update")
-                _download_kernel(CACHE / "guest-kernel")
-    return CACHE / "guest-kernel"
+                _download_kernel(kernel)
+    return kernel
 
 
 def _build_initramfs(folder, kernel):
@@ -109,9 +112,12 @@ def _build_initramfs(folder, kernel):
     for name in ("subuid", "subgid"):
         (root / "etc" / name).write_text("other:100000:65536\nada:165536:65536\n")
     (root / "serve").write_text(SERVE)
-    shutil.copy(kernel / "overlay.ko", root)
+    (root / "sbin").symlink_to("usr/bin")
+    for name in MODULES:
+        shutil.copy(kernel / f"{name}.ko", root)
     programs = [
         *map(shutil.which, ["busybox", "unshare", "setpriv", "prlimit", "newuidmap", "newgidmap"]),
+        shutil.which("mkfs.ext4"),
         *map(Programs.path, PROGRAMS),
     ]
     for program in programs:

@@ -28,6 +28,7 @@ def answers(result):
 
 class Machine:
     slowness = 1  # Multiplies the times within which a job has to get something done.
+    is_root = False
 
     @contextlib.contextmanager
     def unjailed(self, *steps):
@@ -110,10 +111,31 @@ class GuestMachine(Machine):
         return results
 
 
+class AsRoot:
+    """Another machine, whose jobs are root in a writable root."""
+
+    is_root = True
+
+    def __init__(self, machine):
+        self.machine = machine
+
+    def __getattr__(self, name):
+        return getattr(self.machine, name)
+
+    def probe(self, *steps, **job):
+        return self.machine.probe(*steps, user="root", writable_root=True, **job)
+
+    def submit(self, jobs, **settings):
+        return self.machine.submit(jobs, allow_root=True, **settings)
+
+
 @contextlib.contextmanager
 def open_machine(name, local):
-    """One of MACHINES, or "warm"."""
-    if name == "this-machine":
+    """One of MACHINES, or "warm", or "root-in-" and one of MACHINES."""
+    if name.startswith("root-in-"):
+        with open_machine(name.removeprefix("root-in-"), local) as machine:
+            yield AsRoot(machine)
+    elif name == "this-machine":
         yield ThisMachine(local)
     elif name == "warm":
         yield WarmMachine(local)

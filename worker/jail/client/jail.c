@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -12,6 +13,9 @@
 #include "worker/jail/client/launcher.h"
 #include "worker/jail/client/plan.h"
 #include "worker/jail/client/warm.h"
+
+/* Under a root that is read-only, the disk holds only the owners and modes of its files. */
+#define OWNERS_DISK_BYTES (16 * GIB)
 
 struct Jail {
     JailLauncher *launcher;
@@ -36,6 +40,14 @@ static int copy_digest(char out[JAIL_DIGEST_SIZE], const char *digest, Error *er
 static int describe(const JailSpec *spec, JailKind *kind, JailOpening *opening, Error *error) {
     if (!jail_limits_are_valid(&spec->limits))
         return error_set(error, -EINVAL, "a limit is zero, or beyond what a jail can enforce");
+    if (spec->user) {
+        if (spec->runtime != JAIL_NATIVE || strlen(spec->user) >= sizeof opening->user)
+            return error_set(error, -EINVAL, "a jail cannot be made for that user");
+        memcpy(opening->user, spec->user, strlen(spec->user));
+        opening->starts_as_root = spec->starts_as_root;
+        uint64_t disk_mib = MIN((spec->disk_bytes ?: OWNERS_DISK_BYTES) / MIB, UINT32_MAX);
+        kind->own_root = (JailOwnRoot){(uint32_t)MAX(disk_mib, 1), spec->disk_bytes > 0};
+    }
     kind->runtime = spec->runtime;
     jail_warm_describe(spec, kind);
     opening->limits = spec->limits;
@@ -120,6 +132,10 @@ int jail_exec(Jail *jail, const JailCommand *command, Error *error) {
     JailMessage request = jail_message(JAIL_MESSAGE_START);
     request.fds[JAIL_SLOT_PLAN] = plan;
     request.start.stack_bytes = jail->stack_bytes;
+    if (command->workdir && strlen(command->workdir) >= sizeof request.start.workdir)
+        return error_set(error, -E2BIG, "the working directory's path is too long");
+    if (command->workdir)
+        memcpy(request.start.workdir, command->workdir, strlen(command->workdir));
     request.start.terminal = command->terminal;
     request.start.terminal_rows = command->terminal_rows;
     request.start.terminal_columns = command->terminal_columns;
@@ -173,6 +189,29 @@ void jail_measure(Jail *jail, JailGauges *gauges) {
     if (message.type == JAIL_MESSAGE_MEASURED &&
         jail_message_receive(jail->channel.fd, &message, 0) == 0)
         *gauges = message.gauges;
+}
+
+int jail_save_start(Jail *jail, JailSave *save, Error *error) {
+    int data[2], sockets[2];
+    if (pipe2(data, O_CLOEXEC) < 0)
+        return error_errno(error, "cannot make a pipe");
+    AUTO(jail_message_close) JailMessage request = jail_message(JAIL_MESSAGE_SAVE);
+    *save = (JailSave){data[0], -1};
+    request.fds[JAIL_SLOT_STDOUT] = data[1];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
+        return error_errno(error, "cannot make a socket");
+    save->socket = sockets[0];
+    request.fds[JAIL_SLOT_OBJECT] = sockets[1];
+    return jail_message_send(jail->channel.fd, &request, 0) < 0
+               ? error_errno(error, "cannot reach the jail")
+               : 0;
+}
+
+int jail_save_check(const JailSave *save, Error *error) {
+    AUTO(jail_message_close) JailMessage done;
+    int result = jail_channel_expect(save->socket, JAIL_MESSAGE_OUTCOME, &done, error);
+    return result == -EPIPE ? error_set(error, -EIO, "the process that reads the files was killed")
+                            : result;
 }
 
 int jail_wait(Jail *jail, JailOutcome *outcome, Error *error) {

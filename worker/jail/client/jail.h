@@ -33,6 +33,17 @@ void jail_measure(Jail *jail, JailGauges *gauges);
 /* Ends the jail with JAIL_KILLED, unless it has ended. From any thread, until jail_close. */
 void jail_kill(Jail *jail);
 
+/* What a running job has changed in its writable root, on its way out as an image layer. */
+typedef struct JailSave {
+    int data;   /* A pipe with the tar archive, which is hostile. */
+    int socket; /* Readable once jail_save_check would not block. */
+} JailSave;
+
+/* Set both descriptors to -1 first, and close them afterwards even if this fails. */
+int jail_save_start(Jail *jail, JailSave *save, Error *error);
+/* After the end of the data: whether that was all of it. */
+int jail_save_check(const JailSave *save, Error *error);
+
 /*
  * Waits, once, until all of the job's processes are dead. Its pipes then hold all that they ever
  * will: drain them without blocking. An error is the platform's, and the command may have run.

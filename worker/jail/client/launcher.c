@@ -145,7 +145,9 @@ static void replace(JailLauncher *launcher, JailChannel *channel, bool went_well
         fd_close(&sibling.fd);
     JailMessage renew = jail_message(JAIL_MESSAGE_RENEW);
     bool is_needed = has_room(launcher) || drop_unwanted(launcher, channel);
-    if (!is_needed || !went_well || clock_steady_ms() - channel->opened_ms > KEEPER_LIFE_MS ||
+    bool serves_one_jail = channel->kind.own_root.disk_mib > 0;
+    if (!is_needed || !went_well || serves_one_jail ||
+        clock_steady_ms() - channel->opened_ms > KEEPER_LIFE_MS ||
         jail_message_send(channel->fd, &renew, 0) < 0)
         fd_close(&channel->fd);
     if (channel->fd >= 0 || (is_needed && order(launcher, channel, NULL) == 0))
@@ -199,6 +201,7 @@ static int spawn(JailLauncher *launcher, const JailLauncherOptions *options, int
                           options->warm_modules ?: "",
                           absolute(&arena, options->cache_dir),
                           arena_printf(&arena, "%u", options->first_uid),
+                          options->allows_root ? "1" : "0",
                           NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);

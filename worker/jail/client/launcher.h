@@ -18,6 +18,7 @@ typedef struct JailLauncherOptions {
     const char *state_dir;    /* Holds images/sha256/HEX/rootfs/. */
     const char *cache_dir;    /* Holds layers/HEX/ and blobs/HEX. */
     uid_t first_uid;          /* Jails take host uids from the 2^23 that start here. */
+    bool allows_root;         /* For JailSpec.user. It takes 2^28 more uids. */
     unsigned spares;          /* Jails to keep built ahead: about the slots, or 0 for one job. */
     const char *runsc;        /* NULL looks in /usr/local/bin and /usr/bin. */
     const char *warm_modules; /* Comma-separated: what a warm interpreter loads. May be NULL. */

@@ -29,7 +29,8 @@ typedef struct JailCommand {
      * Pipes are made openable by path (/dev/stdout); a file must already be, as a memfd is.
      */
     int stdio[3];
-    bool terminal; /* Run on a new terminal, for jail_take_terminal. */
+    const char *workdir; /* Absolute, or NULL for scratch. It is made if the job may. */
+    bool terminal;       /* Run on a new terminal, for jail_take_terminal. */
     uint16_t terminal_rows, terminal_columns;
 } JailCommand;
 
@@ -38,6 +39,11 @@ typedef struct JailSpec {
     const char *image; /* 64 hex digits, with or without "sha256:". NULL is the host image. */
     JailRuntime runtime;
     JailLimits limits;
+    /* Not NULL: the jail has a root of its own, and the job is this user of the image. Native only.
+     */
+    const char *user;
+    bool starts_as_root; /* With `user`, who then only owns scratch. */
+    uint64_t disk_bytes; /* With `user`. Not 0: that root is writable, up to this size. */
     /* Made in order, by the jail itself and following no links. A path may appear only once. */
     JailFiles files;
     bool scratch_exec;

@@ -20,7 +20,8 @@ static bool is_read_at_start(const char *variable) {
 static bool can_run_warm(const JailSpec *spec) {
     const JailCommand *command = spec->warm_command;
     if (!command || spec->runtime != JAIL_NATIVE || command->terminal || spec->layer ||
-        command->argv.count < 2 || !command->argv.items[1][0] || command->argv.items[1][0] == '-')
+        spec->user || command->workdir || command->argv.count < 2 || !command->argv.items[1][0] ||
+        command->argv.items[1][0] == '-')
         return false;
     FOR_EACH (variable, spec->warm_env)
         if (!strings_contain(command->env, *variable))

@@ -65,25 +65,27 @@ void confine_calls(const FilterPart *part) {
     must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "load the system-call filter");
 }
 
-void confine_heirs(void) {
+void confine_heirs(bool allows_root) {
     confine_resources();
-    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++) {
-    }
+    uint64_t kept = allows_root ? CONFINE_ROOT_CAPABILITIES : 0;
+    for (int capability = 0; kept & 1 || prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
+        kept >>= 1;
     must(errno == EINVAL ? 0 : -1, "empty the bounding set");
 #ifndef IN_GVISOR /* It has no securebits. */
-    must(prctl(PR_SET_SECUREBITS, LOCKED_SECUREBITS), "lock the securebits");
+    must(prctl(PR_SET_SECUREBITS, allows_root ? 0 : LOCKED_SECUREBITS), "lock the securebits");
 #endif
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
 }
 
 /* No parent-death signal is needed: the PID namespace ends with init. */
-void confine_job(int socket, const Filter *filter) {
+void confine_job(int socket, const Filter *filter, const Account *account) {
     must(kernel_close_others(&socket, 1), "close inherited descriptors");
     must(setsid(), "start a session");
     must(chdir(JAIL_SCRATCH), "enter " JAIL_SCRATCH);
     umask(022);
-    must(kernel_become(JAIL_UID), "become the job's user");
-    must(kernel_keep_capabilities(0), "drop the capabilities");
+    must(account ? account_become(account) : kernel_become(JAIL_UID), "become the job's user");
+    must(kernel_keep_capabilities(account && account->uid == 0 ? CONFINE_ROOT_CAPABILITIES : 0),
+         "drop the capabilities");
     /* The kernel itself would object to the descriptor. */
     if (fsetxattr(-1, "user.a", "", 0, 0) == 0 || errno != EOPNOTSUPP)
         must_fail(EPERM, "the outer system-call filter is not in force");

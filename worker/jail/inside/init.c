@@ -11,12 +11,14 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include "worker/jail/inside/changes.h"
+#include "worker/jail/inside/confine.h"
 #include "worker/jail/inside/cpus.h"
 #include "worker/jail/inside/inputs.h"
 #include "worker/jail/inside/network.h"
+#include "worker/jail/inside/own_root.h"
 #include "worker/jail/inside/space.h"
 #include "worker/jail/kernel.h"
-#include "worker/jail/launcher/root.h"
 #include "worker/jail/must.h"
 
 /* Files that tell of the host or of other jails, and that any user may read. */
@@ -26,18 +28,21 @@ static const char *const masked[] = {
     "/proc/modules", "/proc/sched_debug", "/proc/timer_list",
 };
 
-static void close_keepers_descriptors(const RuntimeState *state) {
-    int keep[3 + CONTROLLERS] = {state->keeper, state->program};
+static void close_keepers_descriptors(const RuntimeState *state, const Root *root) {
+    int keep[5 + CONTROLLERS] = {state->keeper, state->program, root->base, root->owners};
     if (state->template) {
-        keep[2] = state->template->socket;
-        memcpy(keep + 3, state->cgroup->doors, sizeof state->cgroup->doors);
+        keep[4] = state->template->socket;
+        memcpy(keep + 5, state->cgroup->doors, sizeof state->cgroup->doors);
     }
     must(kernel_close_others(keep, COUNT_OF(keep)), "close the keeper's descriptors");
 }
 
-static void become_init(int keeper) {
+static void become_init(int keeper, const Root *root) {
     must_receive(keeper, JAIL_MESSAGE_READY); /* Our ids have been mapped. */
     must(kernel_become(0), "become the jail's root");
+    /* To change a process's limits, one's gid must equal all three of its gids. Now none does. */
+    if (root->first_uid)
+        must(setresgid(0, 0, 1), "protect init");
     must(prctl(PR_SET_DUMPABLE, 0), "protect init");
     /* A change of ids clears this signal, and it does not come if the keeper has died already. */
     must(prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the keeper");
@@ -62,23 +67,30 @@ static void mount_proc(void) {
     cpus_show(1);
 }
 
-static void mount_terminals(void) {
+static void mount_terminals(const Root *root) {
     must(mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
-               "ptmxmode=666,mode=600,uid=1000,gid=1000,max=32"),
+               root->first_uid ? "ptmxmode=666,mode=600,max=32"
+                               : "ptmxmode=666,mode=600,uid=1000,gid=1000,max=32"),
          "mount /dev/pts");
 }
 
-/* All that can be done before the job is known. We start in new user, mount and PID namespaces. */
-static void build(const RuntimeState *state) {
+/*
+ * All that can be done before the job is known. We start in new user, mount and PID namespaces.
+ * Returns false if the disk is too small, which is the job's fault.
+ */
+static bool build(const RuntimeState *state, const Root *root) {
     cgroup_join(state->cgroup);
-    close_keepers_descriptors(state);
+    close_keepers_descriptors(state, root);
     must(unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP), "make namespaces");
-    become_init(state->keeper);
+    become_init(state->keeper, root);
     must(sethostname(JAIL_HOSTNAME, strlen(JAIL_HOSTNAME)), "name the jail");
     must(setdomainname("", 0), "name the jail");
     raise_loopback();
+    /* While no /proc leads to our descriptors, since the image chooses these paths. */
+    bool fits = !root->first_uid || own_root_prepare(root->owners, root->is_writable) == 0;
     mount_proc();
-    mount_terminals();
+    mount_terminals(root);
+    return fits;
 }
 
 /* Makes the terminal the job's standard streams, and returns its master. */
@@ -103,7 +115,10 @@ static _Noreturn void report(int keeper, JailOutcome outcome) {
         pause(); /* The keeper ends us once the outcome has left. */
 }
 
-static void keep_capabilities(uint32_t more) {
+/* The job's root has fewer than init, so that it cannot change init's priority. */
+static void keep_capabilities(const RuntimeState *state, uint32_t more) {
+    if (state->account)
+        more |= CONFINE_ROOT_CAPABILITIES | 1 << CAP_DAC_READ_SEARCH;
     must(kernel_keep_capabilities(1 << CAP_KILL | more), "drop init's capabilities");
 }
 
@@ -112,7 +127,16 @@ static JailMessage open_jail(const RuntimeDriver *driver, RuntimeState *state, i
     AUTO(jail_message_close) JailMessage request = must_receive(state->keeper, JAIL_MESSAGE_OPEN);
     const JailOpening *opening = &request.opening;
     JailPlan plan = must_map_plan(&request);
-    int result = inputs_place(space, opening, &plan, state->keeper);
+    JailOwner owner = {JAIL_UID, JAIL_UID};
+    if (state->account) {
+        if (!account_find(opening->user, state->account))
+            report(state->keeper, (JailOutcome){.end = JAIL_UNKNOWN_USER});
+        owner = (JailOwner){state->account->uid, state->account->gid};
+        must(fchownat(space, "scratch", owner.uid, owner.gid, 0), "hand over scratch");
+        if (opening->starts_as_root)
+            account_find("0", state->account);
+    }
+    int result = inputs_place(space, opening, &plan, owner, state->keeper);
     if (result < 0)
         report(state->keeper, (JailOutcome){.end = JAIL_FILES_FAILED, .failure_errno = -result});
     jail_plan_unmap(&plan);
@@ -128,7 +152,7 @@ static JailMessage open_jail(const RuntimeDriver *driver, RuntimeState *state, i
         started.fds[JAIL_SLOT_OBJECT] = must(open("/proc/self/ns/mnt", O_RDONLY), "keep scratch");
     if (driver->open)
         driver->open(state, &request);
-    keep_capabilities(1 << CAP_SETUID | 1 << CAP_SETGID);
+    keep_capabilities(state, 1 << CAP_SETUID | 1 << CAP_SETGID);
     return started;
 }
 
@@ -136,23 +160,33 @@ static void start(const RuntimeDriver *driver, RuntimeState *state, JailMessage 
     AUTO(jail_message_close) JailMessage request = must_receive(state->keeper, JAIL_MESSAGE_START);
     if (request.start.terminal)
         started->fds[JAIL_SLOT_TERMINAL] = open_terminal(&request);
+    if (request.start.terminal && state->account)
+        must(fchown(request.fds[JAIL_SLOT_STDIN], state->account->uid, (gid_t)-1),
+             "hand over the terminal");
     started->started_us = kernel_now_us();
     must_send(state->keeper, started);
     jail_message_close(started);
     driver->start(state, &request);
-    keep_capabilities(0);
+    keep_capabilities(state, 0);
 }
 
-void init_run(const RuntimeDriver *driver, RuntimeState state) {
+void init_run(const RuntimeDriver *driver, RuntimeState state, const Root *root) {
+    static Account account;
+    state.account = root->first_uid ? &account : NULL;
     must_report_to(state.keeper);
-    build(&state);
-    int space = space_create();
+    bool fits = build(&state, root);
+    int space = space_create(root->is_writable);
+    changes_watch(root->base);
     if (driver->prepare)
         driver->prepare(&state);
     JailMessage ready = jail_message(JAIL_MESSAGE_READY);
     ready.fds[JAIL_SLOT_OBJECT] = space;
     must_send(state.keeper, &ready);
 
+    if (!fits) {
+        must_receive(state.keeper, JAIL_MESSAGE_OPEN);
+        report(state.keeper, (JailOutcome){.end = JAIL_FILES_FAILED, .failure_errno = ENOSPC});
+    }
     JailMessage started = open_jail(driver, &state, space);
     start(driver, &state, &started);
     report(state.keeper, driver->wait(&state, started.started_us));

@@ -15,6 +15,7 @@ typedef struct Inputs {
     int keeper;
     int workspace, scratch; /* Through the hidden root: both writable, and on one mount. */
     bool scratch_exec;
+    JailOwner owner; /* The job. */
 } Inputs;
 
 static const char *base_name(const char *path) {
@@ -22,15 +23,16 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-static int make_folder(int parent, const char *name, uid_t owner) {
+static int make_folder(int parent, const char *name, JailOwner owner) {
     bool is_new = mkdirat(parent, name, 0755) == 0;
-    if (is_new ? fchownat(parent, name, owner, owner, AT_SYMLINK_NOFOLLOW) < 0 : errno != EEXIST)
+    if (is_new ? fchownat(parent, name, owner.uid, owner.gid, AT_SYMLINK_NOFOLLOW) < 0
+               : errno != EEXIST)
         return -1;
     return kernel_open_beneath(parent, name, O_PATH | O_DIRECTORY, 0);
 }
 
 /* Opens the folder that holds `path`, and makes what is missing on the way. */
-static int open_parent(int top, const char *path, uid_t owner) {
+static int open_parent(int top, const char *path, JailOwner owner) {
     int folder = fcntl(top, F_DUPFD_CLOEXEC, 0);
     for (const char *slash; folder >= 0 && (slash = strchr(path, '/')); path = slash + 1) {
         char name[NAME_MAX + 1];
@@ -76,17 +78,19 @@ static int make_file(const Inputs *inputs, int parent, const JailPlanEntry *entr
 
 static int place_writable(const Inputs *inputs, const JailPlanEntry *entry) {
     const char *name = base_name(entry->path);
-    AUTO(close) int parent = open_parent(inputs->scratch, entry->path, JAIL_UID);
+    AUTO(close) int parent = open_parent(inputs->scratch, entry->path, inputs->owner);
     if (parent < 0)
         return -1;
     if (entry->file.kind == JAIL_FILE_FOLDER) {
-        AUTO(close) int folder = make_folder(parent, name, JAIL_UID);
+        AUTO(close) int folder = make_folder(parent, name, inputs->owner);
         return folder < 0 ? -1 : fchmodat(parent, name, entry->file.mode, 0);
     }
     int result = entry->file.kind == JAIL_FILE_SYMLINK
                      ? symlinkat(entry->content, parent, name)
                      : make_file(inputs, parent, entry, entry->file.mode);
-    return result < 0 ? -1 : fchownat(parent, name, JAIL_UID, JAIL_UID, AT_SYMLINK_NOFOLLOW);
+    return result < 0
+               ? -1
+               : fchownat(parent, name, inputs->owner.uid, inputs->owner.gid, AT_SYMLINK_NOFOLLOW);
 }
 
 /* The file as the job will see it, mounts included. */
@@ -113,8 +117,8 @@ static void mount_input(const Inputs *inputs, const JailPlanEntry *entry) {
 static int place_read_only(const Inputs *inputs, const JailPlanEntry *entry) {
     const char *name = base_name(entry->path);
     bool is_blob = entry->file.kind == JAIL_FILE_BLOB, is_program = entry->file.mode & S_IXUSR;
-    AUTO(close) int home = open_parent(inputs->workspace, entry->path, 0);
-    AUTO(close) int twin = home < 0 ? -1 : open_parent(inputs->scratch, entry->path, JAIL_UID);
+    AUTO(close) int home = open_parent(inputs->workspace, entry->path, (JailOwner){0});
+    AUTO(close) int twin = home < 0 ? -1 : open_parent(inputs->scratch, entry->path, inputs->owner);
     if (twin < 0 || make_file(inputs, home, entry, is_blob ? 0 : entry->file.mode & 0555) < 0 ||
         linkat(home, name, twin, name, 0) < 0)
         return -1;
@@ -128,7 +132,7 @@ static int set_time(const Inputs *inputs, const JailPlanEntry *entry) {
     int64_t rest = ns % second, borrowed = rest < 0; /* A time before 1970 rounds down too. */
     struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
                                {ns / second - borrowed, rest + borrowed * second}};
-    AUTO(close) int parent = open_parent(inputs->scratch, entry->path, JAIL_UID);
+    AUTO(close) int parent = open_parent(inputs->scratch, entry->path, inputs->owner);
     return parent < 0 ? -1 : utimensat(parent, base_name(entry->path), times, AT_SYMLINK_NOFOLLOW);
 }
 
@@ -163,7 +167,8 @@ static int place_all(const Inputs *inputs, const JailPlan *plan) {
     return 0;
 }
 
-int inputs_place(int space, const JailOpening *opening, const JailPlan *plan, int keeper) {
+int inputs_place(int space, const JailOpening *opening, const JailPlan *plan, JailOwner owner,
+                 int keeper) {
     bool has_read_only = make_room(space, *plan, opening->limits.scratch_bytes);
     if (opening->scratch_exec)
         space_allow_exec();
@@ -171,6 +176,6 @@ int inputs_place(int space, const JailOpening *opening, const JailPlan *plan, in
         return 0;
     AUTO(close) int workspace = has_read_only ? space_add_workspace(space) : -1;
     AUTO(close) int scratch = must(openat(space, "scratch", O_PATH), "open scratch");
-    Inputs inputs = {keeper, workspace, scratch, opening->scratch_exec};
+    Inputs inputs = {keeper, workspace, scratch, opening->scratch_exec, owner};
     return place_all(&inputs, plan) < 0 ? -errno : 0;
 }

@@ -7,11 +7,19 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "worker/jail/protocol/plan.h"
 #include "worker/jail/protocol/protocol.h"
+
+typedef struct JailOwner {
+    uid_t uid;
+    gid_t gid;
+} JailOwner;
 
 /*
  * Also sizes scratch. Asks for blobs on the socket `keeper`. Returns a negative errno if the files
  * themselves are at fault.
  */
-int inputs_place(int space, const JailOpening *opening, const JailPlan *plan, int keeper);
+int inputs_place(int space, const JailOpening *opening, const JailPlan *plan, JailOwner owner,
+                 int keeper);

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "worker/jail/inside/changes.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
 
@@ -16,6 +17,16 @@ static bool reap(pid_t command, int *status) {
         pid = must(waitpid(-1, status, WNOHANG | __WALL), "wait for the job");
     while (pid && pid != command);
     return pid;
+}
+
+static void hear_keeper(int upstream) {
+    AUTO(jail_message_close) JailMessage request;
+    if (jail_message_receive(upstream, &request, 0) < 0)
+        _exit(EXIT_FAILURE);
+    if (request.type == JAIL_MESSAGE_SAVE)
+        changes_send(&request);
+    else
+        kill(-1, SIGURG); /* WARN. */
 }
 
 static int await_status(pid_t command, int upstream) {
@@ -31,8 +42,7 @@ static int await_status(pid_t command, int upstream) {
         if (events[0].revents) {
             must(read(children, &news, sizeof news), "watch the job");
         } else {
-            must_receive(upstream, JAIL_MESSAGE_WARN);
-            kill(-1, SIGURG);
+            hear_keeper(upstream);
         }
     }
     return status;
@@ -61,5 +71,6 @@ JailOutcome reaper_wait(const JobProcess *command, int upstream, uint64_t starte
     return (JailOutcome){.end = exec_errno ? JAIL_EXEC_FAILED : JAIL_EXITED,
                          .wait_status = status,
                          .failure_errno = exec_errno,
+                         .bad_workdir = command->bad_workdir,
                          .wall_us = wall_us};
 }

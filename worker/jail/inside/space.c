@@ -3,6 +3,8 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/capability.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -17,6 +19,7 @@
 enum {
     BYTES_PER_INODE = 4096,
     INODES_MIN = 1024,
+    PARTS_ON_DISK = 2,
     USUAL_BYTES = 128 << 20, /* So that most jobs need not wait for a change. */
 };
 
@@ -27,17 +30,20 @@ static const struct SpacePart {
     mode_t mode;
 } parts[] = {
     {"tmp", "/tmp", 0, 01777},
-    {"shm", "/dev/shm", 0, 01777},
     {"home", JAIL_HOME, JAIL_UID, 0755},
+    {"shm", "/dev/shm", 0, 01777},
     {"scratch", JAIL_SCRATCH, JAIL_UID, 0755},
 };
 
-int space_create(void) {
+static const struct SpacePart *first_part = parts;
+
+int space_create(bool has_disk) {
+    first_part += has_disk ? PARTS_ON_DISK : 0;
     char options[64];
     FORMAT(options, "mode=711,size=%d,nr_inodes=%d", USUAL_BYTES, USUAL_BYTES / BYTES_PER_INODE);
     must(mount("scratch", JAIL_SCRATCH, "tmpfs", MOUNT_FLAGS, options), "mount scratch");
     must(chdir(JAIL_SCRATCH), "enter scratch");
-    for (const struct SpacePart *part = parts; part < parts + COUNT_OF(parts); part++) {
+    for (const struct SpacePart *part = first_part; part < parts + COUNT_OF(parts); part++) {
         must(mkdir(part->name, part->mode), "make %s", part->path);
         must(part->owner ? chown(part->name, part->owner, part->owner) : 0, "own %s", part->path);
         must(mount(part->name, part->path, NULL, MS_BIND, NULL), "mount %s", part->path);
@@ -77,7 +83,7 @@ void space_limit(int space, uint64_t bytes, uint64_t input_bytes, uint64_t input
 }
 
 void space_allow_exec(void) {
-    for (const struct SpacePart *part = parts; part < parts + COUNT_OF(parts); part++)
+    for (const struct SpacePart *part = first_part; part < parts + COUNT_OF(parts); part++)
         must(kernel_mount_change(part->path, 0, 0, MOUNT_ATTR_NOEXEC), "allow exec in scratch");
 }
 
@@ -101,7 +107,7 @@ static void expose(int parent, const char *name, unsigned depth) { // NOLINT(mis
     mode_t mode = status.st_mode & 0777;
     if (S_ISREG(status.st_mode)) {
         mode_t open_mode = mode | S_IROTH | (mode & S_IXUSR ? S_IXOTH : 0);
-        if (status.st_uid != getuid() && mode == 0)
+        if (status.st_uid != getuid() && mode == 0 && status.st_nlink > 1)
             unlinkat(parent, name, 0); /* A blob was mounted here. */
         else if (mode != open_mode)
             set_mode(parent, name, open_mode);
@@ -119,12 +125,13 @@ static void expose(int parent, const char *name, unsigned depth) { // NOLINT(mis
     }
 }
 
-/* The job's paths are walked by a process that has the job's uid and no more. */
-int space_expose(int space, uid_t job_uid) {
+/* The job's paths are walked by a process that has no more rights than the job had. */
+int space_expose(int space, uid_t job_uid, int users) {
     pid_t walker = must(fork(), "start a process");
     if (walker == 0) {
-        if (kernel_close_others(&space, 1) < 0 || kernel_become(job_uid) < 0 ||
-            kernel_keep_capabilities(0) < 0)
+        if (kernel_close_others((int[]){space, users}, 2) < 0 || kernel_become(job_uid) < 0 ||
+            (users >= 0 && setns(users, CLONE_NEWUSER) < 0) ||
+            kernel_keep_capabilities(users >= 0 ? 1 << CAP_FOWNER | 1 << CAP_DAC_OVERRIDE : 0) < 0)
             _exit(EXIT_FAILURE);
         expose(space, "scratch", 0);
         _exit(EXIT_SUCCESS);

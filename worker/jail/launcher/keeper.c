@@ -12,6 +12,7 @@
 #include "worker/jail/inside/confine.h"
 #include "worker/jail/inside/space.h"
 #include "worker/jail/kernel.h"
+#include "worker/jail/launcher/disk.h"
 #include "worker/jail/launcher/identity.h"
 #include "worker/jail/launcher/patrol.h"
 #include "worker/jail/launcher/spawn.h"
@@ -38,6 +39,7 @@ typedef struct Keeper {
     int init_socket;
     int space;  /* The jail's tmpfs. */
     int mounts; /* The jail's mount namespace, if scratch is kept. Or -1. */
+    int users;  /* Its user namespace, if it has a root of its own. Or -1. */
     JailOpening opening;
     bool has_command, owes_started; /* The worker has sent START, and waits for STARTED. */
     JobTimer timer;
@@ -63,6 +65,7 @@ static void tear_down(Keeper *keeper) {
     fd_close(&keeper->init_socket);
     fd_close(&keeper->space);
     fd_close(&keeper->mounts);
+    fd_close(&keeper->users);
     cgroup_remove(&keeper->cgroup);
 }
 
@@ -114,10 +117,16 @@ static void build(Keeper *keeper) {
     const Launcher *launcher = keeper->launcher;
     RuntimeState state = {&launcher->filter, keeper->order.template, &keeper->cgroup,
                           launcher->programs[keeper->order.runtime]};
-    keeper->init = spawn_init(launcher, keeper->order.root->mounts, keeper->uid, keeper->driver,
-                              state, &keeper->init_socket);
+    keeper->init = spawn_init(launcher, keeper->order.root, keeper->uid, keeper->driver, state,
+                              &keeper->init_socket);
     JailMessage ready = must_receive(keeper->init_socket, JAIL_MESSAGE_READY);
     keeper->space = fd_take(&ready.fds[JAIL_SLOT_OBJECT]);
+    if (keeper->order.root->first_uid) {
+        char path[32];
+        keeper->users =
+            must(openat(launcher->proc, FORMAT(path, "%d/ns/user", keeper->init), O_RDONLY),
+                 "keep the jail's user namespace");
+    }
     keeper->timer.idle_cpu_us = cgroup_cpu_us(&keeper->cgroup);
     tell_worker(keeper, &ready);
 }
@@ -135,8 +144,7 @@ static bool open_jail(Keeper *keeper) {
         (request.opening.kept_build[0] && request.fds[JAIL_SLOT_BUILD] >= 0))
         quit(keeper);
     /* A jail that was built ahead would show a deleted tree. The worker tries again. */
-    if (keeper->order.root->image[0] &&
-        !root_is_current(keeper->order.root, keeper->launcher->state_dir))
+    if (keeper->order.root->image[0] && !root_is_current(keeper->order.root, keeper->launcher))
         must_fail(ESTALE, "the image was removed or replaced as the job started");
     keeper->opening = request.opening;
     if (request.opening.lasting)
@@ -170,17 +178,23 @@ static void tell_gauges(Keeper *keeper) {
     gauges->ready_us = keeper->timer.ready_us;
     gauges->wanted_us = keeper->timer.wanted_us;
     gauges->host_ran_out = gauges->oom_kills && cgroup_oom(cgroup) == CGROUP_OOM_HOST;
+    gauges->disk_is_full = disk_is_full(keeper->order.root->disk);
     gauges->scratch_is_full = space_is_full(keeper->space);
     tell_worker(keeper, &message);
 }
 
-/* Passes a START on to init. Returns false for KILL. */
+/* Passes a START or a SAVE on to init. Returns false for KILL. */
 static bool hear_command(Keeper *keeper) {
     AUTO(jail_message_close) JailMessage request = hear_worker(keeper);
     if (request.type == JAIL_MESSAGE_KILL)
         return false;
     if (request.type == JAIL_MESSAGE_MEASURE) {
         tell_gauges(keeper);
+        return true;
+    }
+    if (request.type == JAIL_MESSAGE_SAVE && keeper->has_command &&
+        keeper->order.root->is_writable) {
+        jail_message_send(keeper->init_socket, &request, MSG_DONTWAIT);
         return true;
     }
     if (request.type != JAIL_MESSAGE_START || keeper->has_command)
@@ -277,6 +291,7 @@ static void judge(Keeper *keeper, JailOutcome *outcome) {
     outcome->peak_memory_bytes = cgroup_peak_memory_bytes(&keeper->cgroup);
     outcome->hit_processes = cgroup_refused_forks(&keeper->cgroup) > 0;
     outcome->hit_scratch = space_is_full(keeper->space);
+    outcome->hit_disk = disk_is_full(keeper->order.root->disk);
     uint64_t cpu_limit_us = keeper->opening.limits.cpu_time_ms * 1000;
     if (outcome->end == JAIL_EXITED && cpu_limit_us && outcome->cpu_us > cpu_limit_us)
         outcome->end = JAIL_CPU_LIMIT;
@@ -324,7 +339,7 @@ static void run(Keeper *keeper) {
         judge(keeper, outcome);
     }
     if (keeper->opening.keep_scratch && keeper->timer.started_us)
-        report.fds[JAIL_SLOT_OBJECT] = space_expose(keeper->space, keeper->uid + 1);
+        report.fds[JAIL_SLOT_OBJECT] = space_expose(keeper->space, keeper->uid + 1, keeper->users);
     keeper->timer.started_us = 0;
     /* A jail that ended while it was being opened gives its outcome to the command. */
     while (!keeper->has_command)
@@ -353,14 +368,15 @@ static void linger(Keeper *keeper) {
             return;
         if (request.type == JAIL_MESSAGE_SHARE && keeper->mounts >= 0)
             share_scratch(keeper);
-        else if (request.type != JAIL_MESSAGE_KILL && request.type != JAIL_MESSAGE_MEASURE)
+        else if (request.type != JAIL_MESSAGE_KILL && request.type != JAIL_MESSAGE_MEASURE &&
+                 request.type != JAIL_MESSAGE_SAVE)
             quit(keeper);
     }
 }
 
-/* Only a new keeper would see a changed image, or replace a dead template. */
+/* Only a new keeper would see a changed image, replace a dead template, or make a new disk. */
 static bool is_up_to_date(const Launcher *launcher, const KeeperOrder *order) {
-    return root_is_current(order->root, launcher->state_dir) &&
+    return !order->root->first_uid && root_is_current(order->root, launcher) &&
            (!order->template || template_is_alive(order->template));
 }
 
@@ -375,8 +391,8 @@ void keeper_run(const Launcher *launcher, KeeperOrder order) {
     if (!driver->filters_itself)
         confine_calls(&launcher->filter.keeper);
     do {
-        Keeper keeper = {launcher,    order,        driver,           uid,
-                         .space = -1, .mounts = -1, .check_us = NEVER};
+        Keeper keeper = {launcher,    order,        driver,      uid,
+                         .space = -1, .mounts = -1, .users = -1, .check_us = NEVER};
         build(&keeper);
         run(&keeper);
         linger(&keeper);

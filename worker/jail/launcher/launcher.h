@@ -21,6 +21,7 @@ typedef struct Launcher {
     const char *cache_dir; /* Holds layers and blobs. */
     const char *warm_modules;
     uid_t first_uid;
+    bool allows_root; /* Jails may have roots of their own. */
     JailHost host;
     Hierarchy hierarchy;
     Filter filter;

@@ -1,5 +1,5 @@
-/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR FIRST_UID, with the worker on
- * descriptor 3. */
+/* mayfly-jail VERSION STATE_DIR RUNSC WARM_MODULES CACHE_DIR FIRST_UID ALLOW_ROOT, with the worker
+ * on descriptor 3. */
 #include <fcntl.h>
 #include <linux/securebits.h>
 #include <signal.h>
@@ -16,7 +16,7 @@
 #include "worker/jail/must.h"
 #include "worker/jail/runtime/runtimes.h"
 
-enum { ARGUMENT_COUNT = 7, UID_LEAST = 65536 };
+enum { ARGUMENT_COUNT = 8, UID_LEAST = 65536 };
 
 static void require_privilege(void) {
     static const cap_value_t needed[] = {CAP_SYS_ADMIN, CAP_SYS_CHROOT,   CAP_SETUID, CAP_SETGID,
@@ -113,6 +113,7 @@ int main(int argc, char **argv) {
     launcher.warm_modules = take_argument(argv[4]);
     launcher.cache_dir = take_argument(argv[5]);
     launcher.first_uid = parse_first_uid(take_argument(argv[6]));
+    launcher.allows_root = *take_argument(argv[7]) == '1';
     filter_compile(&launcher.filter);
     launcher.leases = cpu_leases_create();
     launcher.proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");

@@ -41,15 +41,15 @@ static KeptRoot *root_entry(LauncherLoop *server, const char *image) {
 
 /* Returns NULL after sending FAILED to `channel`. */
 static const Root *root_get(LauncherLoop *server, const char *image, int channel) {
-    const char *state_dir = server->launcher->state_dir;
+    const Launcher *launcher = server->launcher;
     KeptRoot *kept = root_entry(server, image);
     Root *root = &kept->root;
-    if (!kept->last_use || strcmp(root->image, image) != 0 || !root_is_current(root, state_dir)) {
+    if (!kept->last_use || strcmp(root->image, image) != 0 || !root_is_current(root, launcher)) {
         if (kept->last_use) {
             close(root->mounts);
             templates_drop(&server->templates, root->image);
         }
-        *root = root_build(state_dir, image, channel);
+        *root = root_build(launcher, image, NULL, channel);
     }
     kept->last_use = root->mounts < 0 ? 0 : ++server->uses;
     return kept->last_use ? root : NULL;
@@ -75,6 +75,15 @@ static void prepare(LauncherLoop *server, const JailKind *kind, int channel) {
     for (const KeptRoot *kept = server->roots; kept < server->roots + ROOTS_MAX; kept++)
         if (kept->last_use && &kept->root != root)
             close(kept->root.mounts);
+    Root own;
+    if (kind->own_root.disk_mib) {
+        if (!server->launcher->allows_root)
+            must_fail(EPERM, "this launcher was started without allow-root");
+        own = root_build(server->launcher, kind->image, &kind->own_root, channel);
+        if (own.mounts < 0)
+            _exit(EXIT_FAILURE);
+        root = &own;
+    }
     keeper_run(server->launcher, (KeeperOrder){channel, kind->runtime, root, template});
 }
 

@@ -37,18 +37,20 @@ static bool prepare_is_valid(const JailMessage *message) {
     const JailKind *kind = &message->kind;
     return (!kind->image[0] || jail_digest_is_valid(kind->image)) &&
            kind->runtime < JAIL_RUNTIMES && !kind->warm[JAIL_WARM_SIZE - 1] &&
-           !kind->warm[JAIL_WARM_SIZE - 2] && (!kind->warm[0] || kind->runtime == JAIL_NATIVE);
+           !kind->warm[JAIL_WARM_SIZE - 2] && (!kind->warm[0] || kind->runtime == JAIL_NATIVE) &&
+           (!kind->own_root.disk_mib || (!kind->warm[0] && kind->runtime == JAIL_NATIVE));
 }
 
 static bool opening_is_valid(const JailMessage *message) {
     const JailOpening *opening = &message->opening;
-    return jail_limits_are_valid(&opening->limits) &&
+    return jail_limits_are_valid(&opening->limits) && !opening->user[JAIL_USER_SIZE - 1] &&
            (!opening->layer[0] || jail_digest_is_valid(opening->layer)) &&
            (!opening->kept_build[0] || jail_digest_is_valid(opening->kept_build));
 }
 
 static bool start_is_valid(const JailMessage *message) {
-    return message->start.terminal || (message->slots & STDIO) == STDIO;
+    return (message->start.terminal || (message->slots & STDIO) == STDIO) &&
+           !message->start.workdir[JAIL_WORKDIR_SIZE - 1];
 }
 
 static bool failure_is_valid(const JailMessage *message) {
@@ -84,6 +86,8 @@ static const struct MessageForm {
     [JAIL_MESSAGE_SHARED] = {0, SLOT(OBJECT)},
     [JAIL_MESSAGE_STEER] = {0, SLOT(OBJECT) | SLOT(LISTENER) | SLOT(NAMESPACES)},
     [JAIL_MESSAGE_STEERED] = {0, 0, SLOT(OBJECT)},
+    [JAIL_MESSAGE_SAVE] = {0, SLOT(OBJECT) | SLOT(STDOUT)},
+    [JAIL_MESSAGE_ROOT] = {sizeof(uint32_t), SLOT(OBJECT), SLOT(DISK) | SLOT(BASE) | SLOT(OWNERS)},
     [JAIL_MESSAGE_FAILED] = {sizeof(JailFailure), 0, 0, failure_is_valid},
     [JAIL_MESSAGE_BLOB] = {JAIL_DIGEST_SIZE, SLOT(OBJECT), 0, blob_is_valid},
     [JAIL_MESSAGE_FORK] = {0, SLOT(OBJECT) | SLOT_RANGE(NAMESPACES), SLOT_RANGE(DOORS)},

@@ -43,6 +43,8 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_STEERED,
     JAIL_MESSAGE_MEASURE, /* To the keeper of a jail that runs, which answers MEASURED. */
     JAIL_MESSAGE_MEASURED,
+    JAIL_MESSAGE_SAVE, /* From the worker to init: see inside/changes.h. */
+    JAIL_MESSAGE_ROOT, /* From the builder of a root. */
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 
@@ -56,16 +58,26 @@ typedef enum JailSlot {
     JAIL_SLOT_LISTENER,
     JAIL_SLOT_RESOLVER,
     JAIL_SLOT_TERMINAL,
+    JAIL_SLOT_DISK,
+    JAIL_SLOT_BASE,
+    JAIL_SLOT_OWNERS,
     JAIL_SLOT_OBJECT, /* What the message is about: a channel, a folder, a mount, a namespace. */
     JAIL_SLOT_DOORS,  /* Into the jail's cgroups. */
     JAIL_SLOT_NAMESPACES = JAIL_SLOT_DOORS + JAIL_DOORS,
     JAIL_SLOTS = JAIL_SLOT_NAMESPACES + JAIL_NAMESPACES
 } JailSlot;
 
+typedef struct JailOwnRoot {
+    uint32_t disk_mib; /* 0 for a jail that starts from its image's shared root. */
+    uint32_t is_writable;
+} JailOwnRoot;
+
 /* What must be known to build a jail ahead of its job. */
 typedef struct JailKind {
+    JailOwnRoot own_root;
     char image[JAIL_DIGEST_SIZE]; /* Empty for the host image. */
     uint8_t runtime;
+    uint16_t unused; /* Kinds are compared byte by byte, so there must be no padding. */
     /*
      * C strings, none of them empty, and then zeros: the tenant, further modules, the interpreter,
      * the script, and each variable. All zeros for cold.
@@ -79,7 +91,9 @@ typedef struct JailOpening {
     JailNetwork network;
     uint16_t proxy_port;
     uint8_t scratch_exec, keep_scratch, lasting;
+    uint8_t starts_as_root; /* The command is root, and `user` only owns scratch. */
     char layer[JAIL_DIGEST_SIZE], kept_build[JAIL_DIGEST_SIZE]; /* Or empty. */
+    char user[JAIL_USER_SIZE];                                  /* With a root of its own. */
 } JailOpening;
 
 /* Starts the command that is in the plan. */
@@ -87,7 +101,8 @@ typedef struct JailStart {
     uint64_t stack_bytes;
     uint16_t terminal_rows, terminal_columns;
     uint8_t terminal;
-    uint8_t wants_started; /* The worker waits for STARTED, and the descriptors in it. */
+    uint8_t wants_started;           /* The worker waits for STARTED, and the descriptors in it. */
+    char workdir[JAIL_WORKDIR_SIZE]; /* Empty for scratch. */
 } JailStart;
 
 typedef struct JailFailure {
@@ -106,6 +121,7 @@ typedef struct JailMessage {
         JailStart start;
         int32_t pid; /* In READY from the job's process: its own. */
         uint64_t started_us;
+        uint32_t first_uid;
         JailOutcome outcome;
         JailGauges gauges;
         JailFailure failure;

@@ -17,7 +17,11 @@
 enum {
     JAIL_DEPTH_MAX = 64,     /* Folders within folders, in kept scratch. */
     JAIL_FILES_MAX = 200000, /* In one spec. */
-    JAIL_LOCKS_MAX = 10000,  /* Byte-range locks that a job is sure to be allowed. */
+    JAIL_LAYERS_MAX = 200,   /* Of an image. Their paths have to fit a mount's options. */
+    JAIL_IDS = 65536,        /* The uids and gids of a jail that has a root of its own. */
+    JAIL_USER_SIZE = 72,
+    JAIL_WORKDIR_SIZE = 1032,
+    JAIL_LOCKS_MAX = 10000, /* Byte-range locks that a job is sure to be allowed. */
 };
 
 typedef enum JailRuntime { JAIL_NATIVE, JAIL_GVISOR, JAIL_RUNTIMES } JailRuntime;
@@ -57,12 +61,15 @@ typedef enum JailEnd {
     JAIL_MEMORY_LIMIT,
     JAIL_HOST_OOM, /* The kernel killed a process for memory, with the job below its limit. */
     JAIL_KILLED,   /* By jail_kill. */
+    JAIL_UNKNOWN_USER,
 } JailEnd;
 
 typedef struct JailOutcome {
     JailEnd end;
     int wait_status; /* As from waitpid. Only with JAIL_EXITED. */
     int failure_errno;
+    bool bad_workdir;   /* With JAIL_EXEC_FAILED: `failure_errno` is about that folder. */
+    bool hit_disk;      /* The disk was out of bytes or inodes at the end. */
     bool hit_processes; /* A fork was refused. */
     bool hit_scratch;   /* Scratch was out of bytes or inodes at the end. */
     bool hit_locks;     /* The memory that ran out was that for byte-range locks. */
@@ -80,5 +87,5 @@ typedef struct JailGauges {
     uint64_t cpu_us, peak_memory_bytes, oom_kills, refused_forks;
     double ready_us, wanted_us; /* See cgroup/timer.h. */
     bool host_ran_out;          /* The kills were not for the jail's own limit. */
-    bool scratch_is_full;
+    bool scratch_is_full, disk_is_full;
 } JailGauges;

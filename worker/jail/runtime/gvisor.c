@@ -178,6 +178,7 @@ JailOutcome gvisor_wait(RuntimeState *state, uint64_t started_us) {
     JailOutcome outcome = {.end = told.end == JAIL_EXEC_FAILED ? JAIL_EXEC_FAILED : JAIL_EXITED,
                            .wait_status = told.wait_status,
                            .failure_errno = told.failure_errno,
+                           .bad_workdir = told.bad_workdir,
                            .wall_us = kernel_now_us() - started_us};
     reaper_kill_all();
     return outcome;

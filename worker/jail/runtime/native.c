@@ -10,7 +10,7 @@ void native_prepare(RuntimeState *state) {
     if (state->template && template_fork(state->template, state->cgroup, &state->command))
         return;
     state->template = NULL;
-    confine_heirs();
+    confine_heirs(state->account != NULL);
 }
 
 void native_start(RuntimeState *state, const JailMessage *request) {
@@ -19,7 +19,9 @@ void native_start(RuntimeState *state, const JailMessage *request) {
         return;
     }
     JailPlan plan = must_map_plan(request);
-    state->command = command_spawn(state->filter, request, &plan, state->keeper);
+    AUTO(free) char **env = state->account ? account_environment(state->account, plan.env) : NULL;
+    plan.env = env ?: plan.env;
+    state->command = command_spawn(state->filter, state->account, request, &plan, state->keeper);
     jail_plan_unmap(&plan);
 }
 

@@ -16,6 +16,7 @@ typedef struct RuntimeState {
     int program; /* The row's, opened. Or -1. */
     int keeper;  /* A socket. */
     JobProcess command;
+    Account *account; /* The job's user, in a jail with a root of its own. Or NULL. */
 } RuntimeState;
 
 typedef struct RuntimeDriver {

@@ -38,6 +38,10 @@ static const char *cold_reason(const Grading *grading, const Step *step) {
         return "untrusted jobs are never warm";
     if (context->plan->runtime != RUNTIME_NATIVE)
         return "only the native runtime starts warm";
+    if (grading->context->image->shelf) /* A job may have made it, and a template has no limits. */
+        return "an image from the blob store is never warm";
+    if (grading->program->user || grading->program->workdir)
+        return "a job with user, writable_root or workdir is never warm";
     if (!is_python(grading))
         return "only Python code starts warm";
     if (job->warm)

@@ -124,7 +124,9 @@ static json_t *prepare(Visit *visit) {
                        &error) < 0)
         return call_reply_new(STATUS_REJECTED, "invalid_call", "%s.", error.text);
     json_t *refusal = set_limits(visit) ?: prepare_input(visit);
-    if (!refusal && (visit->call.kind == CALL_READ || visit->call.kind == CALL_DOWNLOAD) &&
+    if (!refusal &&
+        (visit->call.kind == CALL_READ || visit->call.kind == CALL_DOWNLOAD ||
+         visit->call.kind == CALL_SAVE) &&
         (visit->data_fd = visit_make_file(visit, &error)) < 0)
         return host_failed(&error);
     return refusal;
@@ -150,7 +152,8 @@ static void send_start(Visit *visit) {
     static const ServeTask tasks[] = {[CALL_READ] = SERVE_TASK_READ,
                                       [CALL_WRITE] = SERVE_TASK_WRITE,
                                       [CALL_UPLOAD] = SERVE_TASK_UNPACK,
-                                      [CALL_DOWNLOAD] = SERVE_TASK_PACK};
+                                      [CALL_DOWNLOAD] = SERVE_TASK_PACK,
+                                      [CALL_SAVE] = SERVE_TASK_PACK};
     Premises *premises = visit->premises;
     const EpisodeCall *call = &visit->call;
     ServeStart start = {(uint64_t)visit->limit_bytes, (int32_t)long_or(call->mode, -1),
@@ -162,14 +165,15 @@ static void send_start(Visit *visit) {
     }
     const char *shell[] = {"", "-c", call->command};
     const char *python[] = {"python3", "-uc", episode_interpreter};
-    const char *place[] = {call->path, call->name ?: ""};
+    bool is_save = call->kind == CALL_SAVE;
+    const char *place[] = {is_save ? JAIL_SCRATCH : call->path, call->name ?: ""};
     Strings own = call->command               ? (Strings){shell, COUNT_OF(shell)}
                   : call->kind == CALL_PYTHON ? (Strings){python, COUNT_OF(python)}
-                  : call->path                ? (Strings){place, COUNT_OF(place)}
+                  : place[0]                  ? (Strings){place, COUNT_OF(place)}
                                               : call->argv;
     Arena *arena = &visit->arena;
     Strings words = {0};
-    *LIST_ADD(arena, &words) = call->user ?: premises->user;
+    *LIST_ADD(arena, &words) = is_save ? "" : call->user ?: premises->user;
     *LIST_ADD(arena, &words) = call->cwd ?: "";
     FOR_EACH (word, own)
         *LIST_ADD(arena, &words) = *word;
@@ -206,8 +210,6 @@ static void launch(Visit *visit) {
     jail_measure(premises->jail, &visit->before);
     visit->heard_ms = visit->started_ms = clock_steady_ms();
     visit->due_ms = visit->started_ms + visit->timeout_ms;
-    if (visit->call.kind == CALL_SAVE)
-        return;
     if (is_python && premises->has_interpreter)
         link_send(&premises->link, SERVE_MARK, visit->slot, (Bytes){0});
     else

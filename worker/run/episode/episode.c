@@ -72,8 +72,6 @@ static bool try_to_start(Episode *episode, json_t *request) {
         reply_once(episode, request, refusal);
     if (visit)
         json_object_set(episode->seen, message_text(request, "key"), json_true());
-    if (visit && visit->call.kind == CALL_SAVE)
-        conclude(episode, slot, NULL);
     return true;
 }
 
@@ -246,6 +244,7 @@ static Step server_step(Premises *premises, const Program *program, Limits *limi
     limits->timeout_ms.value = context->plan->lifetime_ms + LIFETIME_MARGIN_MS;
     limits->processes.value += SERVE_OWN_PROCESSES;
     Step step = program_step(program, context, limits, (Strings){command, 1}, &context->arena);
+    premises->user = program->user ?: "";
     step.kind = STEP_SERVER;
     step.variables.fixed = context->plan->secrets;
     step.scratch_exec = true;

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "worker/run/episode/call.h"
+#include "worker/run/episode/save.h"
 #include "worker/run/episode/transfer.h"
 #include "worker/run/files/mapping.h"
 
@@ -81,7 +82,7 @@ static void judge_failed_start(VisitReply *reply) {
     else if (code == EFBIG && visit->call.kind == CALL_READ)
         fail_for_size(reply);
     else
-        fail_on_file(reply, reply->run.err.kept.size ? reply->run.err.kept.data : visit->call.path,
+        fail_on_file(reply, reply->run.err.kept.size ? reply->run.err.kept.data : visit->call.path ?: JAIL_SCRATCH,
                      code, code == ESTALE ? "It shrank while it was read" : NULL);
 }
 
@@ -172,6 +173,8 @@ static void add_evidence(VisitReply *reply) {
         *LIST_ADD(reply->arena, &run->limits_hit) = "processes";
     if (now.scratch_is_full)
         *LIST_ADD(reply->arena, &run->limits_hit) = "scratch";
+    if (now.disk_is_full)
+        *LIST_ADD(reply->arena, &run->limits_hit) = "disk";
     if (run->out.truncated || run->err.truncated)
         *LIST_ADD(reply->arena, &run->limits_hit) = "output";
 }
@@ -227,15 +230,23 @@ static void deliver_data(VisitReply *reply) {
 }
 
 static void save(VisitReply *reply) {
-    SET(reply, STATUS_REJECTED, "save_unavailable", "This worker cannot save an episode.");
+    Blob image;
+    Error error;
+    int r = visit_save(reply->visit, &image, &error);
+    bool is_refused =
+        r == -EACCES || r == -EFBIG || r == -EBADMSG || r == -ENOENT || r == -ETIMEDOUT;
+    if (r == 0)
+        add(reply, "digest", json_string(image.digest));
+    else if (r == -ECANCELED)
+        SET(reply, STATUS_CANCELLED, "cancelled", "The call was cancelled.");
+    else
+        SET(reply, is_refused ? STATUS_REJECTED : STATUS_ERROR,
+            is_refused ? "cannot_save" : "blob_store_failed", "Nothing was saved: %s.",
+            mask_copy(reply->secrets, bytes_of(error.text), reply->arena).data);
 }
 
 static void judge(VisitReply *reply) {
     const Visit *visit = reply->visit;
-    if (visit->call.kind == CALL_SAVE) {
-        save(reply);
-        return;
-    }
     if (!visit->has_ended)
         take_answer(reply);
     else if (visit->end.failed_stage)
@@ -254,7 +265,7 @@ static void judge(VisitReply *reply) {
         add(reply, "interpreter_lost", json_true());
     }
     if (visit->data_fd >= 0 && reply->run.status == STATUS_OK)
-        deliver_data(reply);
+        (visit->call.kind == CALL_SAVE ? save : deliver_data)(reply);
 }
 
 json_t *visit_conclude(Visit *visit, const RunResult *ending) {

@@ -125,7 +125,7 @@ static int give_entry(TarArchive *tar, ServeEntry entry, const char *data, Pairs
         skip(report, mask_copy(secrets, path, &arena), "holds_secret");
         return 0;
     }
-    if (target && !stays_inside(path.data, target)) {
+    if (target && !report.keeps_any_link && !stays_inside(path.data, target)) {
         skip(report, path, "link_leaves_folder");
         return 0;
     }

@@ -10,8 +10,9 @@ int transfer_from_tar(int tar_fd, int entries_fd, Error *error);
 bool transfer_holds_secret(Pairs secrets, Bytes bytes);
 
 typedef struct TransferReport {
-    json_t *skipped; /* An array, to which {"path", "reason"} are added. */
-    Hasher *hasher;  /* Is given the names and contents, and no times. */
+    json_t *skipped;     /* An array, to which {"path", "reason"} are added. */
+    Hasher *hasher;      /* Is given the names and contents, and no times. */
+    bool keeps_any_link; /* For an archive that only a jail will unpack. */
 } TransferReport;
 
 /*

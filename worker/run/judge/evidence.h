@@ -11,6 +11,7 @@ typedef struct Evidence {
     const char *subject;      /* "The program", "The build". */
     const char *limits_field; /* The field of the job that sets `limits`. */
     const Limits *limits;
+    const char *workdir; /* Or NULL. */
     const char *command;
     const JailSpec *spec; /* Its timeout is below the limit when total_timeout was running out. */
     bool is_build;

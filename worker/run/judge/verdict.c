@@ -65,7 +65,11 @@ static void judge_failed_exec(const Evidence *evidence, Arena *arena, RunResult 
     int cause = evidence->outcome.failure_errno;
     const char *command = evidence->command;
     bool was_built = text_starts_with(command, JAIL_BUILD "/");
-    if (cause == ENOMEM && was_built)
+    if (evidence->outcome.bad_workdir)
+        run_result_set(arena, run, STATUS_REJECTED, "workdir_unusable",
+                       "The working directory %s cannot be entered or made: %s.", evidence->workdir,
+                       strerrordesc_np(cause));
+    else if (cause == ENOMEM && was_built)
         judge_memory(evidence, arena, run);
     else if (cause == ENOMEM || cause == EAGAIN || cause == ENFILE)
         run_result_set(arena, run, STATUS_ERROR, "host_failed",
@@ -93,7 +97,11 @@ static void judge_failed_exec(const Evidence *evidence, Arena *arena, RunResult 
 
 static void judge_failed_files(const Evidence *evidence, Arena *arena, RunResult *run) {
     int cause = evidence->outcome.failure_errno;
-    if (cause == ENOSPC)
+    if (evidence->outcome.hit_disk)
+        run_result_set(
+            arena, run, STATUS_REJECTED, "limit_too_low",
+            "The disk is too small to give the image's files their owners; raise limits.disk.");
+    else if (cause == ENOSPC)
         run_result_set(arena, run, STATUS_REJECTED, "files_too_large",
                        "The job's files do not fit in %s of scratch space; raise %s.scratch.",
                        size_text(evidence->limits->scratch_bytes.value).text,
@@ -175,6 +183,10 @@ static void judge_end(const Evidence *evidence, Arena *arena, RunResult *run) {
         run_result_set(arena, run, STATUS_ERROR, "host_out_of_memory",
                        "The host ran out of memory while the job was within its limit.");
         break;
+    case JAIL_UNKNOWN_USER:
+        run_result_set(arena, run, STATUS_REJECTED, "unknown_user", "Image %s has no user \"%s\".",
+                       evidence->plan->image, evidence->spec->user);
+        break;
     case JAIL_KILLED:
         run_result_set(arena, run, STATUS_CANCELLED, "cancelled", "The job was cancelled.");
         break;
@@ -191,6 +203,8 @@ void verdict_reach(const Evidence *evidence, Arena *arena, RunResult *run) {
         *LIST_ADD(arena, &run->limits_hit) = "processes";
     if (outcome->hit_scratch)
         *LIST_ADD(arena, &run->limits_hit) = "scratch";
+    if (outcome->hit_disk)
+        *LIST_ADD(arena, &run->limits_hit) = "disk";
     if (run->out.truncated || run->err.truncated)
         *LIST_ADD(arena, &run->limits_hit) = "output";
 }

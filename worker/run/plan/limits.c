@@ -27,6 +27,7 @@ static const struct LimitKind {
     {"scratch", offsetof(Limits, scratch_bytes), size_text},
     {"output", offsetof(Limits, output_bytes), size_text},
     {"stack", offsetof(Limits, stack_bytes), size_text, .least = MIB},
+    {"disk", offsetof(Limits, disk_bytes), size_text, .least = 16 * MIB},
 };
 
 static MaybeLong *limit_in(Limits *limits, const struct LimitKind *kind) {

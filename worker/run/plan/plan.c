@@ -10,6 +10,7 @@
 
 #define UNTRUSTED_TIMEOUT_MS 10000
 #define IDLE_TIMEOUT_MS 600000
+#define USUAL_DISK_BYTES (10 * GIB)
 #define PREPARE_TIMEOUT_MS 600000
 
 const Limits plan_run_defaults = {
@@ -69,6 +70,8 @@ static bool plan_limits(const Policy *policy, const Job *job, Plan *plan, Result
         ceilings.timeout_ms.value = MIN(ceilings.timeout_ms.value, UNTRUSTED_TIMEOUT_MS);
     ProgramPlan *program = &plan->program;
     program->limits = job->limits;
+    if (job->writable_root)
+        limits_fill(&program->limits, (Limits){.disk_bytes = {true, USUAL_DISK_BYTES}}, ceilings);
     limits_finish(&program->limits, plan_run_defaults, ceilings);
     if ((program->language && program->language->build) || job->lockfile.text)
         program->build_limits = job->build_limits;
@@ -83,6 +86,8 @@ Limits plan_case_limits(const Plan *plan, const Job *job, const JobCase *test) {
     Limits limits = test->limits;
     if (!limits.timeout_ms.set)
         limits.timeout_ms = job->limits.timeout_ms;
+    if (!limits.disk_bytes.set)
+        limits.disk_bytes = plan->program.limits.disk_bytes;
     limits_fill(&limits, job->limits, plan->ceilings);
     limits_finish(&limits, plan_run_defaults, plan->ceilings);
     return limits;
@@ -159,6 +164,8 @@ static const char *untrusted_excess(const Job *job) {
         return "secrets";
     if (job->lockfile.text)
         return "a lockfile";
+    if (job->user || job->writable_root)
+        return job->user ? "a user" : "writable_root";
     if (long_or(job->limits.timeout_ms, 0) > UNTRUSTED_TIMEOUT_MS ||
         long_or(job->build_limits.timeout_ms, 0) > UNTRUSTED_TIMEOUT_MS)
         return "a timeout above 10s";
@@ -184,6 +191,20 @@ static bool plan_isolation(const Policy *policy, const Job *job, Plan *plan, Res
         return result_refuse(result, code == -EACCES ? "host_not_allowed" : "invalid_host", "%s.",
                              error.text);
     return true;
+}
+
+static bool plan_user(const Policy *policy, const Job *job, Plan *plan, Result *result) {
+    if (!job->writable_root && (!job->user || text_equal(job->user, JAIL_USER)))
+        return true;
+    const char *field = job->writable_root ? "writable_root" : "user";
+    plan->user = job->user ?: JAIL_USER;
+    if (plan->runtime != RUNTIME_NATIVE)
+        return result_refuse(result, "runtime_conflict",
+                             "%s needs the native runtime; remove one or the other.", field);
+    return policy->settings->allow_root ||
+           result_refuse(result, "root_not_allowed",
+                         "%s needs a worker with the setting allow-root, and this one has it off.",
+                         field);
 }
 
 /* The first of the job's hosts that a secret may not be used with, or NULL. */
@@ -244,10 +265,10 @@ static bool plan_episode(const Policy *policy, const Job *job, Plan *plan, Resul
 bool plan_make(const Policy *policy, const Job *job, Plan *plan, Result *result) {
     return plan_language(policy, job->language, &plan->program, result) &&
            check_build_args(job, plan->program.language, result) &&
-           plan_isolation(policy, job, plan, result) && plan_limits(policy, job, plan, result) &&
-           plan_runs(job, plan, result) && plan_judging(policy, job, plan, result) &&
-           plan_secrets(policy, job, plan, result) && check_globs(job, result) &&
-           plan_episode(policy, job, plan, result);
+           plan_isolation(policy, job, plan, result) && plan_user(policy, job, plan, result) &&
+           plan_limits(policy, job, plan, result) && plan_runs(job, plan, result) &&
+           plan_judging(policy, job, plan, result) && plan_secrets(policy, job, plan, result) &&
+           check_globs(job, result) && plan_episode(policy, job, plan, result);
 }
 
 /* A build's scratch lasts while its program runs. */

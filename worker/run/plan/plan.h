@@ -20,6 +20,7 @@ typedef struct Plan {
     int64_t runs_timeout_ms, most_memory_bytes;
     double most_cpus;
     const char *image;
+    const char *user; /* Not NULL: the program's jails have roots of their own. */
     Runtime runtime;
     /* The most that scratch can really hold. Sparse files claim more, at no cost to the job. */
     int64_t files_bytes;

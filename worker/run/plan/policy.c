@@ -60,6 +60,7 @@ void policy_fit_host(Policy *policy, const JailHost *host, const Egress *egress)
         .processes = some_long(settings->max_processes),
         .scratch_bytes = some_long(settings->max_scratch_bytes),
         .output_bytes = some_long(settings->max_output_bytes),
+        .disk_bytes = some_long(settings->max_disk_bytes),
         .stack_bytes = some_long(settings->max_memory_bytes),
     };
 }

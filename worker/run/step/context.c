@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "common/base/io.h"
+#include "common/store/image/pushed.h"
 
 /* Once a job's cases have kept this much, far more than a result holds, the rest keep little. */
 #define JOB_MAX_KEPT_BYTES (2 * RESULT_MAX_BYTES)
@@ -21,9 +22,15 @@ bool context_open(StepContext *context, RunResult *run) {
     const Settings *settings = context->services->policy->settings;
     context->blobs = hold_blobs(context->services);
     Error error;
-    int code = image_resolve(settings->state_dir, context->plan->image, &context->image, &error);
+    int code = image_obtain(settings, context->blobs, context->plan->image, context->cancel_fd,
+                            &context->image, &error);
     if (code == -ENOENT || code == -EINVAL)
         run_result_set(context->texts, run, STATUS_REJECTED, "unknown_image", "%s.", error.text);
+    else if (code == -EBADMSG || code == -EFBIG)
+        run_result_set(context->texts, run, STATUS_REJECTED, "image_unusable", "%s.", error.text);
+    else if (code == -ECANCELED)
+        run_result_set(context->texts, run, STATUS_CANCELLED, "cancelled",
+                       "The job was cancelled.");
     else if (code < 0)
         run_result_set(context->texts, run, STATUS_ERROR, "image_failed", "%s.", error.text);
     return code >= 0;

@@ -89,6 +89,10 @@ Strings environment_of(const StepContext *context, const Language *language, con
     /* An image's own values for these would name a user and folders that a job does not have. */
     set(&environment, "HOME", JAIL_HOME);
     set(&environment, "USER", JAIL_USER);
+    if (variables && variables->has_own_user) {
+        json_object_del(values, "HOME");
+        json_object_del(values, "USER");
+    }
     set(&environment, "TMPDIR", "/tmp");
     if (language)
         set_all(&environment, filled(&environment, language->env));

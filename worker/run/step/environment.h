@@ -9,6 +9,7 @@ typedef struct Variables {
     Pairs chosen;       /* The job's own `env`. */
     Pairs search_paths; /* Each goes at the front of its variable's list of folders. */
     Pairs fixed;
+    bool has_own_user; /* The jail looks up HOME and USER, unless they are set. */
 } Variables;
 
 /* What a language's commands and variables may refer to, but for the names of files. */

@@ -42,6 +42,7 @@ static void describe_environment(Running *running) {
     const Step *step = running->step;
     Arena *arena = &running->arena;
     Variables variables = step->variables;
+    variables.has_own_user = step->user != NULL;
     if (step->hosts.count > 0) {
         variables.offered = (Pairs){0};
         egress_add_environment(arena, &variables.offered, PROXY_PORT, step->hosts);
@@ -77,6 +78,9 @@ static void describe_jail(Running *running) {
                    .scratch_bytes = (uint64_t)limits->scratch_bytes.value,
                    .processes = (uint64_t)limits->processes.value,
                    .cpus = limits->cpus.value},
+        .user = step->user,
+        .starts_as_root = step->kind == STEP_SERVER, /* Each call chooses its user. */
+        .disk_bytes = (uint64_t)long_or(limits->disk_bytes, 0),
         .files = step->files,
         .scratch_exec = step->scratch_exec,
         .lasting = step->kind == STEP_SERVER,
@@ -87,7 +91,8 @@ static void describe_jail(Running *running) {
         .proxy_port = step->hosts.count > 0 ? PROXY_PORT : 0,
         .network = egress_describe_network(step->hosts),
     };
-    running->command = (JailCommand){.argv = step->argv, .stdio = {-1, -1, -1}};
+    running->command =
+        (JailCommand){.argv = step->argv, .workdir = step->workdir, .stdio = {-1, -1, -1}};
     if (step->terminal)
         terminal_describe(step->terminal, &running->command);
     describe_environment(running);
@@ -206,6 +211,7 @@ static void finish(Running *running) {
         .limits_field = roles[step->kind].limits_field,
         .limits = step->limits,
         .command = step->argv.items[0],
+        .workdir = step->workdir,
         .spec = &running->spec,
         .is_build = step->kind == STEP_BUILD || step->kind == STEP_LAYER,
         .quotable = step->kind == STEP_CHECKER ? step->input.bytes : (Bytes){0},

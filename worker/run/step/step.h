@@ -26,6 +26,8 @@ typedef struct Step {
     Jail *build;            /* Shown at JAIL_BUILD. May be NULL. */
     const char *kept_build; /* Or this entry of the build cache is. May be NULL. */
     const char *layer;      /* Shown at JAIL_PACKAGES. May be NULL. */
+    const char *user;       /* As in a JailSpec. `limits` say whether the root is writable. */
+    const char *workdir;    /* May be NULL. */
     bool scratch_exec;
     bool keep_scratch;
     bool warm;                              /* Try to start from a warm interpreter. */

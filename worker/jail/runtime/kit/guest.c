@@ -22,14 +22,14 @@ int main(void) {
     must_report_to(host);
     let_go_of_the_log();
     const Filter *filter = filter_file_read();
-    confine_heirs();
+    confine_heirs(false);
     confine_calls(&filter->outer);
     JailMessage message = jail_message(JAIL_MESSAGE_READY);
     must_send(host, &message);
 
     message = must_receive(host, JAIL_MESSAGE_START);
     JailPlan plan = must_map_plan(&message);
-    JobProcess command = command_spawn(filter, &message, &plan, host);
+    JobProcess command = command_spawn(filter, NULL, &message, &plan, host);
     jail_plan_unmap(&plan);
     jail_message_close(&message);
 

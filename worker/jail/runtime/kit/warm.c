@@ -77,8 +77,8 @@ static void confine(const JailMessage *request, const Filter *filter) {
     for (size_t i = 0; i < JAIL_DOORS && request->fds[JAIL_SLOT_DOORS + i] >= 0; i++)
         must(write(request->fds[JAIL_SLOT_DOORS + i], "0", 1), "join the jail's cgroup");
     await_adoption();
-    confine_heirs();
-    confine_job(init_socket, filter);
+    confine_heirs(false);
+    confine_job(init_socket, filter, NULL);
     /* As an exec would have it. Otherwise /proc/self would not be the job's own. */
     must(prctl(PR_SET_DUMPABLE, 1), "become an ordinary process");
 }

@@ -1,7 +1,5 @@
 #include "worker/jail/runtime/serve/minder.h"
 
-#include <grp.h>
-#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,10 +8,10 @@
 #include <sys/wait.h>
 
 #include "common/base/scope.h"
+#include "worker/jail/inside/account.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/runtime/serve/files.h"
 
-enum { GROUPS_MAX = 256 };
 enum { WORD_USER, WORD_CWD, WORD_FIRST };
 
 static _Noreturn void give_up(MinderReport *report, ServeStage stage, int code) {
@@ -22,47 +20,16 @@ static _Noreturn void give_up(MinderReport *report, ServeStage stage, int code) 
     _exit(EXIT_FAILURE);
 }
 
-static bool names(const char *word, const char *name, unsigned id) {
-    char digits[16];
-    snprintf(digits, sizeof digits, "%u", id);
-    return strcmp(word, name) == 0 || strcmp(word, digits) == 0;
-}
-
-/* From the files, since a static program has no name service. */
-static const struct passwd *find_user(const char *word) {
-    FILE *file = fopen("/etc/passwd", "re");
-    const struct passwd *user = NULL;
-    while (file && (user = fgetpwent(file)) && !names(word, user->pw_name, user->pw_uid))
-        continue;
-    if (file)
-        fclose(file);
-    return user;
-}
-
-static size_t find_groups(const struct passwd *user, gid_t groups[GROUPS_MAX]) {
-    size_t count = 0;
-    groups[count++] = user->pw_gid;
-    FILE *file = fopen("/etc/group", "re");
-    for (const struct group *group; file && (group = fgetgrent(file));)
-        for (char **member = group->gr_mem; *member && count < GROUPS_MAX; member++)
-            if (strcmp(*member, user->pw_name) == 0)
-                groups[count++] = group->gr_gid;
-    if (file)
-        fclose(file);
-    return count;
-}
-
 /* Returns an errno. Only a server that is root in its jail can become another user. */
 static int become(const char *word) {
-    const struct passwd *user = find_user(word);
-    if (!user)
+    static Account account;
+    if (strlen(word) >= JAIL_USER_SIZE || !account_find(word, &account))
         return ENOENT;
-    if (user->pw_uid == getuid())
+    if (account.uid == getuid() && account.gid == getgid())
         return 0;
-    gid_t groups[GROUPS_MAX];
-    if (setgroups(find_groups(user, groups), groups) < 0 || setgid(user->pw_gid) < 0 ||
-        setuid(user->pw_uid) < 0 || kernel_keep_capabilities(0) < 0 ||
-        setenv("HOME", user->pw_dir, 1) < 0 || setenv("USER", user->pw_name, 1) < 0)
+    /* The capabilities go with root's uid. */
+    if (account_become(&account) < 0 || putenv(account.variables[0]) ||
+        putenv(account.variables[1]))
         return errno == ENOENT ? EPERM : errno;
     return 0;
 }
