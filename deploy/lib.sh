@@ -128,3 +128,15 @@ conda_tools() {
     folder=$(cached conda "$root/tests/conda-packages.txt" make_conda_tools) &&
         ln -sfnT "$folder" "$cache/tools"
 }
+
+# Harbor needs a newer Python than Debian's.
+make_harness_venv() {
+    say "Installing the agent harnesses into $1"
+    conda_tools && "$cache/tools/bin/python3" -m venv "$1" &&
+        "$1/bin/pip" install --quiet --no-compile --requirement "$root/tests/agent-requirements.txt"
+}
+
+# Prints the folder of the virtual environment that holds the agent harnesses.
+harness_tools() {
+    cached harnesses "$root/tests/agent-requirements.txt" make_harness_venv
+}
