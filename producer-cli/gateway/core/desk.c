@@ -48,7 +48,7 @@ struct Order {
     size_t size;
     ClientRequest *request;
     bool is_cancelled;
-    int code;        /* With `cause`, what a thread found. */
+    int code; /* With `cause`, what a thread found. */
     char *cause;
     TAILQ_ENTRY(Order) in_queue, in_bucket;
 };
@@ -218,7 +218,6 @@ static void send_order(Order *order) {
         tenant_set_terms(tenant, client_send(client, TAKE(order->job), on_handed_over, order));
         return;
     }
-    order->is_episode = order->job->episode;
     order->request = client_run(client, TAKE(order->job), on_result, order);
     tenant_set_terms(tenant, order->request);
     order->request->on_sent = on_sent;
