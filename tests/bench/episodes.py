@@ -112,9 +112,10 @@ def memory_in_use():
 def idle(bench):
     count = bench.scaled(500)
     with (
-        Fleet.open(bench.stack, memory_overcommit=64) as fleet,
+        Fleet.open(bench.stack, workers=0) as fleet,
         Client(**fleet.mayfly.client_options) as client,
     ):
+        fleet.start_worker(memory_overcommit=64)
         close(client.episode(limits=SMALL))
         before = memory_in_use()
         boxes = [client.episode(limits=SMALL, wait=60) for _ in range(count)]

@@ -36,8 +36,8 @@ def test_a_dead_worker_gives_episode_lost_and_every_call_is_on_record(new_fleet)
 
 
 def test_a_draining_worker_lets_its_episodes_finish_and_takes_no_more(new_fleet):
-    fleet = new_fleet(drain_timeout="200ms")
-    (worker,) = fleet.workers
+    fleet = new_fleet(workers=0)
+    worker = fleet.start_worker(drain_timeout="200ms")
     with Client(**fleet.mayfly.client_options) as client:
         box = client.episode()
         worker.signal(signal.SIGTERM)
@@ -50,7 +50,8 @@ def test_a_draining_worker_lets_its_episodes_finish_and_takes_no_more(new_fleet)
 
 
 def test_idle_episodes_hold_memory_but_no_slot(new_fleet):
-    fleet = new_fleet(slots=1, total_memory="512m")
+    fleet = new_fleet(workers=0)
+    fleet.start_worker(slots=1, total_memory="512m")
     small = {"limits": {"memory": "128m"}}
     with Client(**fleet.mayfly.client_options) as client:
         boxes = [client.episode(wait=60, **small) for _ in range(3)]
@@ -76,8 +77,8 @@ def test_no_call_runs_twice_and_none_is_forgotten_when_redis_is_wiped(new_fleet)
         assert replies[0] == replies[1]
 
         slow = pool.submit(box.exec, "echo >>runs; sleep 3")
-        wait_until(lambda: board.llen(next(board.scan_iter(f"{prefix}calls:*"))) == 3, "its start")
-        board.delete(*board.scan_iter(f"{prefix}*"))
+        wait_until(lambda: board.llen(board.keys(f"{prefix}calls:*")[0]) == 3, "its start")
+        board.delete(*board.keys(f"{prefix}*"))
         assert box.exec("wc -l <runs").stdout == "2\n"
         assert slow.result().ok and box.exec("wc -l <runs").stdout == "2\n"
 
@@ -86,4 +87,4 @@ def test_no_call_runs_twice_and_none_is_forgotten_when_redis_is_wiped(new_fleet)
         batch = box.close().batch
         calls = wait_until(lambda: client.audit(box.id, batch), "the audit record").calls
         assert [x["status"] for x in calls] == ["ok"] * 4
-    wait_until(lambda: not list(board.scan_iter(f"{prefix}calls:*")), "the journal to go")
+    wait_until(lambda: not board.keys(f"{prefix}calls:*"), "the journal to go")
