@@ -106,8 +106,9 @@ static void on_reply(void *context, json_t *message) {
     }
     /* A call that has a number may have run, and is not made again. */
     bool never_ran = text_equal(reason, "episode_closed") && !json_object_get(reply, "number");
-    json_auto_t *failure = NULL;
-    if (!never_ran || !workshop->may_reopen || (failure = proceed(workshop)))
+    bool reopens = never_ran && workshop->may_reopen;
+    json_auto_t *failure = reopens ? proceed(workshop) : NULL;
+    if (!reopens || failure)
         answer(workshop, reply);
 }
 

@@ -269,7 +269,7 @@ class Remote:
         raise Unavailable("the gateway cut its answer short")
 
     def dial(self, message: Record, listener: Listener) -> None:
-        query = {name: message[name] for name in ("key", "batch") if name in message}
+        query = {name: each for name, each in message.items() if name in ("key", "batch")}
         path = f"/v1/episodes/{quote(message['to'], safe='')}/calls?lines=true&{urlencode(query)}"
 
         def converse() -> None:

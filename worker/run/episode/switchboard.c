@@ -182,6 +182,7 @@ void switchboard_post(Switchboard *switchboard, Bytes text, const char *reply_to
     bool is_tail = text_equal(message_kind(request), "tail");
     if (!mailbox || !is_for(request, mailbox->job) || (!is_tail && !mailbox->job->episode)) {
         refusal = call_reply_unknown(address);
+        is_tail = false;
     } else if (is_tail) {
         pthread_mutex_lock(&mailbox->following);
     } else if (json_array_size(mailbox->unread) < UNREAD_MAX) {
@@ -189,7 +190,7 @@ void switchboard_post(Switchboard *switchboard, Bytes text, const char *reply_to
         eventfd_write(mailbox->fd, 1);
     }
     pthread_mutex_unlock(&switchboard->lock);
-    if (is_tail && !refusal) {
+    if (is_tail) {
         refusal = follow(mailbox, request);
         if (!refusal)
             json_decref(TAKE(request));

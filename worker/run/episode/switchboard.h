@@ -44,7 +44,7 @@ json_t *mailbox_take(Mailbox *mailbox);
 void mailbox_reply(Mailbox *mailbox, const json_t *request, json_t *reply);
 void mailbox_send_output(Mailbox *mailbox, const json_t *request, int stream, Bytes bytes);
 /* A TrickleSink for all who follow the job, and who will. */
-void mailbox_broadcast(void *mailbox, int stream, Bytes bytes);
+void mailbox_broadcast(void *context, int stream, Bytes bytes);
 int mailbox_record(Mailbox *mailbox, const char *line, Error *error);
 void mailbox_set_busy(Mailbox *mailbox, Resources busy);
 
