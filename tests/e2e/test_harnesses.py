@@ -118,9 +118,11 @@ def test_mini_swe_agent_fixes_a_bug(harness, client, folder):
 def test_harbor_reads_the_reward_of_a_task_with_a_prebuilt_image(harness, client, folder):
     files = {
         "instruction.md": "Fix add.",
-        "task.toml": '[environment]\ndocker_image = "team/repository:1"\nnetwork_mode = "no-network"\n',
+        "task.toml": '[environment]\ndocker_image = "team/repository:1"\n'
+        'network_mode = "no-network"\n',
         "solution/solve.sh": "#!/bin/bash\nsed -i 's/a - b/a + b/' calc.py\n",
-        "tests/test.sh": "#!/bin/bash\npython -m unittest\necho $((! $?)) >/logs/verifier/reward.txt\n",
+        "tests/test.sh": "#!/bin/bash\npython -m unittest\n"
+        "echo $((! $?)) >/logs/verifier/reward.txt\n",
     }
     for name, text in files.items():
         (folder / "task" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -129,7 +131,7 @@ def test_harbor_reads_the_reward_of_a_task_with_a_prebuilt_image(harness, client
     for agent, reward in ("oracle", 1), ("nop", 0):
         flags = [
             "--env",
-            "mayfly.integrations.harbor:MayflyEnvironment",
+            "mayfly.integrations.harbor:HarborEnvironment",
             "--ek",
             f"client={json.dumps(client)}",
         ]

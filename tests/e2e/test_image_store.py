@@ -1,4 +1,4 @@
-"""Images for a whole fleet: shared layers, `mayfly image push`, the worker's cache and `mayfly gc`."""
+"""Images for a whole fleet: shared layers, `image push`, the worker's cache and `gc`."""
 
 import json
 import os
@@ -153,7 +153,7 @@ def test_what_cannot_be_fetched_is_rejected_with_the_cause(builder, folder):
 
 
 def random_layer(chance, tree):
-    """Entries that change `tree`, which maps each path under /t to its text, or None for a folder."""
+    """Entries that change `tree`, which maps each path to its text, or None for a folder."""
     entries, written = [], set()
 
     def drop(path, spared=()):

@@ -1,4 +1,4 @@
-"""`user`, `writable_root`, `workdir` and `limits.disk`. test_containment.py runs the probe as root."""
+"""`user`, `writable_root`, `workdir` and `limits.disk`. The probe is in test_containment.py."""
 
 import base64
 import json

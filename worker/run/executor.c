@@ -8,6 +8,7 @@
 #include "common/base/clock.h"
 #include "common/base/pool.h"
 #include "common/store/image/import.h"
+#include "common/store/image/pushed.h"
 #include "common/store/state.h"
 #include "worker/run/packages/packages.h"
 #include "worker/run/plan/needs.h"
@@ -148,13 +149,11 @@ unsigned executor_busy_slots(const Executor *executor) {
 bool executor_lacks(const Executor *executor, const Job *job) {
     const Settings *settings = executor->policy.settings;
     AUTO(result_free) Result *result = result_new(job);
-    AUTO(image_free) Image *image = NULL;
     Plan plan = {0};
     if (!plan_make(&executor->policy, job, &plan, result) ||
         (job->lockfile.text && !packages_check(settings, &job->lockfile, result)))
         return needs_are_unmet(&result->run);
-    int code = image_resolve(settings->state_dir, plan.image, &image, NULL);
-    return code == -ENOENT || code == -EINVAL;
+    return !image_is_available(settings, executor->services.blob_store, plan.image);
 }
 
 void executor_free(Executor *executor) {

@@ -15,11 +15,11 @@ static void add_limits(Buffer *out, const Limits *limits) {
 
 uint32_t needs_hash(const Job *job) {
     AUTO(buffer_clear) Buffer needs = {0};
-    const char *names[] = {job->language, job->checker.language, job->image};
+    const char *names[] = {job->language, job->checker.language, job->image, job->user};
     add_texts(&needs, names, COUNT_OF(names));
     add_texts(&needs, job->secrets.items, job->secrets.count);
     add_texts(&needs, job->allow_hosts.items, job->allow_hosts.count);
-    buffer_printf(&needs, "%d %d %d %lld", job->runtime, job->untrusted,
+    buffer_printf(&needs, "%d %d %d %d %lld", job->writable_root, job->runtime, job->untrusted,
                   job->lockfile.text ? (int)job->lockfile.kind : -1,
                   (long long)job->total_timeout_ms.value);
     add_limits(&needs, &job->limits);

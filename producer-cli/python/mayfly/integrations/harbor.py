@@ -1,4 +1,4 @@
-"""An environment for Harbor: `--env mayfly.integrations.harbor:MayflyEnvironment`."""
+"""An environment for Harbor: `--env mayfly.integrations.harbor:HarborEnvironment`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mayfly.episode import AsyncEpisode
 from mayfly.integrations.boxes import AsyncBox, exit_code_of, job_of, note_of
 
 
-class MayflyEnvironment(BaseEnvironment):
+class HarborEnvironment(BaseEnvironment):
     """One episode, as root in a writable copy of the task's `docker_image`.
 
     `client` has the arguments of Client, and `job` further ones for Client.episode.
@@ -48,8 +48,8 @@ class MayflyEnvironment(BaseEnvironment):
     def _validate_definition(self) -> None:
         if not self.task_env_config.docker_image and not self._job.get("image"):
             raise ValueError(
-                "Mayfly builds no images: import one with `mayfly image import`, and name it as the "
-                "task's docker_image"
+                "Mayfly builds no images: import one with `mayfly image import`, and name it as "
+                "the task's docker_image"
             )
 
     @property
