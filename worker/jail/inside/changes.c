@@ -26,9 +26,18 @@ typedef struct ChangedEntry {
     const char *name, *path;
 } ChangedEntry;
 
+static bool is_before_watch(const struct timespec *time) {
+    return time->tv_sec != watched_since.tv_sec ? time->tv_sec < watched_since.tv_sec
+                                                : time->tv_nsec < watched_since.tv_nsec;
+}
+
+/* Files take their times from the coarse clock, so the job waits for that to catch up. */
 void changes_watch(int base) {
     base_root = base;
-    clock_gettime(CLOCK_REALTIME_COARSE, &watched_since); /* No file's clock is behind this one. */
+    clock_gettime(CLOCK_REALTIME, &watched_since);
+    for (struct timespec now;
+         base >= 0 && clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0 && is_before_watch(&now);)
+        usleep(500);
 }
 
 static void put_padded(FILE *out, const void *data, size_t size) {
@@ -118,9 +127,7 @@ static bool is_unchanged(ChangedEntry entry, const struct stat *now) {
     if (!S_ISDIR(now->st_mode) && now->st_ino == was.st_ino &&
         memcmp(changed, &was.st_ctim, sizeof *changed) == 0)
         return true;
-    bool is_old = changed->tv_sec != watched_since.tv_sec
-                      ? changed->tv_sec < watched_since.tv_sec
-                      : changed->tv_nsec < watched_since.tv_nsec;
+    bool is_old = is_before_watch(changed);
     /* Init has given some files their owners. */
     return is_old && (S_ISDIR(now->st_mode) || (S_ISREG(now->st_mode) && has_same_content(entry)));
 }
