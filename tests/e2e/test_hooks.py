@@ -33,7 +33,7 @@ os.setsid()
 @pytest.mark.parametrize("way", WAYS)
 def test_the_hooks_are_there_to_read(local, way):
     names, text = local.job(**python(LOOK, **WAYS[way]))["stdout"].split("\n", 1)
-    sources = sorted(path.name for path in (ROOT / "worker/jail/runtime/hooks").glob("*.*"))
+    sources = sorted(["serve", *(p.name for p in (ROOT / "worker/jail/runtime/hooks").glob("*.*"))])
     assert names == " ".join(sources).replace("stdio.c", "stdio.o") + " False"
     assert text == (ROOT / "worker/jail/runtime/hooks/node.cjs").read_text()
 
