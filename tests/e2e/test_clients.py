@@ -154,7 +154,9 @@ def test_a_cancellation_is_kept_in_kafka(new_fleet, kind, batch):
         record = reader.find(lambda m: plain.headers(m)["mayfly-type"] == "cancellation")
     assert record.key()[:1] == b"\0" and len(record.key()) > 16  # Or compaction would drop it.
     ends = {f"{fleet.prefix}.jobs:0": 1, f"{fleet.prefix}.jobs.interactive:0": 0}
-    assert json.loads(record.value())["cancel"] == [{"batch": batch, "id": None, "ends": ends}]
+    (cancelled,) = json.loads(record.value())["cancel"]
+    assert abs(cancelled.pop("before_ms") - record.timestamp()[1]) < 60_000
+    assert cancelled == {"batch": batch, "id": None, "ends": ends}
 
 
 @pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.heavy)])

@@ -143,8 +143,8 @@ def test_the_openapi_document_holds(gateway):
     job = {"id": "1", "batch": batch, "argv": ["printf", r"\377"], "limits": {"timeout": 5}}
     job |= {"files": {"a": "b"}, "cases": [{"expected_stdout": "1"}], "compare": {"float": 0.1}}
     check("post", "/v1/jobs", "/v1/jobs", job)
-    assert check("post", "/v1/jobs", "/v1/jobs?wait=false", job).status == 202
     assert check("post", "/v1/jobs/{id}/replay", f"/v1/jobs/1/replay?batch={batch}").json["match"]
+    assert check("post", "/v1/jobs", "/v1/jobs?wait=false", job).status == 202
     assert check("post", "/v1/jobs", "/v1/jobs", {}).status == 400
     check("post", "/v1/batches", f"/v1/batches?batch={batch}&wait=false", [job])
     check("post", "/v1/stream", "/v1/stream?keep=true", [job])

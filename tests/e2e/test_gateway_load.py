@@ -70,7 +70,13 @@ def test_large_heads_and_promised_bodies_are_refused_at_once(strict):
 
 
 def test_slow_senders_are_dropped_and_excess_callers_told(strict):
-    wait_until(lambda: strict.metric("connections") == 1, "earlier connections to close")
+    def is_alone():
+        """Reads until the gateway hangs up, so that this connection no longer counts either."""
+        with strict.socket() as peer, peer.makefile("rb") as reply:
+            peer.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            return b"\nmayfly_gateway_connections 1\n" in reply.read()
+
+    wait_until(is_alone, "earlier connections to close")
     with contextlib.ExitStack() as stack:
         peers = [stack.enter_context(strict.socket()) for _ in range(4)]
         peers[0].sendall(HEAD + b"X: ")

@@ -88,7 +88,7 @@ public class Main { public static void main(String[] args) throws Exception {
     var client = HttpClient.newHttpClient();
     for (var url : System.getenv("URLS").split(" ")) {
         var body = new String(new URL(url).openStream().readAllBytes());
-        var request = RequestHead.newBuilder(URI.create(url)).build();
+        var request = HttpRequest.newBuilder(URI.create(url)).build();
         if (body.equals(client.send(request, HttpResponse.BodyHandlers.ofString()).body()))
             System.out.print(body);
     }

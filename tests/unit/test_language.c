@@ -10,7 +10,7 @@ static int load(Languages *languages, const char *text, Error *error) {
 static void names_are_forgiving(UNUSED void **state) {
     AUTO(languages_clear) Languages languages = {0};
     assert_int_equal(load(&languages, "", NULL), 0);
-    assert_int_equal(languages.all.count, 14);
+    assert_int_equal(languages.all.count, 15);
     assert_string_equal(language_find(&languages, "Python3")->name, "python");
     assert_string_equal(language_find(&languages, "C++")->name, "cpp");
     assert_null(language_find(&languages, "cobol"));
