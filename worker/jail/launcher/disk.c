@@ -30,7 +30,7 @@ int disk_create(const char *folder, uint64_t bytes) {
                     FORMAT(path, "/proc/self/fd/%d", file),
                     NULL};
     pid_t pid;
-    int status;
+    int status = -1;
     errno = posix_spawn(&pid, MKFS, NULL, NULL, argv, (char *[]){NULL});
     must(errno ? -1 : waitpid(pid, &status, 0), "run " MKFS " (is e2fsprogs installed?)");
     if (status != 0)
