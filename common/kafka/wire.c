@@ -241,7 +241,8 @@ int wire_decode_result(Wire *wire, Bytes value, int64_t received_ms, Result **re
                        Error *error) {
     int r = decode(wire, KIND_RESULT, value, received_ms, result, error);
     Result *whole = NULL;
-    if (r < 0 || !fetch_whole(wire, KIND_RESULT, (*result)->overflow, (*result)->id, &whole))
+    if (r < 0 || !fetch_whole(wire, KIND_RESULT, (*result)->overflow, (*result)->id, &whole) ||
+        !whole)
         return r;
     /* A worker that could not fetch the first result of a repeat passes its blob on. */
     whole->duplicate = (*result)->duplicate;

@@ -122,18 +122,19 @@ static int unknown_field(JobReader *reader, const Nearest *nearest) {
 /* `value` is a JobFile, which has flags too, or else a Content. */
 static int read_content_key(JobReader *reader, const Shape *shape, const char *key,
                             const json_t *json, void *value) {
-    JobFile *file = shape == &job_file_shape ? value : NULL;
-    Content *content = file ? &file->content : value;
+    bool is_file = shape == &job_file_shape;
+    JobFile *file = value;
+    Content *content = is_file ? &file->content : value;
     static const char *const keys[] = {"text", "base64", "blob", "executable", "writable"};
     static const Shape flag = {KIND_BOOL};
     Nearest nearest = {.typed = key};
-    for (size_t i = 0; i < (file ? COUNT_OF(keys) : 3); i++)
+    for (size_t i = 0; i < (is_file ? COUNT_OF(keys) : 3); i++)
         nearest_offer(&nearest, keys[i]);
     if (!text_equal(nearest.best, key))
         return unknown_field(reader, &nearest);
     if (json_is_null(json))
         return 0;
-    if (file && (text_equal(key, "executable") || text_equal(key, "writable")))
+    if (is_file && (text_equal(key, "executable") || text_equal(key, "writable")))
         return read_value(reader, &flag, json, *key == 'e' ? &file->executable : &file->writable);
     if (content_is_set(*content))
         return error_set(reader->error, -EINVAL, "give only one of text, base64 and blob");

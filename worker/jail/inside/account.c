@@ -99,7 +99,8 @@ char **account_environment(Account *account, char **env) {
     while (env[count])
         count++;
     char **all = calloc(count + COUNT_OF(account->variables) + 1, sizeof *all);
-    must(all ? 0 : -1, "make the job's environment");
+    if (!all)
+        must_fail(ENOMEM, "make the job's environment");
     memcpy(all, env, count * sizeof *all);
     for (size_t i = 0; i < COUNT_OF(account->variables); i++) {
         char *variable = account->variables[i], **given = env;

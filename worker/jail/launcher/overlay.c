@@ -33,8 +33,9 @@ void overlay_mount(const char *skeleton, const StoreImage *image) {
 /* A user namespace that stands for a mapping and nothing else. Its only process never runs on. */
 static int open_mapping(const struct stat *from, uid_t to) {
     pid_t holder = must(kernel_clone(CLONE_NEWUSER, NULL, -1), "make a user namespace");
-    while (holder == 0)
-        pause();
+    if (holder == 0)
+        for (;;)
+            pause();
     char text[64];
     AUTO(close) int folder = open(FORMAT(text, "proc/%d", holder), O_PATH);
     must(kernel_write(folder, "uid_map", FORMAT(text, "%u %u 1", from->st_uid, to)), "map a uid");
