@@ -42,7 +42,7 @@ static void test_a_full_ledger_fits_and_takes_no_more(UNUSED void **state) {
         while (ledger_has_room(&ledger))
             ledger_open(&ledger, offset += steps[i]);
         assert_true(ledger.open_count >= (steps[i] < 128 ? LEDGER_OPEN_MAX : 400));
-        ledger_close(&ledger, ledger.next, far + (INT64_C(1) << 34) + offset - INT64_MAX / 2);
+        ledger_close(&ledger, ledger.next, far + (INT64_C(1) << 34) + (offset - INT64_MAX / 2));
         Ledger read = through_kafka(&ledger);
         assert_memory_equal(&read, &ledger, sizeof read);
     }
