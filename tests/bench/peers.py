@@ -55,6 +55,7 @@ class Peers:
         return [
             *("/usr/bin/bwrap", "--unshare-all", "--die-with-parent", "--new-session"),
             *("--ro-bind", "/usr", "/usr", *links, "--proc", "/proc", "--dev", "/dev"),
+            *("--ro-bind", "/etc/alternatives", "/etc/alternatives"),  # numpy's BLAS is behind it.
             *("--tmpfs", "/tmp", "--ro-bind", self.programs, self.programs, *command),
         ]
 
