@@ -3,11 +3,12 @@
 import base64
 import json
 import os
+import socket
 import subprocess
 
 import pytest
 
-from support import Mayfly, free_port
+from support import Mayfly
 from support.fleet import host_settings
 from support.indexes import npm_12, package_index
 
@@ -235,11 +236,14 @@ def test_a_bad_lockfile_is_rejected_with_the_cause(host, index):
 
 
 @pytest.mark.parametrize("trouble", ["closed", "unwell"])
-def test_an_index_that_is_down_is_a_platform_fault(host, index, trouble):
+def test_an_index_that_is_down_is_a_platform_fault(host, index, trouble, request):
     jobs = [pip_job("a==1.0"), npm_job({"a": index.add_npm("a", {})})]
     index.status = 503
     if trouble == "closed":
-        nowhere = f"http://127.0.0.1:{free_port()}"
+        stopped = socket.socket()  # It keeps the port ours, and does not listen.
+        request.addfinalizer(stopped.close)
+        stopped.bind(("127.0.0.1", 0))
+        nowhere = f"http://127.0.0.1:{stopped.getsockname()[1]}"
         host = host.using(pip_index=nowhere, npm_registry=nowhere)
     for result in host.submit([job | {"max_attempts": 1} for job in jobs]):
         assert (result["fault"], result["reason"]) == ("platform", "package_index_failed"), result
