@@ -52,7 +52,8 @@ class Worker:
 
     def wait_ready(self):
         def ready():
-            assert self.process.poll() is None, f"the worker exited:\n{self.log}"
+            code = self.process.poll()
+            assert code is None, f"the worker exited with {code}:\n{self.log[-20000:]}"
             return self.get("/readyz")[0] == 200
 
         wait_until(ready, lambda: f"the worker to be ready:\n{self.log}")
