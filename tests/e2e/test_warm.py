@@ -41,6 +41,19 @@ PROGRAMS = {
     "except Exception: _, sys.last_value, sys.last_traceback = sys.exc_info()\nsys.exit(5)",
     "end-after-a-kept-error": "import sys\ntry: 1 / 0\n"
     "except Exception: _, sys.last_value, sys.last_traceback = sys.exc_info()",
+    "error-forgotten": "import atexit, sys; atexit.register(delattr, sys, 'last_type'); 1 / 0",
+    "interrupt-caught": "try: exec('raise KeyboardInterrupt')\nexcept BaseException: pass",
+    "weak-callback": "import weakref\nclass A: pass\n"
+    "a = A(); r = weakref.ref(a, lambda _, p=print: p('gone')); import sys; sys.r = r",
+    "finalizer-frozen": "import gc, sys\nclass A:\n def __del__(self): print('gone')\n"
+    "sys.a = A(); gc.freeze()",
+    "finalizer-with-no-dict": "class A:\n __slots__ = ()\n def __del__(self): print('gone')\n"
+    "a = A()",
+    "stdout-replaced": "import os, sys\nclass O:\n def flush(self): 1 / 0\n"
+    " def __repr__(self): return 'O'\nprint('a'); sys.stdout = O()",
+    "much-buffered": "for n in range(5000): print(n)",
+    "buffered-then-closed": "import os\nfor n in range(4010): print(n)\nos.close(1)",
+    "child-ends-too": "import os; print(os.wait()[1] if os.fork() else 'child')",
     "buffered-then-failed": "print('kept'); assert False",
     "no-profiler": "import sys; print(sys.getprofile(), sys.gettrace())",
     "tracer-left-on": "import sys\n"
@@ -269,6 +282,13 @@ def test_a_newer_python_is_the_same_cold_and_warm(local):
     assert results[0]["newer"]["stdout"] == "True\n"
     for name in jobs:
         check_alike(results, name)
+
+
+def test_a_job_that_leaves_nothing_to_finalize_skips_pythons_ending(local):
+    """Its ending calls the functions of Py_AtExit, here one that would abort."""
+    code = "import ctypes as c; c.pythonapi.Py_AtExit(c.CDLL(None).abort)\n"
+    plain, leaving = local.submit([python({"code": code + end}) for end in ("", "exit()")])
+    assert (plain["status"], leaving["signal"]) == ("ok", signal.SIGABRT)
 
 
 def test_a_loaded_modules_destructors_run(local):

@@ -42,7 +42,7 @@ add_executable(mayfly-serve ${sources} inside/account.c kernel.c must.c
 target_link_options(mayfly-guest PRIVATE -static)
 target_link_options(mayfly-serve PRIVATE -static)
 set_target_properties(mayfly-guest mayfly-serve PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-add_library(mayfly-warm MODULE runtime/kit/warm.c runtime/kit/thaw.c ${confinement})
+add_library(mayfly-warm MODULE runtime/kit/warm.c runtime/kit/ending.c ${confinement})
 add_library(mayfly-statx MODULE runtime/kit/statx.c)
 target_link_options(mayfly-statx PRIVATE -nostdlib) # So that it suits any glibc.
 

@@ -42,10 +42,6 @@ def preload() -> None:
             continue
     sys.stdout.flush()
     sys.stderr.flush()
-    # Libraries stop their thread pools at the first fork.
-    if os.fork() == 0:
-        os._exit(0)
-    os.wait()
 
 
 def take_command(arguments: bytes, variables: bytes) -> None:
@@ -61,7 +57,7 @@ def take_command(arguments: bytes, variables: bytes) -> None:
 
 
 def serve() -> None:
-    """Returns only in a confined child, with a job to run."""
+    """Returns only in a child: a confined one with a job to run, or the one that rehearses."""
     shelf = Shelf()
     with shelf:
         import atexit
@@ -69,10 +65,16 @@ def serve() -> None:
         import gc
 
         library = ctypes.PyDLL(f"{KIT}/warm.so")
-        library.warm_thaw.restype = None
-        atexit.register(library.warm_thaw, *map(ctypes.py_object, (gc.get_objects, gc.unfreeze)))
+        # A later release may exit differently, and an earlier handler would run after ours.
+        has_shortcut = sys.version_info < (3, 15) and not atexit._ncallbacks()
+        library.ending_run.restype = None
+        atexit.register(library.ending_run, *map(ctypes.py_object, (gc.get_objects, gc.unfreeze)))
         preload()
         numpy_random = sys.modules.get("numpy.random")
+
+    library.ending_rehearse.restype = ctypes.c_bool
+    if library.ending_rehearse():  # Libraries also stop their thread pools at this first fork.
+        return
 
     fork, await_job, accept = library.warm_serve, library.warm_await_job, library.warm_accept
     await_job.restype = ctypes.POINTER(ctypes.c_size_t * 3)
@@ -86,6 +88,9 @@ def serve() -> None:
     NEVER_FREED.append(library)
     gc.collect()
     gc.freeze()  # A collection in a child would copy every page that holds an object.
+    if has_shortcut:
+        NEVER_FREED.append([])
+        library.ending_allow_shortcut(ctypes.py_object(NEVER_FREED[-1]))
 
     before_fork()
     fork()

@@ -14,6 +14,7 @@
 
 #include "worker/jail/inside/command.h"
 #include "worker/jail/inside/confine.h"
+#include "worker/jail/runtime/kit/ending.h"
 #include "worker/jail/runtime/kit/filter_file.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -112,6 +113,7 @@ static bool is_plain_script(const char *path) {
     if (text == MAP_FAILED)
         return size == 0;
     bool is_zip = memmem(text, size, zip_end, sizeof zip_end);
+    ending_read_script(text, size);
     munmap(text, size);
     return !is_zip;
 }
