@@ -8,7 +8,7 @@
 #include "common/kafka/ledger.h"
 #include "common/model/job.h"
 
-enum { LANE_COUNT = LANE_INTERACTIVE + 1, NOTES_JOBS_MAX = 800 };
+enum { NOTES_JOBS_MAX = 800 };
 
 typedef struct Place {
     Lane lane; /* Each lane is one topic. */

@@ -1,5 +1,7 @@
 #include "common/model/job.h"
 
+#include <string.h>
+
 #include "common/model/shape.h"
 
 Job *job_new(void) {
@@ -63,4 +65,8 @@ JobInputs job_inputs_largest_first(Job *job) {
     }
     qsort(inputs.items, inputs.count, sizeof(Content *), larger_first);
     return inputs;
+}
+
+char *job_name(const char *batch, const char *id) {
+    return xasprintf("%zu:%s:%s", strlen(batch), batch, id);
 }

@@ -24,6 +24,7 @@ enum {
 };
 
 typedef enum Lane { LANE_BATCH, LANE_INTERACTIVE } Lane;
+enum { LANE_COUNT = LANE_INTERACTIVE + 1 };
 typedef enum Compare { COMPARE_TOKENS, COMPARE_EXACT, COMPARE_FLOAT, COMPARE_LINES } Compare;
 typedef enum LockfileKind { LOCKFILE_PIP, LOCKFILE_NPM, LOCKFILE_UV, LOCKFILE_PYLOCK } LockfileKind;
 typedef enum CheckerProtocol { PROTOCOL_TESTLIB, PROTOCOL_KATTIS } CheckerProtocol;
@@ -143,6 +144,8 @@ int job_validate(const Job *job, Error *error);
 typedef LIST(Content *) JobInputs;
 /* Everything in the job that a blob can stand for. */
 JobInputs job_inputs_largest_first(Job *job);
+/* A new string that no other batch and id give. */
+char *job_name(const char *batch, const char *id);
 
 /* Whether the case has an expected output, an expected value or a checker. */
 bool job_judges_case(const Job *job, const JobCase *test);

@@ -110,9 +110,11 @@ static void prepare_body(const Exchange *exchange) {
     const Route *route = exchange->route;
     Error error;
     const char *unknown = unknown_parameter(route, request->query, exchange->arena);
+    /* Some routes need no token, and no body of theirs may take up the room that all share. */
     request->body_max_bytes =
-        (size_t)(route->takes_a_file ? BLOB_MAX_BYTES
-                                     : exchange->backend->settings->max_body_bytes);
+        (size_t)(route->takes_a_file                 ? BLOB_MAX_BYTES
+                 : text_equal(route->method, "POST") ? exchange->backend->settings->max_body_bytes
+                                                     : KIB);
     request->busy_status = route->busy_status ?: request->busy_status;
     if (unknown)
         http_refuse(request, 400, "'%.60s' is not a parameter of this route, which takes: %s",

@@ -12,6 +12,7 @@ import fastavro
 import jsonschema
 import pytest
 
+from mayfly import Client
 from support import wait_until
 from support.examples import run_examples
 from support.gateway import Gateway
@@ -184,3 +185,21 @@ def test_another_gateway_knows_what_one_took(gateway):
     assert wait_until(lambda: gateway("GET", path).json, "the result") == result
     again = gateway.job(**job)
     assert (again["stdout"], again["duplicate"]) == (result["stdout"], True)
+
+
+def test_warm_leaves_episodes_and_other_languages_as_they_are(local):
+    with Gateway.open(local, "--warm") as gateway:
+        job = RANDOM | {"id": "twice", "batch": "warm"}
+        first = gateway.job(**job)
+        assert gateway("POST", "/v1/stream", [job]).lines[0]["stdout"] == first["stdout"]
+        with Client(url=gateway.url) as client, client.episode() as box:
+            assert box.exec("true").ok
+
+
+def test_an_episode_that_is_opened_twice_opens_once(gateway):
+    episode = {"id": uuid.uuid4().hex, "batch": "episodes"}
+    for _ in range(2):
+        gateway("POST", "/v1/episodes", episode)
+    gateway("DELETE", f"/v1/episodes/{episode['id']}")
+    gateway.wait_for_jobs(0)
+    assert gateway("GET", "/v1/running").json["running"] == []

@@ -288,6 +288,8 @@ def test_a_platform_fault_is_no_verdict(new_fleet):
         native = pool.submit(gateway, "POST", "/v1/jobs", {"argv": ["true"]}, 503)
         assert "no worker" in run_code(gateway, "print(1)", expect=504, run_timeout=60)["error"]
         assert native.result().headers["Retry-After"]
+        for _ in range(2):  # As long as three of its tries take.
+            gateway("POST", "/v1/jobs", {"argv": ["true"]}, 503)
         fleet.start_worker()
         assert patient.result()["status"] == "Success"
         assert gateway("GET", f"/v1/jobs/{left}?wait=true").json["status"] == "ok"

@@ -6,10 +6,12 @@ import itertools
 import re
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import free_port, open_folder, wait_until
+from support.archives import entry, hard_link, tar
 from support.gateway import Gateway, tenants_file
 
 TRUE = {"argv": ["true"]}
@@ -31,6 +33,8 @@ def test_a_token_comes_in_any_of_its_places_and_reaches_no_log(gateway):
     assert gateway("POST", "/t/token-of-ann/v1/jobs", TRUE).json["tenant"] == "ann"
     gateway("POST", "/t/token-of-nobody/v1/jobs", TRUE, 401)
     gateway("GET", "/t/token-of-ann/nowhere", expect=404)
+    assert b"<title>" in gateway("GET", "/t/token-of-ann/").body
+    assert "a / at its end" in gateway("GET", "/t/token-of-ann", expect=404).json["error"]
     assert "POST /v1/jobs: 401" in gateway.log
     assert "token-of" not in gateway.log + gateway("GET", "/metrics").body.decode()
 
@@ -65,7 +69,8 @@ def test_every_route_needs_a_token_and_shows_a_tenant_only_its_own(gateway):
             elif method == "get":
                 seen = gateway("GET", path, tenant="bob", expect=None).body
                 assert not re.search(rb'secret|ann/|"b"', seen), path
-    assert len(routes) >= 11
+    routes.append(("POST", "/v1/jobs/j/replay?batch=b"))
+    assert len(routes) >= 12
     for method, path in routes:
         gateway(method, path, expect=404, tenant="bob")
     for path in ("/run_code", "/mcp", "/submissions", "/submissions/batch", "/extra/submissions"):
@@ -109,6 +114,53 @@ def test_a_tenant_uses_only_what_is_its_own(gateway):
     assert gateway.job("ann", **TRUE, secrets=["KEY"])["reason"] == "secret_missing"
     assert gateway.job("ann", **TRUE, allow_hosts=["a.example.com"])["reason"] == "host_not_allowed"
     gateway("POST", "/v1/jobs", TRUE | {"allow_hosts": ["example.org"]}, 403, tenant="ann")
+
+
+def test_a_blob_that_a_tenant_wrote_leads_to_nothing_of_others(gateway):
+    def upload(data, tenant):
+        return gateway("POST", "/v1/blobs", data, tenant=tenant).json["blob"]
+
+    image = upload(b'{"rootfs": {"diff_ids": []}, "mayfly": {"on_host": true}}', "bob")
+    gateway("POST", "/v1/jobs", TRUE | {"image": image}, 403, tenant="bob")
+    links = tar(entry("d", b"in the way"), hard_link("d/a", upload(b"ann's own", "ann")))
+    job = {"argv": ["cat", "d/a"], "files": {"d/b": ""}, "snapshot": {"from": upload(links, "bob")}}
+    gateway("POST", "/v1/jobs", job, 404, tenant="bob")
+    upload(links, "ann")
+    assert gateway.job("ann", **job)["stdout"] == "ann's own"
+
+
+def test_episodes_keep_their_keys_and_their_saved_images_apart(gateway):
+    def call(tenant, query="", **body):
+        return gateway("POST", f"/v1/episodes/e/calls{query}", body, tenant=tenant).json
+
+    for tenant in ("ann", "bob"):
+        gateway("POST", "/v1/episodes", {"id": "e"}, tenant=tenant)
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(call, "bob", "?key=1", command="echo bob; touch up; sleep 60")
+        call("bob", command="until test -e up; do sleep 0.02; done")
+        assert call("ann", "?key=1", command="echo ann | tee kept")["stdout"] == "ann\n"
+        call("bob", kind="cancel", target="1")
+        assert (slow.result()["status"], slow.result()["stdout"]) == ("cancelled", "bob\n")
+    job = {"argv": ["cat", "kept"], "image": call("ann", kind="save")["digest"]}
+    assert gateway.job("ann", **job)["stdout"] == "ann\n"
+    gateway("POST", "/v1/jobs", job, 403, tenant="bob")
+    for tenant in ("ann", "bob"):
+        gateway("DELETE", "/v1/episodes/e", tenant=tenant)
+
+
+def test_a_caller_without_a_token_can_send_no_large_body(gateway):
+    gateway("GET", "/healthz", bytes(2048), 413)
+
+
+@pytest.mark.parametrize("has_tenants", [False, True])
+def test_with_local_too_an_interactive_job_passes_a_batch(local, folder, has_tenants):
+    options = ["--tenants", tenants_file(folder / "t.ini", ann="")] * has_tenants
+    with Gateway.open(local.using(slots=1), *options) as gateway:
+        backlog = [{"argv": ["sleep", "0.2"]}] * 100
+        batch = gateway("POST", "/v1/batches?wait=false", backlog, 202, tenant="ann").json["batch"]
+        assert gateway.job("ann", **TRUE)["status"] == "ok"
+        assert gateway.metric("open_jobs") > 50
+        gateway("DELETE", f"/v1/batches/{batch}", expect=204, tenant="ann")
 
 
 @pytest.mark.heavy

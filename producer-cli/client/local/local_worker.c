@@ -31,7 +31,7 @@ typedef struct LocalWorker {
     LocalCourier *courier;
     Runner runner;
     AttemptSite site;
-    TAILQ_HEAD(, RunnerJob) backlog; /* Jobs that the runner does not have yet, oldest first. */
+    TAILQ_HEAD(, RunnerJob) backlogs[LANE_COUNT]; /* What the runner does not have yet. */
     struct event_base *base;
     struct event *readable;
     struct event *writable;
@@ -114,7 +114,7 @@ static void on_broken(const char *cause, void *context) {
 }
 
 static void hand_to_runner(LocalWorker *worker, RunnerJob *job) {
-    TAILQ_REMOVE(&worker->backlog, job, link);
+    TAILQ_REMOVE(&worker->backlogs[job->lane], job, link);
     runner_add(&worker->runner, job);
 }
 
@@ -122,11 +122,15 @@ static void on_step(UNUSED int fd, UNUSED short events, void *context) {
     LocalWorker *worker = context;
     Runner *runner = &worker->runner;
     int64_t now_ms = clock_steady_ms(), wake_ms = runner_step(runner, now_ms);
-    size_t waiting = runner->census.ahead[LANE_BATCH];
-    for (; waiting < runner->options.slots + SPARE_JOBS && !TAILQ_EMPTY(&worker->backlog);
-         waiting++) {
-        hand_to_runner(worker, TAILQ_FIRST(&worker->backlog));
-        wake_ms = now_ms;
+    size_t waiting = 0;
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        size_t ahead = runner->census.ahead[lane];
+        for (; ahead < runner->options.slots + SPARE_JOBS && !TAILQ_EMPTY(&worker->backlogs[lane]);
+             ahead++) {
+            hand_to_runner(worker, TAILQ_FIRST(&worker->backlogs[lane]));
+            wake_ms = now_ms;
+        }
+        waiting += ahead;
     }
     /* Only a result makes a command send another job, so a short queue must not wait. */
     if (waiting <= runner->options.slots || now_ms >= worker->published_ms + PACE_MS)
@@ -148,11 +152,13 @@ static bool matches(const RunnerJob *queued, const char *batch, const char *id) 
 }
 
 static void cancel(LocalWorker *worker, const char *batch, const char *id) {
-    RunnerJob *job = TAILQ_FIRST(&worker->backlog);
-    for (RunnerJob *next; job; job = next) {
-        next = TAILQ_NEXT(job, link);
-        if (matches(job, batch, id))
-            hand_to_runner(worker, job);
+    RunnerJob *job, *next;
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        for (job = TAILQ_FIRST(&worker->backlogs[lane]); job; job = next) {
+            next = TAILQ_NEXT(job, link);
+            if (matches(job, batch, id))
+                hand_to_runner(worker, job);
+        }
     }
     TAILQ_FOREACH (job, &worker->runner.jobs, link)
         job->cancelled |= matches(job, batch, id);
@@ -170,10 +176,10 @@ static void take_message(LocalWorker *worker, LocalKind kind, Bytes body) {
             local_courier_listen(worker->courier, worker->base);
         Attempts *attempts = xcalloc(1, sizeof(LocalJob));
         int64_t epoch_ms = clock_epoch_ms(), steady_ms = clock_steady_ms();
-        *attempts =
-            (Attempts){{LANE_BATCH, steady_ms}, &worker->site, TAKE(job), some_long(epoch_ms)};
+        Lane lane = job->lane;
+        *attempts = (Attempts){{lane, steady_ms}, &worker->site, TAKE(job), some_long(epoch_ms)};
         attempts_describe(attempts, epoch_ms, steady_ms);
-        TAILQ_INSERT_TAIL(&worker->backlog, &attempts->queued, link);
+        TAILQ_INSERT_TAIL(&worker->backlogs[lane], &attempts->queued, link);
     }
 }
 
@@ -227,7 +233,8 @@ static void serve(LocalWorker *worker) {
 int local_worker_serve(int socket, const Settings *settings) {
     LocalWorker worker = {.socket = socket};
     worker.site = (AttemptSite){NULL, &worker.runner, "local", observe_attempt, &worker};
-    TAILQ_INIT(&worker.backlog);
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        TAILQ_INIT(&worker.backlogs[lane]);
     Error error;
     int r = local_audit_open(&worker.audit, settings, &error);
     if (r == 0) {

@@ -24,15 +24,11 @@ Result *repeat_answer(const Job *job, const Result *verdict) {
     return again;
 }
 
-static char *name_of(const char *batch, const char *id) {
-    return xasprintf("%zu:%s:%s", strlen(batch), batch, id);
-}
-
 int local_verdicts_note(Result *result, void *context, Error *error) {
     LocalVerdicts *verdicts = context;
     if (!status_is_verdict(result->run.status) || !id_table_find(&verdicts->batches, result->batch))
         return 0;
-    AUTO(free) char *name = name_of(result->batch, result->id);
+    AUTO(free) char *name = job_name(result->batch, result->id);
     bool added;
     IdEntry *entry = id_table_add(&verdicts->jobs, name, &added);
     if (!added)
@@ -46,7 +42,7 @@ int local_verdicts_answer(LocalVerdicts *verdicts, const Job *job, Result **answ
     id_table_add(&verdicts->batches, job->batch, &is_unread);
     History history = {.settings = verdicts->settings, .batch = job->batch};
     int r = is_unread ? history_each_result(&history, local_verdicts_note, verdicts, error) : 0;
-    AUTO(free) char *name = name_of(job->batch, job->id);
+    AUTO(free) char *name = job_name(job->batch, job->id);
     const IdEntry *entry = id_table_find(&verdicts->jobs, name);
     if (r < 0 || !entry)
         return r;

@@ -38,10 +38,6 @@ typedef struct JobFlow {
     TAILQ_ENTRY(JobFlow) link;
 } JobFlow;
 
-static char *name_of(const char *batch, const char *id) {
-    return xasprintf("%zu:%s:%s", strlen(batch), batch, id);
-}
-
 static void flow_hang_up(JobFlow *flow) {
     if (flow->reader)
         container_reader_free(TAKE(flow->reader));
@@ -137,7 +133,7 @@ static void on_read(void *context) {
     JobFlow *flow = context;
     RemoteTransport *remote = flow->remote;
     if (flow->result) {
-        AUTO(free) char *name = name_of(flow->result->batch ?: "", flow->result->id ?: "");
+        AUTO(free) char *name = job_name(flow->result->batch ?: "", flow->result->id ?: "");
         remote->open_jobs -= json_object_del(flow->jobs, name) == 0;
         requests_deliver(&remote->transport->requests, TAKE(flow->result));
     }
@@ -225,7 +221,7 @@ static void advance(void *own) {
     for (size_t bytes = 0; (request = STAILQ_FIRST(&requests->queue)) && request->job &&
                            bytes < FLOW_MAX_BYTES &&
                            json_object_size(flow->jobs) < FLOW_MAX_JOBS;) {
-        AUTO(free) char *name = name_of(request->batch, request->id);
+        AUTO(free) char *name = job_name(request->batch, request->id);
         if (json_object_get(flow->jobs, name) ||
             strcmp(path_for(requests, request), flow->path) != 0)
             break;

@@ -122,9 +122,7 @@ static void stream_results(Exchange *exchange) {
     Backend *backend = exchange->backend;
     if (!exchange_flag(exchange, "wait", &view->wait))
         return;
-    json_auto_t *waiting =
-        view->wait && backend->local ? desk_ids(exchange->gateway->desk, view->stored) : NULL;
-    if (json_array_size(waiting)) {
+    if (view->wait && backend->local && desk_has(exchange->gateway->desk, view->stored, NULL)) {
         exchange_later(exchange, stream_results);
     } else if (view->wait && backend->followers == FOLLOWERS_MAX) {
         http_refuse(exchange->http, 503, "%d callers are already waiting on this route; try again",
@@ -159,16 +157,9 @@ static void list(Exchange *exchange) {
     exchange_work(exchange, exchange->backend->scans, read_list, NULL);
 }
 
-static void on_carried_out(void *context, UNUSED Result *none, const char *failure) {
-    Exchange *exchange = context;
-    if (failure)
-        http_refuse(exchange->http, 503, "%s", failure);
-    else
-        http_answer(exchange->http, 204, NULL, bytes_of(""));
-}
-
 static void cancel_known(Exchange *exchange) {
-    desk_cancel(exchange->gateway->desk, view_of(exchange)->stored, NULL, on_carried_out, exchange);
+    desk_cancel(exchange->gateway->desk, view_of(exchange)->stored, NULL, exchange_confirm,
+                exchange);
 }
 
 /* A manifest is proof enough, and far quicker to find than the jobs. */
@@ -187,8 +178,7 @@ static int prove_known(Exchange *exchange, Error *error) {
 }
 
 static void cancel(Exchange *exchange) {
-    json_auto_t *waiting = desk_ids(exchange->gateway->desk, view_of(exchange)->stored);
-    if (json_array_size(waiting))
+    if (desk_has(exchange->gateway->desk, view_of(exchange)->stored, NULL))
         cancel_known(exchange);
     else
         exchange_work(exchange, exchange->backend->scans, prove_known, cancel_known);
@@ -211,7 +201,7 @@ static void declare(Exchange *exchange) {
     } else {
         Client *client = exchange->backend->client;
         ManifestPart part = {names.batch, names.id, (size_t)count, sent};
-        client_declare(client, &part, on_carried_out, exchange);
+        client_declare(client, &part, exchange_confirm, exchange);
     }
 }
 

@@ -23,6 +23,10 @@ static const char *type_of(const char *name) {
 static void send_file(Exchange *exchange) {
     const char *name = exchange->captures.count ? exchange->captures.items[0] : "index.html";
     HttpRequest *http = exchange->http;
+    if (!exchange->captures.count && !http->is_folder) { /* The page's links are relative. */
+        http_refuse(http, 404, "the console is at this address with a / at its end");
+        return;
+    }
     http_add_header(http, "Content-Security-Policy", POLICY);
     http_add_header(http, "Cross-Origin-Opener-Policy", "same-origin");
     http_add_header(http, "Referrer-Policy", "no-referrer");

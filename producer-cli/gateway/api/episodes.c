@@ -1,6 +1,7 @@
 /* /v1/episodes: opening and calling them; and following a job's output. */
 #include <string.h>
 
+#include "common/base/digest.h"
 #include "common/base/io.h"
 #include "common/base/text.h"
 
@@ -102,6 +103,10 @@ static void open_episode(Exchange *exchange) {
         return;
     }
     job->episode = job->episode ?: arena_alloc(&job->arena, 1, sizeof *job->episode);
+    OrderTerms terms = {.done = on_not_opened,
+                        .may_repeat = job->id != NULL,
+                        .is_lasting = true,
+                        .is_polled = true};
     job->id = job->id ?: arena_printf(&job->arena, "%.20s", random_id().hex);
     job->batch = job->batch ?: arena_printf(&job->arena, "%.20s", random_id().hex);
     if (!json_is_string(json_object_get(json, "lane")))
@@ -113,8 +118,7 @@ static void open_episode(Exchange *exchange) {
     json_object_set_new(knock, "batch", json_string(visit->batch));
     visit->dialed =
         dialer_call(exchange->backend->dialer, knock, DIAL_UNTIL_OPEN, on_ready, exchange);
-    exchange_order(exchange, job,
-                   (OrderTerms){.done = on_not_opened, .is_lasting = true, .is_polled = true});
+    exchange_order(exchange, job, terms);
     exchange->http->on_gone = on_opener_gone;
 }
 
@@ -172,8 +176,10 @@ static int drop_message_if(Exchange *exchange, int code) {
 }
 
 static int grant_reply(Exchange *exchange, Error *error) {
-    return drop_message_if(exchange, grant_add(exchange->backend->store, exchange->tenant,
-                                               blob_of_visit(exchange, "reply"), error));
+    const json_t *reply = json_object_get(((EpisodeVisit *)exchange->state)->message, "reply");
+    GrantStep *add = json_object_get(reply, "digest") ? grant_add_image : grant_add;
+    return drop_message_if(exchange,
+                           add(exchange->backend->store, exchange->tenant, blob_in(reply), error));
 }
 
 static int check_grant(Exchange *exchange, Error *error) {
@@ -214,6 +220,12 @@ static void dial(Exchange *exchange) {
     exchange->http->on_gone = on_caller_gone;
 }
 
+/* Replies are matched by key alone, so a caller's key must stand for one episode's call. */
+static json_t *scoped_key(const json_t *message, const char *key) {
+    AUTO(free) char *name = job_name(reply_text(message, "to"), key);
+    return json_string(sha256_of(bytes_of(name)).hex);
+}
+
 static void send_message(Exchange *exchange, const char *name, json_t *call) {
     const char *key = exchange_query(exchange, "key"), *batch = exchange_query(exchange, "batch");
     EpisodeVisit *visit = visit_new(exchange);
@@ -224,13 +236,16 @@ static void send_message(Exchange *exchange, const char *name, json_t *call) {
     visit->is_stream = json_is_true(json_object_get(call, "stream")) ||
                        text_equal(reply_text(call, "kind"), "tail");
     json_t *message = visit->message = message_to(exchange, name, call);
-    if (!message || (key && (!*key || strlen(key) > KEY_MAX_BYTES ||
-                             json_object_set_new(message, "key", json_string(key)) < 0))) {
+    if (!message || (key && (!*key || strlen(key) > KEY_MAX_BYTES))) {
         json_decref(message);
         http_refuse(exchange->http, 400, "an id or a key is UTF-8, and a key has 1 to %d bytes",
                     KEY_MAX_BYTES);
         return;
     }
+    if (key)
+        json_object_set_new(message, "key", scoped_key(message, key));
+    if (json_is_string(json_object_get(call, "target")))
+        json_object_set_new(call, "target", scoped_key(message, reply_text(call, "target")));
     if (batch)
         json_object_set_new(message, "batch", json_string(exchange_batch(exchange, batch)));
     if (exchange->tenant && blob_of_visit(exchange, "call"))

@@ -147,8 +147,16 @@ void exchange_order(Exchange *exchange, Job *job, OrderTerms terms) {
     exchange->http->on_gone = leave_order;
 }
 
+void exchange_confirm(void *context, UNUSED Result *none, const char *failure) {
+    Exchange *exchange = context;
+    if (failure)
+        http_refuse(exchange->http, 503, "%s", failure);
+    else
+        http_answer(exchange->http, 204, NULL, bytes_of(""));
+}
+
 void exchange_warm(const Exchange *exchange, Job *job) {
-    job->warm = exchange->backend->warm && text_equal(job->language, "python");
+    job->warm |= exchange->backend->warm && !job->cold && text_equal(job->language, "python");
 }
 
 typedef struct JobSearch {
@@ -175,6 +183,13 @@ static void search_archive(void *context) {
             return;
         }
         query->state = (JobState)r;
+        /* An order that is open may be only a repeat of a job that has its verdict. */
+        if (query->is_open &&
+            !(query->audit && status_is_verdict(query->audit->result->run.status))) {
+            if (query->audit)
+                audit_free(TAKE(query->audit));
+            query->state = JOB_PENDING;
+        }
         if (query->whole && !search->scans && query->audit && query->audit->result->duplicate) {
             audit_free(TAKE(query->audit));
             query->state = JOB_UNKNOWN;
@@ -218,9 +233,10 @@ void exchange_find(Exchange *exchange, JobQueries queries, JobsFound *then) {
         JobQuery *query = &search->queries.items[i];
         *query = queries.items[i];
         query->audit = query->whole ? NULL : desk_recall(desk, query->batch, query->id);
-        query->state = query->audit                              ? JOB_ENDED
-                       : desk_has(desk, query->batch, query->id) ? JOB_PENDING
-                                                                 : JOB_UNKNOWN;
+        query->is_open = desk_has(desk, query->batch, query->id);
+        query->state = query->audit                      ? JOB_ENDED
+                       : query->is_open && !query->whole ? JOB_PENDING
+                                                         : JOB_UNKNOWN;
     }
     if (has_unknown(search))
         pool_submit(exchange->backend->errands, search_archive, finish_search, search);

@@ -88,13 +88,16 @@ void exchange_later(Exchange *exchange, ExchangeStep *then);
  * the exchange sets its `order` to NULL.
  */
 void exchange_order(Exchange *exchange, Job *job, OrderTerms terms);
-/* For a job that did not say: starts it warm, if the gateway was told to. */
+/* A ClientReply that ends the exchange in `context`, with 204 or 503. */
+void exchange_confirm(void *context, Result *none, const char *failure);
+/* Starts Python warm if the gateway was told to, unless the job says otherwise. */
 void exchange_warm(const Exchange *exchange, Job *job);
 
 typedef struct JobQuery {
     const char *batch; /* As stored. */
     const char *id;
-    bool whole; /* Otherwise the record may have only the job, the result and `finished_ms`. */
+    bool whole;   /* Otherwise the record may have only the job, the result and `finished_ms`. */
+    bool is_open; /* At this gateway. */
     JobState state;
     Audit *audit; /* With JOB_ENDED. It is freed when `then` returns. */
 } JobQuery;

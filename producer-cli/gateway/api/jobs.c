@@ -20,10 +20,6 @@ static void on_accepted(void *context) {
     exchange_answer(exchange, 202, pending_json(name->batch, name->id));
 }
 
-static bool gives(const json_t *json, const char *field) {
-    return json_object_get(json, field) && !json_is_null(json_object_get(json, field));
-}
-
 static void submit(Exchange *exchange) {
     bool wait = true;
     json_auto_t *json =
@@ -39,9 +35,8 @@ static void submit(Exchange *exchange) {
     OrderTerms terms = {.done = on_done, .may_repeat = job->id != NULL};
     job->id = job->id ?: arena_printf(&job->arena, "%.20s", random_id().hex);
     job->batch = job->batch ?: DEFAULT_BATCH;
-    if (!gives(json, "warm"))
-        exchange_warm(exchange, job);
-    if (!gives(json, "lane") && wait)
+    exchange_warm(exchange, job);
+    if (!json_is_string(json_object_get(json, "lane")) && wait)
         job->lane = LANE_INTERACTIVE;
     if (!wait) {
         JobQuery *name = exchange->state = arena_alloc(exchange->arena, 1, sizeof *name);
@@ -104,20 +99,12 @@ static void fetch_audit(Exchange *exchange) {
     find(exchange, true, on_audit);
 }
 
-static void on_cancelled(void *context, UNUSED Result *none, const char *failure) {
-    Exchange *exchange = context;
-    if (failure)
-        http_refuse(exchange->http, 503, "%s", failure);
-    else
-        http_answer(exchange->http, 204, NULL, bytes_of(""));
-}
-
 static void cancel_found(Exchange *exchange, JobQueries found) {
     const JobQuery *job = found.items;
     if (job->state == JOB_UNKNOWN)
         answer_unless_ended(exchange, job);
     else
-        desk_cancel(exchange->gateway->desk, job->batch, job->id, on_cancelled, exchange);
+        desk_cancel(exchange->gateway->desk, job->batch, job->id, exchange_confirm, exchange);
 }
 
 static void cancel(Exchange *exchange) {

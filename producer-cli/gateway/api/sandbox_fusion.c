@@ -31,7 +31,8 @@ typedef struct CodeRun {
     Result *result;
     struct event *timer;
     int fd; /* Of the answer, once it has had to begin without a result. Otherwise -1. */
-    int tries;
+    int errors;
+    bool is_between_tries;
 } CodeRun;
 
 static json_t *field_of(const json_t *json, const char *name) {
@@ -215,7 +216,9 @@ static void on_done(void *context, Result *result, int status, const char *cause
     exchange->order = NULL;
     bool is_ours = result ? result->run.status == STATUS_ERROR : status == 503;
     cause = result ? result->run.message : cause;
-    if (is_ours && run->fd >= 0 && run->tries < TRIES_MAX) {
+    if (is_ours && run->fd >= 0 && !result) { /* An outage is waited out, as a queue is. */
+        run->is_between_tries = true;
+    } else if (is_ours && run->fd >= 0 && ++run->errors < TRIES_MAX) {
         send_copy(exchange);
     } else if (run->fd < 0 && (is_ours || !result)) {
         clear_run(run);
@@ -235,16 +238,17 @@ static void on_done(void *context, Result *result, int status, const char *cause
 
 static void on_gone(void *context) {
     Exchange *exchange = context;
-    if (!exchange->order)
+    if (exchange->order)
+        order_leave(exchange->order);
+    else if (!((CodeRun *)exchange->state)->is_between_tries)
         return;
-    order_leave(exchange->order);
     clear_run(exchange->state);
     http_refuse(exchange->http, STATUS_CALLER_GONE, "the caller has gone");
 }
 
 static void send_copy(Exchange *exchange) {
     CodeRun *run = exchange->state;
-    run->tries++;
+    run->is_between_tries = false;
     exchange_order(exchange, job_copy(run->job), (OrderTerms){.done = on_done});
     exchange->http->on_gone = on_gone;
 }
@@ -257,6 +261,8 @@ static void keep_caller(UNUSED int fd, UNUSED short events, void *context) {
         http_stream_from(exchange->http, JSON_TYPE, run->fd);
     if (run->fd >= 0 && fd_write_all(run->fd, bytes_of(" ")) == 0)
         http_stream_more(exchange->http);
+    if (run->is_between_tries)
+        send_copy(exchange);
     struct timeval wait = timeval_of_ms(GRACE_MS);
     evtimer_add(run->timer, &wait);
 }

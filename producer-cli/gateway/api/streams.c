@@ -51,6 +51,7 @@ static int admit_entry(JobStream *stream, JobEntry entry, IdTable *ids, Error *e
     if (r == 0 && stream->is_batch && id_table_add(ids, job->id, &added) && !added)
         r = error_set(error, -EINVAL, "id: an earlier job is also '%s'", job->id);
     const char *batch = job->batch = job->batch ?: arena_text(&job->arena, stream->batch);
+    exchange_warm(exchange, job);
     if (r == 0)
         r = job_admit(exchange->backend->store, exchange->backend->settings, exchange->tenant, job,
                       error);
@@ -76,9 +77,8 @@ static int admit_entry(JobStream *stream, JobEntry entry, IdTable *ids, Error *e
 }
 
 static int read_entries(JobStream *stream, FILE *file, IdTable *ids, Error *error) {
-    json_auto_t *defaults = stream->exchange->backend->warm ? json_pack("{sb}", "warm", 1) : NULL;
     AUTO(jobs_file_close) JobsFile *jobs = NULL;
-    if (jobs_file_open(&jobs, file, defaults, error) < 0)
+    if (jobs_file_open(&jobs, file, NULL, error) < 0)
         return -EINVAL;
     JobEntry entry;
     int r;
@@ -169,6 +169,16 @@ static void on_done(void *context, Result *result, UNUSED int status, const char
 static void order_all(Exchange *exchange) {
     JobStream *stream = exchange->state;
     HttpRequest *http = exchange->http;
+    size_t bytes = 0;
+    FOR_EACH (item, stream->items)
+        bytes += item->job ? item->job->arena.size : 0;
+    Error error;
+    /* Or its first jobs would run, and the caller would be told that none had. */
+    if (desk_check_room(exchange->gateway->desk, stream->items.count, bytes, &error) < 0) {
+        drop_items(stream);
+        http_refuse(http, 503, "%s", error.text);
+        return;
+    }
     if (stream->wait && feed_begin(&stream->feed, &stream->failure) == 0)
         FOR_EACH (item, stream->items)
             if (item->rejection &&

@@ -29,7 +29,7 @@ typedef enum OrderStage {
 typedef TAILQ_HEAD(OrderQueue, Order) OrderQueue;
 
 typedef struct TenantShare {
-    OrderQueue queue;
+    OrderQueue queues[LANE_COUNT];
     int64_t running;
     double served; /* When its next turn is. Each job puts that off by 1 / weight. */
 } TenantShare;
@@ -237,7 +237,7 @@ static void enter_queue(Order *order) {
         return;
     }
     order->stage = ORDER_QUEUED;
-    TAILQ_INSERT_TAIL(&share_of(order)->queue, order, in_queue);
+    TAILQ_INSERT_TAIL(&share_of(order)->queues[order->job->lane], order, in_queue);
     event_active(order->desk->step, 0, 0);
 }
 
@@ -316,19 +316,30 @@ static void on_admitted(void *context) {
         accept_order(order);
 }
 
-/* Of the tenants that have a job and room for it, the one whose turn comes first. */
-static TenantShare *neediest(const Desk *desk) {
+/* Of the tenants that have a job in the lane and room for it, the one whose turn comes first. */
+static TenantShare *neediest(const Desk *desk, Lane lane) {
     const Tenant *tenants = desk->backend->tenants.all.items;
     TenantShare *best = NULL;
     for (size_t i = 0; i < desk->backend->tenants.all.count; i++) {
         TenantShare *share = &desk->shares[i];
-        if (TAILQ_EMPTY(&share->queue) ||
+        if (TAILQ_EMPTY(&share->queues[lane]) ||
             (tenants[i].max_running && share->running >= tenants[i].max_running))
             continue;
         if (!best || MAX(share->served, desk->turn) < MAX(best->served, desk->turn))
             best = share;
     }
     return best;
+}
+
+static void send_from(Desk *desk, Lane lane) {
+    size_t room = SENT_PER_SLOT * (size_t)client_slots(desk->backend->client);
+    for (TenantShare *share; desk->running < room && (share = neediest(desk, lane));) {
+        Order *order = TAILQ_FIRST(&share->queues[lane]);
+        TAILQ_REMOVE(&share->queues[lane], order, in_queue);
+        desk->turn = MAX(share->served, desk->turn);
+        share->served = desk->turn + 1 / order->terms.tenant->weight;
+        send_order(order);
+    }
 }
 
 static void on_step(UNUSED int fd, UNUSED short events, void *context) {
@@ -344,13 +355,9 @@ static void on_step(UNUSED int fd, UNUSED short events, void *context) {
             admit(order);
         on_admitted(order);
     }
-    size_t room = SENT_PER_SLOT * (size_t)client_slots(desk->backend->client);
-    for (TenantShare *share; desk->shares && desk->running < room && (share = neediest(desk));) {
-        Order *order = TAILQ_FIRST(&share->queue);
-        TAILQ_REMOVE(&share->queue, order, in_queue);
-        desk->turn = MAX(share->served, desk->turn);
-        share->served = desk->turn + 1 / order->terms.tenant->weight;
-        send_order(order);
+    if (desk->shares) {
+        send_from(desk, LANE_INTERACTIVE);
+        send_from(desk, LANE_BATCH);
     }
 }
 
@@ -365,8 +372,16 @@ Desk *desk_new(Backend *backend) {
     size_t count = backend->local ? backend->tenants.all.count : 0;
     desk->shares = count ? xcalloc(count, sizeof *desk->shares) : NULL;
     for (size_t i = 0; i < count; i++)
-        TAILQ_INIT(&desk->shares[i].queue);
+        for (int lane = 0; lane < LANE_COUNT; lane++)
+            TAILQ_INIT(&desk->shares[i].queues[lane]);
     return desk;
+}
+
+int desk_check_room(const Desk *desk, size_t count, size_t bytes, Error *error) {
+    if (desk->count + count <= DESK_MAX_ORDERS && desk->bytes + bytes <= ORDERS_MAX_BYTES)
+        return 0;
+    return error_set(error, -EBUSY, "the gateway holds its limit of %d jobs or %s; try again",
+                     DESK_MAX_ORDERS, size_text(ORDERS_MAX_BYTES).text);
 }
 
 Order *desk_order(Desk *desk, Job *job, OrderTerms terms) {
@@ -374,12 +389,10 @@ Order *desk_order(Desk *desk, Job *job, OrderTerms terms) {
     Order *order = xcalloc(1, sizeof *order);
     *order = (Order){desk, terms, ORDER_NEW, job, .size = job->arena.size};
     order->terms.is_lasting |= terms.ends_when_accepted;
+    Error error;
+    note_outcome(order, desk_check_room(desk, 1, order->size, &error), &error);
+    desk->count++;
     desk->bytes += order->size;
-    if (++desk->count > DESK_MAX_ORDERS || desk->bytes > ORDERS_MAX_BYTES) {
-        order->code = -EBUSY;
-        order->cause = xasprintf("the gateway holds its limit of %d jobs or %s; try again",
-                                 DESK_MAX_ORDERS, size_text(ORDERS_MAX_BYTES).text);
-    }
     TAILQ_INSERT_TAIL(&desk->fresh, order, in_queue);
     event_active(desk->step, 0, 0);
     return order;
@@ -388,7 +401,7 @@ Order *desk_order(Desk *desk, Job *job, OrderTerms terms) {
 static void mark_cancelled(Order *order) {
     order->is_cancelled = true;
     if (order->stage == ORDER_QUEUED) {
-        TAILQ_REMOVE(&share_of(order)->queue, order, in_queue);
+        TAILQ_REMOVE(&share_of(order)->queues[order->job->lane], order, in_queue);
         send_order(order);
     }
 }
@@ -422,7 +435,12 @@ void desk_cancel(Desk *desk, const char *batch, const char *id, ClientReply *rep
 }
 
 bool desk_has(const Desk *desk, const char *batch, const char *id) {
-    return find(desk, batch, id) != NULL;
+    const Order *order;
+    for (size_t i = 0; !id && i < BUCKETS; i++)
+        TAILQ_FOREACH (order, &desk->buckets[i], in_bucket)
+            if (is_named(order, batch, NULL))
+                return true;
+    return id && find(desk, batch, id);
 }
 
 json_t *desk_ids(const Desk *desk, const char *batch) {

@@ -32,6 +32,8 @@ typedef struct OrderTerms {
 
 Desk *desk_new(Backend *backend);
 
+/* -EBUSY unless it can take so many more jobs, of so many bytes together. */
+int desk_check_room(const Desk *desk, size_t count, size_t bytes, Error *error);
 /* Takes a job that has a batch. No callback comes before this returns. */
 Order *desk_order(Desk *desk, Job *job, OrderTerms terms);
 /* No more callbacks come. Unless it is lasting, the job is cancelled. May be called from one. */
@@ -40,6 +42,7 @@ void order_leave(Order *order);
 /* As client_cancel(), for jobs that wait here too. */
 void desk_cancel(Desk *desk, const char *batch, const char *id, ClientReply *reply, void *context);
 
+/* A NULL `id` stands for any job of the batch. */
 bool desk_has(const Desk *desk, const char *batch, const char *id);
 /* The ids of a batch's open orders, as a new array. */
 json_t *desk_ids(const Desk *desk, const char *batch);

@@ -8,7 +8,11 @@
 #include "common/store/blob/store.h"
 #include "producer-cli/gateway/core/tenants.h"
 
+typedef int GrantStep(BlobStore *store, const Tenant *tenant, const char *digest, Error *error);
+
 int grant_add(BlobStore *store, const Tenant *tenant, const char *digest, Error *error);
+/* For an image that a worker saved. One that a tenant wrote itself could name any layer. */
+int grant_add_image(BlobStore *store, const Tenant *tenant, const char *digest, Error *error);
 /* -ENOENT, worded as for a blob that is not there, unless it was granted. Renews the grant. */
 int grant_check(BlobStore *store, const Tenant *tenant, const char *digest, Error *error);
 

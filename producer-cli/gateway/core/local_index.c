@@ -29,10 +29,6 @@ LocalIndex *local_index_new(const Settings *settings) {
     return index;
 }
 
-static char *name_of(const char *batch, const char *id) {
-    return xasprintf("%zu:%s:%s", strlen(batch), batch, id);
-}
-
 /* Returns 0 at the end, and at a block that is still being written. */
 static int read_next(IndexedFile *file, Audit **audit, Error *error) {
     Bytes record;
@@ -52,7 +48,7 @@ static int read_news(LocalIndex *index, Error *error) {
         const Result *result = audit->result;
         if (!result->batch || !result->id)
             continue;
-        AUTO(free) char *name = name_of(result->batch, result->id);
+        AUTO(free) char *name = job_name(result->batch, result->id);
         IdEntry *entry = id_table_add(&index->jobs, name, NULL);
         if (entry->state == ID_SETTLED)
             continue;
@@ -93,7 +89,7 @@ static int find(LocalIndex *index, const char *name, Audit **out, Error *error) 
 
 int local_index_find(LocalIndex *index, const char *batch, const char *id, Audit **out,
                      Error *error) {
-    AUTO(free) char *name = name_of(batch, id);
+    AUTO(free) char *name = job_name(batch, id);
     *out = NULL;
     pthread_mutex_lock(&index->lock);
     int r = find(index, name, out, error);

@@ -18,10 +18,6 @@ Recent *recent_new(void) {
     return recent;
 }
 
-static char *name_of(const char *batch, const char *id) {
-    return xasprintf("%zu:%s:%s", strlen(batch), batch, id);
-}
-
 static Bytes part_of(const json_t *entry, size_t index) {
     const json_t *part = json_array_get(entry, index);
     return (Bytes){json_string_value(part), json_string_length(part)};
@@ -37,7 +33,7 @@ static void drop(Recent *recent, const char *name) {
 }
 
 void recent_add(Recent *recent, Bytes job, const Result *result) {
-    AUTO(free) char *name = name_of(result->batch, result->id);
+    AUTO(free) char *name = job_name(result->batch, result->id);
     AUTO(buffer_clear) Buffer encoded = {0};
     result_encode(result, &encoded);
     json_t *entry =
@@ -51,7 +47,7 @@ void recent_add(Recent *recent, Bytes job, const Result *result) {
 }
 
 Audit *recent_find(const Recent *recent, const char *batch, const char *id) {
-    AUTO(free) char *name = name_of(batch, id);
+    AUTO(free) char *name = job_name(batch, id);
     const json_t *entry = json_object_get(recent->entries, name);
     if (!entry)
         return NULL;

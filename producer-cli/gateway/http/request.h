@@ -14,9 +14,10 @@ struct MHD_Response;
 typedef struct HttpRequest {
     Arena arena;
     const char *method;
-    Strings path;  /* Its segments, decoded. */
-    Pairs query;   /* Decoded. A name alone has the value "". */
-    Pairs headers; /* Names are in lower case. */
+    Strings path;   /* Its segments, decoded. */
+    bool is_folder; /* The path ends with a slash. */
+    Pairs query;    /* Decoded. A name alone has the value "". */
+    Pairs headers;  /* Names are in lower case. */
     Buffer body;
     int body_fd; /* In place of `body`, if on_head() sets it. The request closes it. */
     size_t body_size;

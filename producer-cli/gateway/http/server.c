@@ -129,6 +129,7 @@ static enum MHD_Result take_pair(void *context, enum MHD_ValueKind kind, const c
 
 static void read_head(HttpRequest *request, const char *url, const char *method) {
     request->method = arena_text(&request->arena, method);
+    request->is_folder = text_ends_with(url, "/");
     for (size_t size; *(url += strspn(url, "/")); url += size) {
         size = strcspn(url, "/");
         const char *segment = decoded(request, (Bytes){url, size});
