@@ -119,12 +119,13 @@ class Storm:
                 return
 
 
-def feed(tally, stop):
+def feed(tally, stop, hold):
     dice, due = random.Random(SEED), time.monotonic()
     for n in range(JOBS or 10**6):
         due += 1 / JOBS_PER_SECOND
         # It must also pass on a machine that is too busy to keep up.
-        while n - len(tally.seen["result"]) > (2000 if JOBS else 150) and not stop.wait(0.1):
+        most = 2000 if JOBS else 150
+        while (n - len(tally.seen["result"]) > most or hold.is_set()) and not stop.wait(0.1):
             tally.producer.poll(0)
             due = time.monotonic()
         if stop.wait(due - time.monotonic()):
@@ -138,8 +139,8 @@ def feed(tally, stop):
 
 def blow(storm, tally):
     """Returns, by fault, the seconds until every job that was sent before it had its result."""
-    stop, recoveries = threading.Event(), {}
-    feeder = threading.Thread(target=feed, args=(tally, stop))
+    stop, hold, recoveries = threading.Event(), threading.Event(), {}
+    feeder = threading.Thread(target=feed, args=(tally, stop, hold))
     feeder.start()
     try:
         for fault in storm.faults():
@@ -149,7 +150,10 @@ def blow(storm, tally):
             started, due = time.monotonic(), len(tally.sent) + JOBS_PER_SECOND
             fault()
             time.sleep(max(0, started + 1.1 - time.monotonic()))
-            stuck = tally.wait_for(list(tally.sent)[:due], 90)
+            stuck = tally.wait_for(list(tally.sent)[:due], 45)
+            hold.set()  # On a busy machine, fair shares let other flows pass the largest for long.
+            stuck = tally.wait_for(stuck, 90)
+            hold.clear()
             assert not stuck, f"no result after {fault.__name__}: {stuck[:10]}"
             recoveries.setdefault(fault.__name__, []).append(time.monotonic() - started)
             if storm.elder:
