@@ -105,14 +105,53 @@ def test_a_crash_is_not_handed_to_the_hosts_core_dump_program(guest):
     assert done.stdout.split() == ["outside", "139"]
 
 
-def test_the_systemd_units_capabilities_can_steer_connections_on_an_older_kernel(guest):
+def as_the_unit():
     unit = (ROOT / "deploy/systemd/mayfly-worker.service").read_text()
     listed = " ".join(re.findall("(?m)^CapabilityBoundingSet=(.*)", unit))
     bounds = ",".join(["-all", *listed.lower().replace("cap_", "+").split()])
+    return f"/usr/bin/setpriv --bounding-set={bounds}"
+
+
+@pytest.mark.heavy
+def test_the_systemd_units_capabilities_are_enough_for_root_inside(guest):
+    done = guest.shell(f"""truncate -s 64M disk; /usr/bin/mkfs.ext4 -q disk; mkdir -p state tree/bin
+        mount -o loop disk state; export MAYFLY_STATE_DIR=/tmp/state  # It needs idmapped mounts.
+        cp /usr/bin/busybox tree/bin; ln -s busybox tree/bin/sh
+        touch tree/f; chown 7:7 tree/f; chmod 2755 tree/f
+        {as_the_unit()} mayfly image import small tree >&2
+        {as_the_unit()} {RUN} --allow-root --image small --user root --writable-root --disk 16m \\
+            --timeout 60s -- sh -c 'busybox stat -c "%u %a" /f; echo >>/f; busybox chgrp 5 /f
+            busybox chmod 2750 /f; busybox stat -c "%g %a" /f'""")
+    assert done.stdout == "7 2755\n5 2750\n", done.stderr
+
+
+@pytest.mark.heavy
+def test_an_episode_outlives_a_call_that_reaches_a_limit(guest):
+    done = guest.shell("""mayfly start --local --id e --memory 48m >&2
+        call() { mayfly exec --local "$@"; echo $?; }
+        call e sh -c 'echo kept >file; sleep 901 & echo $! >pid'
+        call e mayfly-probe memory:128
+        call --timeout 2s e sleep 100
+        call e sh -c 'cat file; kill -0 $(cat pid)'
+        mayfly stop --local e >&2; echo $?""")
+    assert done.stdout.split() == ["0", "137", "124", "kept", "0", "0"], done.stderr
+
+
+@pytest.mark.heavy
+def test_without_root_the_gateway_runs_jobs_within_their_limits(guest):
+    job = json.dumps({"argv": ["mayfly-probe", "memory:64"], "limits": {"memory": "32m"}})
+    done = guest.shell(f"""echo '{job}' >job
+        {AS_USER} mayfly serve --local --listen 8080 &
+        until netstat -ltn | grep -q ':8080 '; do kill -0 $! || exit 1; sleep 0.1; done
+        wget -Y off -qO- --post-file job http://127.0.0.1:8080/v1/jobs; kill $!; wait""")
+    assert json.loads(done.stdout or "{}").get("status") == "memory_limit", done.stderr
+
+
+def test_the_systemd_units_capabilities_can_steer_connections_on_an_older_kernel(guest):
     done = guest.shell(f"""mkdir site; echo hello >site/hello; echo 127.0.0.1 web.test >/etc/hosts
         httpd -f -p 127.0.0.1:80 -h site &
         until netstat -ltn | grep -q ':80 '; do kill -0 $! || exit 1; sleep 0.1; done
-        /usr/bin/setpriv --bounding-set={bounds} {RUN} --timeout 60s --allow-host web.test \\
+        {as_the_unit()} {RUN} --timeout 60s --allow-host web.test \\
             --egress-hosts web.test --egress-addresses 127.0.0.1 \\
             -- wget -Y off -qO- http://web.test/hello
         kill $!""")

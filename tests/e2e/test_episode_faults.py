@@ -10,6 +10,8 @@ import redis
 
 from mayfly import Client, PlatformError
 from support import wait_until
+from support.aws import STATIC_KEYS, mock_aws
+from support.gateway import Gateway
 
 pytestmark = pytest.mark.heavy
 
@@ -33,6 +35,41 @@ def test_a_dead_worker_gives_episode_lost_and_every_call_is_on_record(new_fleet)
         calls = wait_until(lambda: client.audit(box.id, result.batch), "the audit record").calls
     assert [x["status"] for x in calls if "until" not in x["call"]["command"]] == ["ok", None]
     assert len(calls) == 3 and calls[0]["stdout"] == "first\n"
+
+
+def test_what_was_typed_into_a_shell_is_on_record_when_the_worker_dies(new_fleet):
+    fleet = new_fleet()
+    with Client(**fleet.mayfly.client_options) as client:
+        box = client.episode()
+        fleet.start_worker()
+        with fleet.mayfly.popen("exec", "-i", box.id, "sh") as shell:
+            shell.stdin.write("echo typed\n")
+            shell.stdin.flush()
+            assert shell.stdout.readline() == "typed\n"
+            fleet.workers[0].kill()
+            batch = box.close().batch
+        (call,) = wait_until(lambda: client.audit(box.id, batch), "the audit record").calls
+    assert "echo typed" in str(call["call"]["data"])
+
+
+def test_a_slow_store_does_not_time_out_the_other_calls(local):
+    host = local.using(blob_store="s3://bucket")
+    with (
+        mock_aws() as aws,
+        Gateway.open(host, env=aws.env | STATIC_KEYS) as gateway,
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def call(**body):
+            return gateway("POST", "/v1/episodes/e/calls", body).json["status"]
+
+        gateway("POST", "/v1/episodes", {"id": "e"})
+        quick = pool.submit(call, command="touch up; sleep 2", timeout=4)
+        call(command="until test -e up; do sleep 0.02; done")
+        aws.delay_s = 5
+        assert call(kind="write", path="a", data=aws.add(b"late")) == "ok"
+        assert quick.result() == "ok"
+        gateway("DELETE", "/v1/episodes/e")
 
 
 def test_a_draining_worker_lets_its_episodes_finish_and_takes_no_more(new_fleet):

@@ -84,10 +84,11 @@ def test_a_timeout_kills_that_call_and_no_other(box):
         assert other.result().ok
 
 
-def test_the_memory_limit_ends_a_call_and_not_the_episode(client):
-    with client.episode(limits={"memory": "64m"}) as box:
+@pytest.mark.parametrize("runtime", ["native", "gvisor"])
+def test_the_memory_limit_ends_a_call_and_not_the_episode(client, runtime):
+    with client.episode(runtime=runtime, limits={"memory": "64m"}) as box:
         box.exec("sleep 901 & echo kept >file")
-        run = box.exec(["python3", "-c", "x = b'1' * 2**28"])
+        run = box.exec(["python3", "-c", "x = b'1' * 2**31"])
         assert (run.status, run.limits_hit) == ("memory_limit", ["memory"])
         assert box.exec(f"cat file; {RUNNING}; exit 1").stdout == "kept\nsleep 901\n"
         assert box.exec("false").status == "failed"

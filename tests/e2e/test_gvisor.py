@@ -98,14 +98,15 @@ def test_a_job_cannot_reach_runscs_log_through_init(local):
     assert result["stdout"] == "character special file 1:3\n" * 2, result
 
 
-def test_a_worker_without_runsc_rejects_the_job(local):
-    result = local.using(runsc="/no/such/runsc").job(argv=["true"], runtime="gvisor")
+@pytest.mark.parametrize("runsc", ["/no/such/runsc", "/usr/bin/false"])
+def test_a_worker_without_a_static_runsc_rejects_the_job(local, runsc):
+    result = local.using(runsc=runsc).job(argv=["true"], runtime="gvisor")
     assert result["status"] == "rejected"
     assert "runsc" in result["message"]
 
 
 def test_a_broken_runsc_is_the_platforms_fault(local):
-    result = local.using(runsc="/usr/bin/false").job(argv=["true"], runtime="gvisor")
+    result = local.using(runsc="/bin/busybox").job(argv=["true"], runtime="gvisor")
     assert (result["status"], result["fault"]) == ("error", "platform")
     assert "gVisor failed" in result["message"]
 

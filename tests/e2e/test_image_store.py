@@ -130,6 +130,7 @@ def test_what_cannot_be_fetched_is_rejected_with_the_cause(builder, folder):
         return store(json.dumps({"rootfs": {"diff_ids": layers}} | config).encode())
 
     blob(folder, b"other").write_bytes(BASE)
+    owned = tar(*(entry(f"{'d' * 250}/{n}", uid=1) for n in range(1000)))
     cases = [
         ("none", "unknown_image", "`push`"),
         (digest_of(b"absent"), "unknown_image", "no image"),
@@ -139,6 +140,7 @@ def test_what_cannot_be_fetched_is_rejected_with_the_cause(builder, folder):
         (image_of(digest_of(b"other")), "image_unusable", "is corrupt"),
         (image_of(store(tar(entry("../x")))), "image_unusable", 'contains ".."'),
         (image_of(store(tar(entry("x", bytes(5 << 20))))), "image_unusable", "more than"),
+        (image_of(store(owned), *[store(tar())] * 20), "image_unusable", "more than"),
         (image_of(store(BASE), architecture="s390x"), "image_unusable", "s390x"),
     ]
     worker = machine(folder, "worker", max_image_size="4m")

@@ -16,6 +16,8 @@ SYSTEM = tar(
     *(entry(f"app/{folder}/same", folder.encode(), uid=uid) for uid, folder in enumerate("abcd")),
     *(entry(f"app/{name}", b"old") for name in ("edited", "gone", "moded", "to-folder", "e/x")),
     symlink("app/link", "edited"),
+    *(folder_entry(f"app/{folder}/twin", mode=0o750 + uid) for uid, folder in enumerate("ab")),
+    *(entry(f"app/{folder}/twin/f", b"alike", uid=uid + 1) for uid, folder in enumerate("ab")),
 )
 CHANGES = f"""set -e; cd /app
     echo new >edited; rm gone; chmod 4711 moded; chown 5:6 moded; ln -sfn /nowhere link

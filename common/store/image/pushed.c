@@ -101,7 +101,7 @@ int image_derive(BlobStore *store, const Image *base, const char *layer, const c
 
 typedef struct ImageFetch {
     const Settings *settings;
-    BlobStore *store;
+    BlobHold *hold;
     Image *image;
     LayerStack stack;
     int images_fd;
@@ -116,7 +116,7 @@ static int open_layer(void *context, Error *error) {
         return error_errno(error, "cannot write in the image cache");
     /* Each file also has a header. */
     uint64_t max_bytes = 2 * (uint64_t)fetch->settings->max_image_bytes;
-    int code = blob_store_get(fetch->store, fetch->layer, max_bytes, fd, error);
+    int code = blob_store_get(blob_hold_store(fetch->hold), fetch->layer, max_bytes, fd, error);
     lseek(fd, 0, SEEK_SET);
     return code < 0 ? code : fd_take(&fd);
 }
@@ -134,13 +134,23 @@ static int fetch_config(BlobStore *store, Image *image, Error *error) {
     return image_read_config(image, buffer_bytes(&text), error);
 }
 
+static void keep_blobs(BlobHold *hold, const Image *image) {
+    blob_hold_keep(hold, digest_hex(image->digest), true);
+    FOR_EACH (layer, image->layers)
+        blob_hold_keep(hold, digest_hex(*layer), true);
+    if (image->scratch)
+        blob_hold_keep(hold, digest_hex(image->scratch), true);
+}
+
 static int make_image(void *context, int dir_fd, const char *name, UNUSED uint64_t *bytes,
                       Error *error) {
     ImageFetch *fetch = context;
     Image *image = fetch->image;
     fetch->was_missing = true;
-    int code = fetch_config(fetch->store, image, error)
+    int code = fetch_config(blob_hold_store(fetch->hold), image, error)
                    ?: layer_stack_open(&fetch->stack, fetch->images_fd, error);
+    if (code == 0) /* Or gc could take the last layers while the first are unpacked. */
+        keep_blobs(fetch->hold, image);
     for (size_t i = 0; code == 0 && i < image->layers.count; i++) {
         fetch->layer = image->layers.items[i];
         code = layer_stack_add(&fetch->stack, digest_hex(fetch->layer), open_layer, fetch, error);
@@ -177,12 +187,12 @@ static void make_room(int images_fd, uint64_t max_bytes) {
         }
 }
 
-static int fetch_image(const Settings *settings, BlobStore *store, Image *image, int cancel_fd,
+static int fetch_image(const Settings *settings, BlobHold *hold, Image *image, int cancel_fd,
                        Error *error) {
     AUTO(close) int images_fd = state_open_cache(settings->state_dir, STATE_IMAGES, error);
     if (images_fd < 0 || shelf_open_at(images_fd, "sha256", &image->shelf, error) < 0)
         return -EIO;
-    ImageFetch fetch = {settings, store, image, {settings, .cancel_fd = cancel_fd}, images_fd};
+    ImageFetch fetch = {settings, hold, image, {settings, .cancel_fd = cancel_fd}, images_fd};
     ShelfMaker maker = {make_image, is_cancelled, &fetch, .sweeps_itself = true};
     const char *hex = digest_hex(image->digest);
     int code = shelf_obtain(image->shelf, hex, &maker, error);
@@ -222,18 +232,18 @@ int image_obtain(const Settings *settings, BlobHold *hold, const char *name, int
     code = find_digest(store, image, &cause);
     if (code == 0) {
         /* A name that was pushed may stand for an image that is here under another. */
-        if (image_resolve(settings->state_dir, image->digest, out, NULL) == 0)
+        if (image_resolve(settings->state_dir, image->digest, out, NULL) == 0) {
+            keep_blobs(hold, *out);
             return 0;
+        }
         blob_hold_keep(hold, digest_hex(image->digest), false);
-        code = fetch_image(settings, store, image, cancel_fd, &cause);
+        code = fetch_image(settings, hold, image, cancel_fd, &cause);
     }
     if (code == -ENOENT)
         return code;
     if (code < 0)
         return error_set(error, code, "cannot fetch the image %s: %s", name, cause.text);
-    blob_hold_keep(hold, digest_hex(image->digest), true);
-    FOR_EACH (layer, image->layers)
-        blob_hold_keep(hold, digest_hex(*layer), true);
+    keep_blobs(hold, image);
     *out = TAKE(image);
     return 0;
 }

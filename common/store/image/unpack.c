@@ -264,6 +264,10 @@ int layer_unpack(struct archive *tar, int dir_fd, LayerUnpacking *layer, Error *
     }
     if (writer.code == 0)
         node_visit_children(&writer.nodes.root, finish, &writer);
+    /* Every layer lists the owners of all below it, so a small one can take much room. */
+    if (writer.code == 0)
+        writer.code = tree_count(&writer.rules, &layer->used,
+                                 layer->listing.size + layer->owners.size, error);
     nodes_clear(&writer.nodes);
     return writer.code;
 }

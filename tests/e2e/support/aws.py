@@ -39,6 +39,7 @@ class Aws:
         self.requests = []
         self.refusals = []  # (status, headers) for the next requests to the bucket.
         self.copy_fails = False
+        self.delay_s = 0
         self.issued = []  # The source of each set of keys that was given out.
         self.key_life_s = 3600
 
@@ -137,6 +138,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def answer_for_bucket(self, aws, body):
         source = self.headers["x-amz-copy-source"]
         aws.requests.append(("COPY" if source else self.command, time.monotonic()))
+        time.sleep(aws.delay_s)
         if aws.refusals:
             status, headers = aws.refusals.pop(0)
             code = "SlowDown" if status == 503 else "TemporaryRedirect"

@@ -221,6 +221,11 @@ uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup) {
     return get(cgroup, CONTROLLER_MEMORY, cgroup->version->memory_peak, "");
 }
 
+uint64_t cgroup_held_bytes(const Cgroup *cgroup) {
+    AUTO(close) int gauge = open_gauge(cgroup, CONTROLLER_MEMORY, "memory.stat");
+    return read_gauge(gauge, cgroup->version->anonymous_key) + read_gauge(gauge, "shmem ");
+}
+
 uint64_t cgroup_refused_forks(const Cgroup *cgroup) {
     return get(cgroup, CONTROLLER_PIDS, "pids.events", "max ");
 }
@@ -230,7 +235,7 @@ uint64_t cgroup_oom_kills(const Cgroup *cgroup) {
 }
 
 CgroupOom cgroup_oom(Cgroup *cgroup) {
-    bool killed = cgroup_oom_kills(cgroup) > 0;
+    bool killed = cgroup_oom_kills(cgroup) > cgroup->past_kills;
     if (cgroup->oom_event >= 0) {
         /* The event comes before the kill, and also when it is an ancestor that ran out. */
         eventfd_t count;
@@ -238,8 +243,14 @@ CgroupOom cgroup_oom(Cgroup *cgroup) {
         if (cgroup->oom_signalled &&
             cgroup_peak_memory_bytes(cgroup) + OOM_SLACK_BYTES >= cgroup->limits.memory_bytes)
             return CGROUP_OOM_JOB;
-    } else if (killed && read_gauge(cgroup->oom_gauge, "oom ") > 0) {
+    } else if (killed && read_gauge(cgroup->oom_gauge, "oom ") > cgroup->past_ooms) {
         return CGROUP_OOM_JOB;
     }
     return killed ? CGROUP_OOM_HOST : CGROUP_OOM_NONE;
+}
+
+void cgroup_forget_oom(Cgroup *cgroup) {
+    cgroup->past_kills = cgroup_oom_kills(cgroup);
+    cgroup->past_ooms = cgroup->oom_event < 0 ? read_gauge(cgroup->oom_gauge, "oom ") : 0;
+    cgroup->oom_signalled = false;
 }

@@ -15,7 +15,8 @@ typedef struct Cgroup {
     int cpu_gauge, oom_gauge; /* Files that every job needs more than once. */
     int oom_event;            /* On v1, readable once this group or one above ran out. Or -1. */
     bool oom_signalled;
-    JailLimits limits; /* In force. */
+    uint64_t past_kills, past_ooms; /* Those that cgroup_oom() no longer tells of. */
+    JailLimits limits;              /* In force. */
 } Cgroup;
 
 typedef struct CgroupThreads {
@@ -46,6 +47,10 @@ pid_t cgroup_next_thread(FILE *list);
 /* Reads the state of each thread, until `enough` are found that run or wait for a CPU. */
 CgroupThreads cgroup_count_threads(const Cgroup *cgroup, double enough);
 uint64_t cgroup_peak_memory_bytes(const Cgroup *cgroup);
+/* The memory that the kernel could not take back. */
+uint64_t cgroup_held_bytes(const Cgroup *cgroup);
 uint64_t cgroup_refused_forks(const Cgroup *cgroup);
 uint64_t cgroup_oom_kills(const Cgroup *cgroup);
 CgroupOom cgroup_oom(Cgroup *cgroup);
+/* For a jail that has outlived its kills so far. */
+void cgroup_forget_oom(Cgroup *cgroup);

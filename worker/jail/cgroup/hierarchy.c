@@ -19,7 +19,7 @@
     "root, leave out --user), or a container with "                                                \
     "/sys/fs/cgroup mounted read-write"
 
-enum { LINE_SIZE = 2 * PATH_MAX, MOVE_ATTEMPTS = 10 };
+enum { LINE_SIZE = 2 * PATH_MAX, MOVE_ATTEMPTS = 30, MOVE_PAUSE_US = 2000 };
 
 static const char *const names[CONTROLLERS] = {"memory", "pids", "cpu", "cpuacct"};
 
@@ -120,6 +120,7 @@ static void delegate(int folder, const char *path) {
             must_fail(errno, "cannot enable controllers in the cgroup %s: %s. " FIX, path,
                       errno == ENOENT ? "it was not given all three" : strerror(errno));
         move_to_leaf(folder);
+        usleep((useconds_t)(attempt - 1) * MOVE_PAUSE_US); /* One that is exiting cannot move. */
     }
 }
 

@@ -14,6 +14,7 @@ const CgroupVersion cgroup_v1 = {
     .memory_limit = "memory.limit_in_bytes",
     .memory_peak = "memory.max_usage_in_bytes",
     .memory_events = "memory.oom_control",
+    .anonymous_key = "rss ",
     .swap_off = "memory.swappiness",
     .memory_and_swap = "memory.memsw.limit_in_bytes",
     .socket_memory = "memory.kmem.tcp.limit_in_bytes",
@@ -32,6 +33,7 @@ const CgroupVersion cgroup_v2 = {
     .memory_limit = "memory.max",
     .memory_peak = "memory.peak",
     .memory_events = "memory.events",
+    .anonymous_key = "anon ",
     .swap_off = "memory.swap.max",
     .oom_kills_all = "memory.oom.group",
 };

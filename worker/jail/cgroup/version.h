@@ -17,6 +17,7 @@ typedef struct CgroupVersion {
     CgroupGauge cpu_usage;
     unsigned cpu_units_per_us;
     const char *memory_limit, *memory_peak, *memory_events;
+    const char *anonymous_key;                   /* In memory.stat. */
     const char *swap_off;                        /* Set to 0. */
     const char *memory_and_swap, *socket_memory; /* Further limits, each set to the job's. */
     const char *oom_kills_all; /* Set to 1. Without it, the keeper has to listen. */

@@ -24,6 +24,7 @@ static struct timespec watched_since;
 typedef struct ChangedEntry {
     int folder, base;
     const char *name, *path;
+    bool may_have_moved; /* A folder above it has changed, perhaps by being renamed. */
 } ChangedEntry;
 
 static bool is_before_watch(const struct timespec *time) {
@@ -107,29 +108,21 @@ static void put_file(FILE *out, ChangedEntry entry, const struct stat *status) {
     }
 }
 
-static bool has_same_content(ChangedEntry entry) {
-    static char ours[CHUNK_BYTES], theirs[CHUNK_BYTES];
-    AUTO(close) int fd = open_entry(entry.folder, entry.name, 0);
-    AUTO(close) int base = open_entry(entry.base, entry.name, 0);
-    for (ssize_t size; (size = read(fd, ours, sizeof ours)) == read(base, theirs, sizeof theirs);)
-        if (size <= 0 || memcmp(ours, theirs, (size_t)size) != 0)
-            return size == 0;
-    return false;
+static bool is_same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-/* An old time alone proves nothing, since the folder above may have been renamed. */
 static bool is_unchanged(ChangedEntry entry, const struct stat *now) {
     struct stat was;
     if (fstatat(entry.base, entry.name, &was, AT_SYMLINK_NOFOLLOW) < 0 ||
         (now->st_mode & S_IFMT) != (was.st_mode & S_IFMT))
         return false;
-    const struct timespec *changed = &now->st_ctim;
-    if (!S_ISDIR(now->st_mode) && now->st_ino == was.st_ino &&
-        memcmp(changed, &was.st_ctim, sizeof *changed) == 0)
-        return true;
-    bool is_old = is_before_watch(changed);
-    /* Init has given some files their owners. */
-    return is_old && (S_ISDIR(now->st_mode) || (S_ISREG(now->st_mode) && has_same_content(entry)));
+    bool is_same_file = !S_ISDIR(now->st_mode) && now->st_ino == was.st_ino &&
+                        is_same_time(now->st_mtim, was.st_mtim) && now->st_size == was.st_size;
+    /* Init has given some files their owners, so an old change is none of the job's. */
+    if (is_before_watch(&now->st_ctim))
+        return is_same_file || !entry.may_have_moved;
+    return is_same_file && is_same_time(now->st_ctim, was.st_ctim);
 }
 
 static bool is_saved_kind(mode_t mode) {
@@ -146,7 +139,7 @@ static int is_not_dots(const struct dirent *entry) {
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
-static void put_folder(FILE *out, int folder, int base, const char *prefix, unsigned depth);
+static void put_folder(FILE *out, ChangedEntry inside, unsigned depth);
 
 // NOLINTNEXTLINE(misc-no-recursion)
 static void put_entry(FILE *out, ChangedEntry entry, unsigned depth) {
@@ -163,7 +156,9 @@ static void put_entry(FILE *out, ChangedEntry entry, unsigned depth) {
         AUTO(close) int base = open_entry(entry.base, entry.name, O_DIRECTORY);
         if (has_changed)
             put_header(out, DIRTYPE, entry.path, "", &status);
-        put_folder(out, folder, base, FORMAT(text, "%s/", entry.path), depth + 1);
+        ChangedEntry inside = {folder, base, NULL, FORMAT(text, "%s/", entry.path),
+                               entry.may_have_moved || has_changed};
+        put_folder(out, inside, depth + 1);
     } else if (has_changed && S_ISREG(status.st_mode)) {
         put_file(out, entry, &status);
     } else if (has_changed && readlinkat(entry.folder, entry.name, text, sizeof text - 1) > 0) {
@@ -172,7 +167,9 @@ static void put_entry(FILE *out, ChangedEntry entry, unsigned depth) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
-static void put_folder(FILE *out, int folder, int base, const char *prefix, unsigned depth) {
+static void put_folder(FILE *out, ChangedEntry inside, unsigned depth) {
+    int folder = inside.folder, base = inside.base;
+    const char *prefix = inside.path;
     char path[PATH_MAX];
     struct dirent **names = NULL;
     int count =
@@ -187,9 +184,9 @@ static void put_folder(FILE *out, int folder, int base, const char *prefix, unsi
     free(names);
     count = must(scandirat(folder, ".", &names, is_not_dots, alphasort), "list /%s", prefix);
     for (int i = 0; i < count; free(names[i++])) {
-        const char *name = names[i]->d_name;
-        put_entry(out, (ChangedEntry){folder, base, name, FORMAT(path, "%s%s", prefix, name)},
-                  depth);
+        inside.name = names[i]->d_name;
+        inside.path = FORMAT(path, "%s%s", prefix, inside.name);
+        put_entry(out, inside, depth);
     }
     free(names);
 }
@@ -205,7 +202,7 @@ void changes_send(const JailMessage *request) {
     must(kernel_close_others((int[]){socket, data, base_root}, 3), "close init's descriptors");
     FILE *out = fdopen(data, "w");
     must(out ? 0 : -1, "send the changes");
-    put_folder(out, must(open("/", O_PATH), "open /"), base_root, "", 0);
+    put_folder(out, (ChangedEntry){must(open("/", O_PATH), "open /"), base_root, NULL, ""}, 0);
     put_padded(out, (char[2 * BLOCK]){0}, 2 * BLOCK);
     must(fclose(out), "send the changes");
     JailMessage done = jail_message(JAIL_MESSAGE_OUTCOME);

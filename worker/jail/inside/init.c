@@ -181,7 +181,11 @@ void init_run(const RuntimeDriver *driver, RuntimeState state, const Root *root)
         driver->prepare(&state);
     JailMessage ready = jail_message(JAIL_MESSAGE_READY);
     ready.fds[JAIL_SLOT_OBJECT] = space;
+    if (root->first_uid) /* The keeper could open it only with CAP_SYS_PTRACE. */
+        ready.fds[JAIL_SLOT_NAMESPACES] =
+            must(open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC), "open the user namespace");
     must_send(state.keeper, &ready);
+    fd_close(&ready.fds[JAIL_SLOT_NAMESPACES]);
 
     if (!fits) {
         must_receive(state.keeper, JAIL_MESSAGE_OPEN);

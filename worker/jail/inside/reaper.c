@@ -1,7 +1,10 @@
 #include "worker/jail/inside/reaper.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -9,6 +12,8 @@
 #include "worker/jail/inside/changes.h"
 #include "worker/jail/kernel.h"
 #include "worker/jail/must.h"
+
+enum { STAT_PARENT = 4, STAT_RSS = 24 }; /* Fields of /proc/PID/stat. */
 
 /* Returns whether the command was among the dead. */
 static bool reap(pid_t command, int *status) {
@@ -19,12 +24,39 @@ static bool reap(pid_t command, int *status) {
     return pid;
 }
 
-static void hear_keeper(int upstream) {
+/* As the kernel would. The command is an episode's server, and its children mind the calls. */
+static void kill_largest(pid_t command) {
+    DIR *all = opendir("/proc");
+    long largest = 0, most_pages = 0;
+    for (const struct dirent *entry; all && (entry = readdir(all));) {
+        char path[32], text[512];
+        long pid = strtol(entry->d_name, NULL, 10), numbers[STAT_RSS + 1] = {0};
+        if (pid <= command ||
+            kernel_read(AT_FDCWD, FORMAT(path, "/proc/%ld/stat", pid), text, sizeof text) <= 0)
+            continue;
+        char *next = strrchr(text, ')');
+        next += strlen(") R");
+        for (int field = STAT_PARENT; field <= STAT_RSS; field++)
+            numbers[field] = strtol(next, &next, 10);
+        if (numbers[STAT_PARENT] != command && numbers[STAT_RSS] > most_pages) {
+            largest = pid;
+            most_pages = numbers[STAT_RSS];
+        }
+    }
+    if (all)
+        closedir(all);
+    if (largest)
+        kill((pid_t)largest, SIGKILL);
+}
+
+static void hear_keeper(pid_t command, int upstream) {
     AUTO(jail_message_close) JailMessage request;
     if (jail_message_receive(upstream, &request, 0) < 0)
         _exit(EXIT_FAILURE);
     if (request.type == JAIL_MESSAGE_SAVE)
         changes_send(&request);
+    else if (request.type == JAIL_MESSAGE_TRIM)
+        kill_largest(command);
     else
         kill(-1, SIGURG); /* WARN. */
 }
@@ -42,7 +74,7 @@ static int await_status(pid_t command, int upstream) {
         if (events[0].revents) {
             must(read(children, &news, sizeof news), "watch the job");
         } else {
-            hear_keeper(upstream);
+            hear_keeper(command, upstream);
         }
     }
     return status;

@@ -18,6 +18,7 @@
 #include "worker/jail/launcher/spawn.h"
 #include "worker/jail/launcher/steering.h"
 #include "worker/jail/launcher/store.h"
+#include "worker/jail/launcher/trimmer.h"
 #include "worker/jail/must.h"
 #include "worker/jail/runtime/runtimes.h"
 
@@ -44,6 +45,8 @@ typedef struct Keeper {
     bool has_command, owes_started; /* The worker has sent START, and waits for STARTED. */
     JobTimer timer;
     Patrol patrol;
+    Trimmer trimmer;
+    JailGauges told;   /* The last that the worker was. */
     uint64_t check_us; /* When the timer is due. */
 } Keeper;
 
@@ -119,14 +122,19 @@ static void build(Keeper *keeper) {
                           launcher->programs[keeper->order.runtime]};
     keeper->init = spawn_init(launcher, keeper->order.root, keeper->uid, keeper->driver, state,
                               &keeper->init_socket);
+    /* An image can list any number of owners for init to apply. */
+    if (keeper->order.root->first_uid) {
+        KeeperEvent event = next_event(keeper, true, kernel_now_us() + SETUP_TIMEOUT_US);
+        if (event == EVENT_WORKER) /* Before READY, that is a hang-up. */
+            quit(keeper);
+        if (event != EVENT_INIT) {
+            tear_down(keeper);
+            must_fail(ETIMEDOUT, "the image has too many files with owners of their own");
+        }
+    }
     JailMessage ready = must_receive(keeper->init_socket, JAIL_MESSAGE_READY);
     keeper->space = fd_take(&ready.fds[JAIL_SLOT_OBJECT]);
-    if (keeper->order.root->first_uid) {
-        char path[32];
-        keeper->users =
-            must(openat(launcher->proc, FORMAT(path, "%d/ns/user", keeper->init), O_RDONLY),
-                 "keep the jail's user namespace");
-    }
+    keeper->users = fd_take(&ready.fds[JAIL_SLOT_NAMESPACES]);
     keeper->timer.idle_cpu_us = cgroup_cpu_us(&keeper->cgroup);
     tell_worker(keeper, &ready);
 }
@@ -134,6 +142,10 @@ static void build(Keeper *keeper) {
 static bool limit(Keeper *keeper, double cpus) {
     JailLimits limits = runtime_cgroup_limits(keeper->driver, keeper->opening.limits);
     limits.cpus = cpus;
+    if (keeper->opening.lasting && keeper->driver->needs_trimmer) {
+        keeper->trimmer.limit_bytes = limits.memory_bytes;
+        limits.memory_bytes += JAIL_HEADROOM_BYTES;
+    }
     return cgroup_limit(&keeper->cgroup, &limits);
 }
 
@@ -173,13 +185,18 @@ static void tell_gauges(Keeper *keeper) {
     JailGauges *gauges = &message.gauges;
     gauges->cpu_us = cgroup_cpu_us(cgroup);
     gauges->peak_memory_bytes = cgroup_peak_memory_bytes(cgroup);
-    gauges->oom_kills = cgroup_oom_kills(cgroup);
+    gauges->oom_kills = cgroup_oom_kills(cgroup) + keeper->trimmer.kills;
     gauges->refused_forks = cgroup_refused_forks(cgroup);
     gauges->ready_us = keeper->timer.ready_us;
     gauges->wanted_us = keeper->timer.wanted_us;
-    gauges->host_ran_out = gauges->oom_kills && cgroup_oom(cgroup) == CGROUP_OOM_HOST;
+    gauges->host_ran_out = keeper->told.host_ran_out;
+    if (gauges->oom_kills > keeper->told.oom_kills)
+        gauges->host_ran_out = cgroup_oom(cgroup) == CGROUP_OOM_HOST;
+    else if (cgroup_oom_kills(cgroup) > cgroup->past_kills) /* The jail has outlived them. */
+        cgroup_forget_oom(cgroup);
     gauges->disk_is_full = disk_is_full(keeper->order.root->disk);
     gauges->scratch_is_full = space_is_full(keeper->space);
+    keeper->told = *gauges;
     tell_worker(keeper, &message);
 }
 
@@ -218,6 +235,7 @@ static void note_started(Keeper *keeper, JailMessage *started) {
         keeper->timer.idle_cpu_us = cgroup_cpu_us(&keeper->cgroup);
     keeper->check_us = timer_start(&keeper->timer, &keeper->opening.limits,
                                    keeper->launcher->host.cpus, started->started_us);
+    keeper->trimmer.due_us = keeper->trimmer.limit_bytes ? started->started_us : 0;
     keeper->mounts = fd_take(&started->fds[JAIL_SLOT_OBJECT]);
     tell_started(keeper, started);
 }
@@ -256,10 +274,20 @@ static bool hear_init(Keeper *keeper, JailOutcome *outcome) {
     return false;
 }
 
+/* Returns false if it was not yet due. */
+static bool trim(Keeper *keeper) {
+    if (!keeper->trimmer.due_us || keeper->trimmer.due_us >= keeper->check_us)
+        return false;
+    JailMessage order = jail_message(JAIL_MESSAGE_TRIM);
+    if (trimmer_check(&keeper->trimmer, &keeper->cgroup))
+        jail_message_send(keeper->init_socket, &order, MSG_DONTWAIT);
+    return true;
+}
+
 /* Returns once the job has ended or must be stopped. */
 static void watch(Keeper *keeper, JailOutcome *outcome) {
     while (keeper->check_us) {
-        switch (next_event(keeper, true, keeper->check_us)) {
+        switch (next_event(keeper, true, MIN(keeper->check_us, keeper->trimmer.due_us ?: NEVER))) {
         case EVENT_INIT:
             if (hear_init(keeper, outcome))
                 return;
@@ -273,6 +301,8 @@ static void watch(Keeper *keeper, JailOutcome *outcome) {
                 return;
             break;
         case EVENT_TIME:
+            if (trim(keeper))
+                break;
             if (!keeper->timer.started_us)
                 must_fail(ETIMEDOUT, "the job's files took too long to put in place");
             if (keeper->opening.lasting &&

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -32,6 +33,8 @@ void overlay_mount(const char *skeleton, const StoreImage *image) {
 
 /* A user namespace that stands for a mapping and nothing else. Its only process never runs on. */
 static int open_mapping(const struct stat *from, uid_t to) {
+    /* A change of ids has cleared this, and without it only a tracer could open the namespace. */
+    must(prctl(PR_SET_DUMPABLE, 1), "make a user namespace");
     pid_t holder = must(kernel_clone(CLONE_NEWUSER, NULL, -1), "make a user namespace");
     if (holder == 0)
         for (;;)

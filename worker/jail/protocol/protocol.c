@@ -69,7 +69,7 @@ static const struct MessageForm {
 } shapes[JAIL_MESSAGE_TYPES] = {
     [JAIL_MESSAGE_HELLO] = {sizeof(JailHost)},
     [JAIL_MESSAGE_PREPARE] = {sizeof(JailKind), SLOT(OBJECT), 0, prepare_is_valid},
-    [JAIL_MESSAGE_READY] = {sizeof(int32_t), 0, SLOT(OBJECT)},
+    [JAIL_MESSAGE_READY] = {sizeof(int32_t), 0, SLOT(OBJECT) | SLOT(NAMESPACES)},
     [JAIL_MESSAGE_OPEN] = {sizeof(JailOpening), 0, SLOT(PLAN) | SLOT(BUILD) | SLOT(LAYER),
                            opening_is_valid},
     [JAIL_MESSAGE_START] = {sizeof(JailStart), SLOT(PLAN), STDIO, start_is_valid},
@@ -79,6 +79,7 @@ static const struct MessageForm {
     [JAIL_MESSAGE_RENEW] = {0},
     [JAIL_MESSAGE_WARM] = {0},
     [JAIL_MESSAGE_WARN] = {0},
+    [JAIL_MESSAGE_TRIM] = {0},
     [JAIL_MESSAGE_OUTCOME] = {sizeof(JailOutcome), 0, SLOT(OBJECT)},
     [JAIL_MESSAGE_MEASURE] = {0},
     [JAIL_MESSAGE_MEASURED] = {sizeof(JailGauges)},

@@ -45,6 +45,7 @@ typedef enum JailMessageType {
     JAIL_MESSAGE_MEASURED,
     JAIL_MESSAGE_SAVE, /* From the worker to init: see inside/changes.h. */
     JAIL_MESSAGE_ROOT, /* From the builder of a root. */
+    JAIL_MESSAGE_TRIM, /* To init: see launcher/trimmer.h. */
     JAIL_MESSAGE_TYPES
 } JailMessageType;
 

@@ -83,6 +83,9 @@ typedef struct JailOutcome {
 } JailOutcome;
 
 /* A lasting jail's counts so far. */
+/* What a lasting jail under gVisor may hold beyond its limit, until a process is killed. */
+enum { JAIL_HEADROOM_BYTES = 256 << 20 };
+
 typedef struct JailGauges {
     uint64_t cpu_us, peak_memory_bytes, oom_kills, refused_forks;
     double ready_us, wanted_us; /* See cgroup/timer.h. */

@@ -171,8 +171,10 @@ JailOutcome gvisor_wait(RuntimeState *state, uint64_t started_us) {
     struct pollfd events[] = {{guest, POLLIN}, {state->keeper, POLLIN}};
     while (must(TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)), "wait for the job") &&
            !events[0].revents) {
-        JailMessage warning = must_receive(state->keeper, JAIL_MESSAGE_WARN);
-        jail_message_send(guest, &warning, MSG_DONTWAIT);
+        JailMessage order;
+        errno = -jail_message_receive(state->keeper, &order, 0);
+        must(errno ? -1 : 0, "hear the keeper");
+        jail_message_send(guest, &order, MSG_DONTWAIT);
     }
     JailOutcome told = hear_guest(guest, JAIL_MESSAGE_OUTCOME).outcome;
     JailOutcome outcome = {.end = told.end == JAIL_EXEC_FAILED ? JAIL_EXEC_FAILED : JAIL_EXITED,

@@ -23,6 +23,7 @@ typedef struct RuntimeDriver {
     const char *program; /* What the host needs for it, or NULL. */
     bool has_terminal;
     bool filters_itself; /* Its program needs more calls than the outer filter passes. */
+    bool needs_trimmer;  /* The kernel cannot kill just one of its processes. */
     /* What the cgroup has to hold beside the job. */
     uint64_t extra_bytes, extra_threads, extra_threads_per_process;
 

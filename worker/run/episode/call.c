@@ -145,6 +145,7 @@ static void send_input(Visit *visit) {
     link_send(link, SERVE_INPUT, visit->slot, (Bytes){data, size});
     visit->input_sent += (int64_t)size;
     visit->input_is_away = true;
+    visit->input_mark = link->sent_bytes + link->out.size;
     visit->input_is_whole &= size > 0; /* The end is sent once. */
 }
 
@@ -261,6 +262,9 @@ json_t *visit_take_input(Visit *visit, const json_t *message) {
         else
             visit->input_size += (int64_t)data.size;
         visit->input_is_whole |= is_last;
+        if (data.size && (memchr(data.data, '\r', data.size) || memchr(data.data, '\n', data.size)))
+            journal_note_input(&visit->premises->journal, visit->index, visit->input_fd,
+                               (size_t)visit->input_size);
         send_input(visit);
     }
     return call_reply_new(STATUS_OK, "ok", "The call has the input.");
@@ -280,7 +284,7 @@ bool visit_hear(Visit *visit, ServeType type, Bytes body) {
     if (type == SERVE_END) {
         memcpy(&visit->end, body.data, sizeof visit->end);
         visit->has_ended = true;
-    } else if (type == SERVE_TAKEN) {
+    } else if (type == SERVE_TAKEN && visit->premises->link.sent_bytes >= visit->input_mark) {
         visit->input_is_away = false;
         send_input(visit);
     } else if (type == SERVE_SIDE && is_python) {
@@ -318,8 +322,14 @@ static int64_t deadline_ms(const Visit *visit) {
     jail_measure(visit->premises->jail, &now);
     double wanted = now.wanted_us - before->wanted_us, got = (double)(now.cpu_us - before->cpu_us);
     double lost_us = wanted > got ? (now.ready_us - before->ready_us) * (1 - got / wanted) : 0;
-    return visit->started_ms + visit->timeout_ms +
+    return visit->started_ms + visit->timeout_ms + visit->stalled_ms +
            MIN((int64_t)(lost_us / 1000), visit->timeout_ms * STEP_GRACE_FACTOR);
+}
+
+void visit_excuse(Visit *visit, int64_t stalled_ms) {
+    visit->stalled_ms += stalled_ms;
+    visit->due_ms += stalled_ms;
+    visit->heard_ms += stalled_ms;
 }
 
 int64_t visit_tend(Visit *visit, int64_t now_ms) {

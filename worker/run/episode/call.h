@@ -15,6 +15,8 @@ json_t *visit_take_input(Visit *visit, const json_t *message);
 /* Takes a frame of its slot. Returns whether the call is over. */
 bool visit_hear(Visit *visit, ServeType type, Bytes body);
 void visit_stop(Visit *visit, VisitStop cause);
+/* Gives it more time, for as long as the episode could not attend to it. */
+void visit_excuse(Visit *visit, int64_t stalled_ms);
 /* Does what is due. Returns when to call it again, or -1 if the server does not obey. */
 int64_t visit_tend(Visit *visit, int64_t now_ms);
 

@@ -39,9 +39,19 @@ static void reply_once(Episode *episode, const json_t *request, json_t *reply) {
     json_decref(reply);
 }
 
+/* Fetching a call's data, delivering it and saving all block this thread. */
+static void excuse_others(const Episode *episode, int64_t since_ms) {
+    int64_t stalled_ms = clock_steady_ms() - since_ms;
+    for (unsigned slot = 0; slot < SERVE_SLOTS; slot++)
+        if (episode->visits[slot])
+            visit_excuse(episode->visits[slot], stalled_ms);
+}
+
 static void conclude(Episode *episode, unsigned slot, const RunResult *ending) {
     Visit *visit = TAKE(episode->visits[slot]);
+    int64_t since_ms = clock_steady_ms();
     json_t *reply = visit_conclude(visit, ending);
+    excuse_others(episode, since_ms);
     mailbox_reply(episode->premises.mailbox, visit->request, reply);
     if (json_object_size(episode->replies) >= REPLIES_KEPT)
         json_object_del(episode->replies, json_object_iter_key(json_object_iter(episode->replies)));
@@ -67,7 +77,10 @@ static bool try_to_start(Episode *episode, json_t *request) {
     if (episode->visits[slot])
         return false;
     json_t *refusal = NULL;
-    Visit *visit = episode->visits[slot] = visit_start(&episode->premises, request, slot, &refusal);
+    int64_t since_ms = clock_steady_ms();
+    Visit *visit = visit_start(&episode->premises, request, slot, &refusal);
+    excuse_others(episode, since_ms);
+    episode->visits[slot] = visit;
     if (refusal)
         reply_once(episode, request, refusal);
     if (visit)

@@ -12,7 +12,7 @@
 #define JOURNAL_MAX_BYTES ((size_t)(RESULT_MAX_BYTES - MIB))
 #define JOURNAL_ROOMY_BYTES ((size_t)(3 * MIB))
 
-enum { ENTRY_BYTES = 160, SMALL_DATA_BYTES = 128 };
+enum { ENTRY_BYTES = 160, SMALL_DATA_BYTES = 128, TYPED_MAX_BYTES = 16 * 1024 };
 
 static bool may_hold(const CallJournal *journal, size_t size) {
     return size <= SMALL_DATA_BYTES ||
@@ -59,6 +59,16 @@ int journal_begin(CallJournal *journal, const EpisodeCall *call, Error *error) {
     shape_copy(&call_shape, &record->call, &kept, journal->arena);
     journal->bytes += size;
     return (int)index;
+}
+
+void journal_note_input(CallJournal *journal, size_t index, int fd, size_t size) {
+    char typed[TYPED_MAX_BYTES];
+    if (size > sizeof typed || pread(fd, typed, size, 0) != (ssize_t)size)
+        return;
+    Content *data = &journal->records->items[index].call.data, before = *data;
+    *data = (Content){{typed, size}};
+    write_out(journal, index, &(Error){0});
+    *data = before;
 }
 
 void journal_add_input(CallJournal *journal, size_t index, int fd, size_t size) {

@@ -20,7 +20,9 @@ typedef struct CallJournal {
 
 /* Returns the call's index. -ENOSPC if the record is full, and -EAGAIN if it cannot be kept now. */
 int journal_begin(CallJournal *journal, const EpisodeCall *call, Error *error);
-/* For stdin that came while the call ran. */
+/* Writes out what has been typed into a call so far, unless that is too much to repeat. */
+void journal_note_input(CallJournal *journal, size_t index, int fd, size_t size);
+/* For all the stdin that came while the call ran. */
 void journal_add_input(CallJournal *journal, size_t index, int fd, size_t size);
 void journal_end(CallJournal *journal, size_t index, const RunResult *run, Bytes value,
                  const char *output_sha256);

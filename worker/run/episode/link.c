@@ -39,6 +39,7 @@ void link_flush(ServeLink *link) {
     if (link->out.size == 0)
         return;
     ssize_t size = send(link->fd, link->out.data, link->out.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    link->sent_bytes += size > 0 ? (uint64_t)size : 0;
     if (size >= 0 || errno != EAGAIN)
         drop_start(&link->out, size < 0 ? link->out.size : (size_t)size);
 }

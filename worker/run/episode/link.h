@@ -8,6 +8,7 @@ typedef struct ServeLink {
     int fd;
     Buffer in, out;
     size_t parsed; /* Of `in`. */
+    uint64_t sent_bytes;
 } ServeLink;
 
 void link_send(ServeLink *link, ServeType type, unsigned slot, Bytes body);

@@ -35,15 +35,17 @@ typedef struct Visit {
     unsigned slot;
     size_t index; /* In the journal. */
     int64_t started_ms, timeout_ms, limit_bytes;
-    int64_t due_ms;   /* When it is next stopped, or stopped harder. */
-    int64_t heard_ms; /* From its caller. */
-    int stops;        /* How many have been sent. */
+    int64_t due_ms;     /* When it is next stopped, or stopped harder. */
+    int64_t heard_ms;   /* From its caller. */
+    int64_t stalled_ms; /* For which other calls kept the episode from hearing it. */
+    int stops;          /* How many have been sent. */
     VisitStop stop;
     JailGauges before;
 
     BlobHold *blobs;
     int input_fd;
     int64_t input_size, input_sent;
+    uint64_t input_mark; /* The link has sent the last piece once it has sent this much. */
     bool input_is_whole, input_is_away;
 
     Output output;

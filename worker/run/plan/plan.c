@@ -182,7 +182,7 @@ static bool plan_isolation(const Policy *policy, const Job *job, Plan *plan, Res
     plan->runtime = result->runtime = forced ? RUNTIME_GVISOR : job->runtime;
     if (plan->runtime == RUNTIME_GVISOR && !policy->has_gvisor)
         return result_refuse(result, "runtime_unavailable",
-                             "%s needs gVisor, and this worker has no runsc; install it%s.",
+                             "%s needs gVisor, and this worker has no static runsc; install it%s.",
                              forced ? "An untrusted job" : "This job",
                              forced ? ", or start the worker with --untrusted-native" : "");
     Error error;
@@ -290,6 +290,8 @@ Resources plan_needs(const Plan *plan, Resources capacity) {
                      memory_of(checker, checker->limits.memory_bytes.value);
     double cpus = fmax(cpus_of(&plan->program, plan->most_cpus),
                        cpus_of(checker, checker->limits.cpus.value));
+    if (plan->lifetime_ms && plan->runtime == RUNTIME_GVISOR)
+        memory += JAIL_HEADROOM_BYTES;
     if (plan->lifetime_ms) /* An episode takes a slot and CPUs only during a call. */
         return (Resources){.memory_bytes = MIN(memory, capacity.memory_bytes)};
     return (Resources){.slots = 1,
