@@ -15,7 +15,7 @@ from support.fleet import host_settings
 from support.programs import ENVIRONMENT, cases_of, samples, toolchain
 
 # For two CPUs. Each batch then takes a few seconds.
-BATCH_SIZES = {"c": 64, "cpp": 8, "java": 8, "go": 24, "rust": 8, "javascript": 96}
+BATCH_SIZES = {"c": 128, "cpp": 8, "java": 8, "go": 32, "rust": 10, "javascript": 160}
 
 serial = itertools.count()
 

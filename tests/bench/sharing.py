@@ -86,36 +86,47 @@ def filling(bench):
 def costs(fleet, board):
     """Totals so far: CPU ms of the workers, Redis and Kafka, and then their traffic."""
     stats, commands = board.info(), board.info("commandstats")
+    logs = (fleet.stack.folder / "kafka").glob(f"{fleet.prefix}*/*.log")
     return [
         cpu_seconds(worker.pid for worker in fleet.workers) * 1000,
         (stats["used_cpu_sys"] + stats["used_cpu_user"]) * 1000,
         cpu_seconds([fleet.stack.pid("kafka")]) * 1000,
         commands["cmdstat_evalsha"]["calls"],
         (stats["total_net_input_bytes"] + stats["total_net_output_bytes"]) / 1000,
-        sum(log.stat().st_size for log in (fleet.stack.folder / "kafka").glob("*/*.log")) / 1000,
+        sum(log.stat().st_size for log in logs) / 1000,
     ]
+
+
+def steady_rate(spans, slots):
+    """Starts a second, from when every slot has had a job. Making that many jails takes a while."""
+    moments = sorted(start for start, _ in spans)
+    return (len(moments) - 2 * slots) / (
+        statistics.mean(moments[-slots:]) - statistics.mean(moments[slots : 2 * slots])
+    )
 
 
 def scaling(bench):
     rows, alone = [], None
-    for workers in (1, 4, 16, 32):
+    waves = max(bench.scaled(8), 3)
+    for workers, seconds, count in (
+        *((n, 2, 4 * n * waves) for n in (1, 4, 16, 32)),
+        (4, 0, bench.scaled(5000)),
+    ):
         with open_fleet(bench, workers, 4, 12) as (fleet, tally):
             board = redis.Redis.from_url(fleet.settings["redis"])
             before, ticks = costs(fleet, board), cpu_ticks()
-            records = send(tally, "b", [1] * 4 * workers * max(bench.scaled(12), 2))
-            wait_for(tally, records)
+            wait_for(tally, records := send(tally, "b", [seconds] * count))
             ticks = cpu_ticks() - ticks
             spent = [new - old for new, old in zip(costs(fleet, board), before, strict=True)]
-            spans = runs(tally, records)
-        rate = len(spans) / (max(end for _, end in spans) - min(spans)[0])
+            rate = steady_rate(runs(tally, records), 4 * workers)
         alone = alone or rate
-        shares = (
-            f"{share:.0%}" for share in (rate / alone / workers, 1 - ticks["idle"] / ticks.total())
-        )
-        rows.append([workers, f"{rate:.1f}", *shares, *(f"{n / len(spans):.2f}" for n in spent)])
-    header = ["Workers", "Jobs/s", "Of linear", "CPUs busy", "Worker ms", "Redis ms", "Kafka ms"]
-    header += ["Redis calls", "Redis kB", "Kafka kB written"]
-    table("Jobs that sleep 1 s, 4 slots to a worker; the costs are for one job", header, rows)
+        linear = f"{rate / alone / workers:.1%}" if seconds else ""
+        busy = f"{1 - ticks['idle'] / ticks.total():.0%}"
+        each = (f"{n / count:.2f}" for n in spent)
+        rows.append([workers, seconds, f"{rate:.1f}", linear, busy, *each])
+    header = ["Workers", "Sleep s", "Jobs/s", "Of linear", "CPUs busy", "Worker ms", "Redis ms"]
+    header += ["Kafka ms", "Redis calls", "Redis kB", "Kafka kB written"]
+    table("Jobs that sleep, 4 slots to a worker; the costs are for one job", header, rows)
 
 
 def fairness(bench):
