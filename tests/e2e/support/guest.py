@@ -6,6 +6,7 @@ cgroup with delegated controllers, as a systemd service with Delegate=yes would.
 
 import contextlib
 import fcntl
+import os
 import re
 import shutil
 import socket
@@ -100,6 +101,16 @@ def fetch_kernel():
     return kernel
 
 
+def install(programs, root):
+    """Copies programs into a root, with the libraries that it lacks."""
+    for program in programs:
+        shutil.copy(program, root / "usr/bin")
+    loaded = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout
+    for library in set(re.findall(r"(/\S+) \(0x", loaded)):
+        if not os.path.lexists(root / library[1:]):
+            shutil.copy(library, root / ("lib64" if "ld-linux" in library else "lib"))
+
+
 def _build_initramfs(folder, kernel):
     root = folder / "tree/new"
     for name in ("usr/bin", "usr/lib", "usr/lib64", "etc", "proc", "sys", "dev", "tmp", "var/lib"):
@@ -120,12 +131,7 @@ def _build_initramfs(folder, kernel):
         shutil.which("mkfs.ext4"),
         *map(Programs.path, PROGRAMS),
     ]
-    for program in programs:
-        shutil.copy(program, root / "usr/bin")
-    loaded = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout
-    for library in set(re.findall(r"(/\S+) \(0x", loaded)):
-        standard = "lib64" if "ld-linux" in library else "lib"
-        shutil.copy(library, root / standard)
+    install(programs, root)
     (root.parent / "init").write_text(FIRST_INIT)
     (root.parent / "init").chmod(0o755)
     _output("sh", "-c", "find . | busybox cpio -o -H newc >../initramfs", cwd=root.parent)

@@ -98,6 +98,9 @@ static void on_doctype(void *context, UNUSED const char *name, UNUSED const char
     refuse(context, "it has a DOCTYPE");
 }
 
+/* The newest expat prefers XML_GetCurrentLineNumber64, which no older one has. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 int junit_parse(Bytes text, Pairs secrets, Arena *arena, TestResults *tests, Error *error) {
     Report report = {XML_ParserCreate(NULL), secrets, arena};
     if (!report.parser)
