@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <openssl/sha.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -188,12 +189,42 @@ static int open_link(Redis *redis, const RedisUrl *url, int timeout_ms, Error *e
     return r < 0 ? r : log_in(redis, url, error);
 }
 
-/* A sentinel that has missed a failover names a replica. That refuses writes, which ends the link.
- */
+static struct {
+    pthread_mutex_t lock;
+    RedisWatcher *watcher;
+    void *context;
+} watch = {PTHREAD_MUTEX_INITIALIZER};
+
+void redis_watch_servers(RedisWatcher *watcher, void *context) {
+    pthread_mutex_lock(&watch.lock);
+    watch.watcher = watcher;
+    watch.context = context;
+    pthread_mutex_unlock(&watch.lock);
+}
+
+static const char *field_of(const redisReply *pairs, const char *name) {
+    for (size_t i = 0; i + 1 < pairs->elements; i += 2)
+        if (text_equal(pairs->element[i]->str, name))
+            return pairs->element[i + 1]->str ?: "";
+    return "";
+}
+
+static void tell_watcher(const RedisUrl *primary, const redisReply *replicas) {
+    pthread_mutex_lock(&watch.lock);
+    if (watch.watcher)
+        watch.watcher(watch.context, primary->host, primary->port);
+    for (size_t i = 0; watch.watcher && i < replicas->elements; i++)
+        watch.watcher(watch.context, field_of(replicas->element[i], "ip"),
+                      (int)strtol(field_of(replicas->element[i], "port"), NULL, 10));
+    pthread_mutex_unlock(&watch.lock);
+}
+
+/* A sentinel that has missed a failover names a replica, whose refusal to write ends the link. */
 static int open_through(Redis *redis, const RedisUrl *sentinel, Error *error) {
     AUTO(redis_pipeline_clear) RedisPipeline pipeline = {0};
     AUTO(redis_replies_clear) RedisReplies replies = {0};
     redis_pipeline_add(&pipeline, "SENTINEL get-master-addr-by-name %s", redis->url.primary);
+    redis_pipeline_add(&pipeline, "SENTINEL replicas %s", redis->url.primary);
     int r = open_link(redis, sentinel, SENTINEL_TIMEOUT_MS, error);
     if (r < 0 || (r = round_trip(redis, &pipeline, &replies, error)) < 0)
         return error_wrap(error, r, "the sentinel %s", sentinel->name);
@@ -207,6 +238,7 @@ static int open_through(Redis *redis, const RedisUrl *sentinel, Error *error) {
     RedisUrl primary = redis->url;
     primary.host = reply->element[0]->str;
     primary.port = (int)strtol(reply->element[1]->str, NULL, 10);
+    tell_watcher(&primary, replies.items[1]);
     r = open_link(redis, &primary, REDIS_TIMEOUT_MS, error);
     return r < 0 ? error_wrap(error, r, "the primary") : 0;
 }

@@ -35,6 +35,14 @@ const char *redis_add_script(Redis *redis, const char *source);
 /* Connects and logs in, unless connected. -EACCES means that the server refused the login. */
 int redis_connect(Redis *redis, Error *error);
 
+/*
+ * Has every connection of the process tell `watcher`, on its own thread, of each primary and
+ * replica that a sentinel names. Once this returns, the last watcher is called no more. NULL is
+ * none.
+ */
+typedef void RedisWatcher(void *context, const char *host, int port);
+void redis_watch_servers(RedisWatcher *watcher, void *context);
+
 /* Commands that travel together. A zeroed pipeline is empty. */
 typedef struct RedisPipeline {
     Buffer text;

@@ -50,6 +50,18 @@ def servers(folder):
         yield processes, ports
 
 
+def test_no_job_reaches_the_servers_that_a_sentinel_names(servers, new_fleet):
+    _, ports = servers
+    url = f"redis+sentinel://:data@127.0.0.1:{ports['sentinel']}/main?sentinel_password=watch"
+    fleet = new_fleet(redis=url, egress_hosts="127.0.0.1:*", egress_addresses="127.0.0.1")
+    targets = " ".join(f"127.0.0.1:{port}" for port in ports.values())
+    result = fleet.mayfly.job(
+        language="sh", code=f"curl -s --noproxy '' {targets}", allow_hosts=["127.0.0.1:*"]
+    )
+    seen = {each["port"]: each["allowed"] for each in result["connections"]}
+    assert seen == dict.fromkeys(ports.values(), False), result
+
+
 @pytest.mark.parametrize("lag", [False, True], ids=["in-step", "lagging"])
 def test_a_failover_under_load_loses_and_doubles_nothing(servers, new_fleet, lag):
     processes, ports = servers

@@ -295,11 +295,16 @@ static int start_loop(Fleet *fleet, Error *error) {
     return 0;
 }
 
+static void protect_server(void *context, const char *host, int port) {
+    executor_protect_service(context, host, port);
+}
+
 static int start_redis(Fleet *fleet, Error *error) {
     AUTO(redis_free) Redis *redis = NULL;
     int r = redis_new(fleet->settings->redis, &redis, error);
     if (r < 0)
         return r;
+    redis_watch_servers(protect_server, fleet->executor);
     FleetScript *script = &fleet->script;
     *script = (FleetScript){fleet->settings, fleet_script_add(redis), random_id()};
     const char *report_script = presence_add_script(redis);
@@ -412,6 +417,7 @@ int fleet_run(Fleet *fleet) {
 
 void fleet_free(Fleet *fleet) {
     /* The process may be cut short here, so what others would notice comes first. */
+    redis_watch_servers(NULL, NULL);
     FREE_PART(courier_stop, fleet->hub.courier);
     const RunnerCensus *census = &fleet->delivery.runner.census;
     if (fleet->executor && !census->active)
