@@ -12,6 +12,8 @@ from support.aws import loopback_variables
 from support.fleet import host_settings
 from support.leftovers import Enclosure
 
+PREPARED = "MAYFLY_TEST_PREPARED"
+
 
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, help="the build folder under test (default: build)")
@@ -22,6 +24,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests make jails, which needs root; use tests/run")
+    if not hasattr(config, "workerinput"):  # The processes that xdist starts inherit it.
+        folders = contextlib.ExitStack()
+        config.add_cleanup(folders.close)
+        os.environ[PREPARED] = str(folders.enter_context(open_folder()) / "state")
     Programs.build = (config.getoption("--build") or Programs.build).resolve()
 
 
@@ -99,10 +105,19 @@ def private_stack():
         yield made
 
 
+def state_for(request):
+    """Preparing the compilers takes a minute, so the modules marked `compiles` do it once."""
+    return (
+        {"state_dir": Path(os.environ[PREPARED])}
+        if request.node.get_closest_marker("compiles")
+        else {}
+    )
+
+
 @pytest.fixture(scope="module")
-def fleet(stack):
+def fleet(request, stack):
     """One worker with the default settings, shared by a module."""
-    with Fleet.open(stack) as opened:
+    with Fleet.open(stack, **state_for(request)) as opened:
         yield opened
 
 
@@ -114,10 +129,10 @@ def new_fleet(stack):
 
 
 @pytest.fixture(scope="module")
-def local():
+def local(request):
     """The command line on this machine's jail, with a module's own images, blobs and audit file."""
     with open_folder() as folder:
-        yield Mayfly(host_settings(folder), local=True)
+        yield Mayfly(host_settings(folder) | state_for(request), local=True)
 
 
 @pytest.fixture(scope="module", params=["local", "kafka"])

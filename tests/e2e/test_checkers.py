@@ -10,6 +10,8 @@ import pytest
 
 from support.table import check, code, gives, python, refused, run_table, sh
 
+pytestmark = pytest.mark.compiles
+
 ONE = [{"stdin": "in", "expected_stdout": "answer"}]
 KATTIS = {"protocol": "kattis"}
 

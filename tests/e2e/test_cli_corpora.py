@@ -9,6 +9,8 @@ import pytest
 
 from support import Fleet, Programs
 
+pytestmark = pytest.mark.compiles
+
 
 @pytest.fixture(scope="module")
 def two_workers(stack):
@@ -25,10 +27,16 @@ def test_humaneval_through_two_workers(shared, two_workers, options, status):
     assert len({result["worker"] for result in results}) == 2
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param("basics", marks=pytest.mark.alone), "ordinary", "judging", "verdicts", "grading"],
-)
-def test_cases(mayfly, shared, name):
+def check_cases(mayfly, shared, name):
     command = [shared / "check-cases", shared / "cases" / f"{name}.toml", "--", *mayfly.where]
     subprocess.run(command, env=mayfly.env | {"MAYFLY": str(Programs.path("mayfly"))}, check=True)
+
+
+@pytest.mark.alone
+def test_the_basic_cases(mayfly, shared):
+    check_cases(mayfly, shared, "basics")
+
+
+@pytest.mark.parametrize("name", ["ordinary", "judging", "verdicts", "grading"])
+def test_the_other_cases(either, shared, name):
+    check_cases(either, shared, name)

@@ -363,6 +363,7 @@ def debian(local):
     return import_image(local, "python", debian_python(), timeout=600)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("runtime", ["native", "gvisor"])
 def test_the_debian_recipe_runs_python(local, debian, runtime):
     code = (
@@ -373,6 +374,7 @@ def test_the_debian_recipe_runs_python(local, debian, runtime):
     assert (result["stdout"], result["image_digest"]) == ("[1] mayfly None\n", debian), result
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("runtime", ["native", "gvisor"])
 def test_humaneval_in_an_imported_image(local, debian, shared, runtime):
     lines = subprocess.check_output([sys.executable, shared / "humaneval/make-jobs"]).splitlines()

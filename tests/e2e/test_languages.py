@@ -5,6 +5,8 @@ import pytest
 from support.examples import run_examples
 from support.table import Has, check, code, gives, python, refused, run_table, sh
 
+pytestmark = pytest.mark.compiles
+
 JAVA_MAIN = 'public static void main(String[] a) { System.out.println("é " + a[0]); }'
 GO = 'package main\nimport ("fmt"; "os")\nfunc main() { fmt.Println("é", os.Args[1]) }'
 

@@ -11,6 +11,8 @@ import pytest
 from support import open_folder
 from support.sites import Sites
 
+pytestmark = pytest.mark.compiles
+
 WEB = "web.site.test"
 LARGE = bytes(range(256)) * 8000
 

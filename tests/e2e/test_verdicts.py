@@ -4,6 +4,8 @@ import pytest
 
 from support.table import Has, check, code, gives, python, refused, run_table, sh
 
+pytestmark = pytest.mark.compiles
+
 SMALL = {"limits": {"memory": "256m"}}
 BRIEF = {"limits": {"timeout": 0.5}}
 NOEXEC = Has("noexec", "scratch_exec")
