@@ -1,9 +1,11 @@
 """Mayfly's own routes, through a fleet and with --local."""
 
 import base64
+import functools
 import hashlib
 import io
 import json
+import os
 import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -165,6 +167,23 @@ def test_the_openapi_document_holds(gateway):
             path = pattern.format(**values) + f"?batch={batch}" * ("batch" in names)
             assert check(method, pattern, path).status in (200, 204), (method, path)
     assert tried == {(m, path) for path, methods in document["paths"].items() for m in methods}
+
+
+def test_under_sudo_it_reads_the_callers_audit_file_after_giving_up_root(local, folder):
+    home, passwd = folder / "home", folder / "passwd"
+    home.mkdir()
+    os.chown(home, 4321, 4321)
+    passwd.write_text(f"root:x:0:0::/root:/bin/sh\nada:x:4321:4321::{home}:/bin/sh\n")
+    with_user = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /etc/passwd && exec "$@"', passwd]
+    caller = local.using(audit_file="", state_dir=folder / "state", blob_store="")
+    caller.popen = functools.partial(caller.popen, prefix=with_user)
+    sudo = {"SUDO_UID": "4321", "SUDO_GID": "4321", "HOME": "/root", "XDG_STATE_HOME": ""}
+    with Gateway.open(caller, env=sudo) as own:
+        own.job(id="kept", argv=["true"])
+        assert own("GET", "/v1/jobs/kept/audit").json["result"]["status"] == "ok"
+        assert own("POST", "/v1/stream", [{"argv": ["true"]}]).lines[0]["status"] == "ok"
+        own("GET", "/v1/catalog/batches")
+    assert (home / ".local/state/mayfly/audit.avro").exists()
 
 
 @pytest.mark.parametrize("page", ["gateway", "harnesses"])

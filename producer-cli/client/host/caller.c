@@ -1,6 +1,7 @@
 #include "producer-cli/client/host/caller.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <pwd.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,7 +15,7 @@ static bool sudo_id(const char *variable, int64_t *id) {
            *id < UINT32_MAX;
 }
 
-const char *caller_home(void) {
+static const char *find_home(void) {
     int64_t uid;
     const struct passwd *user = sudo_id("SUDO_UID", &uid) ? getpwuid((uid_t)uid) : NULL;
     if (user && access(user->pw_dir, F_OK) == 0)
@@ -24,6 +25,19 @@ const char *caller_home(void) {
         return home;
     user = getpwuid(geteuid());
     return user ? user->pw_dir : NULL;
+}
+
+static char *remembered_home;
+
+static void remember_home(void) {
+    const char *home = find_home();
+    remembered_home = home ? xstrdup(home) : NULL;
+}
+
+const char *caller_home(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, remember_home);
+    return remembered_home;
 }
 
 int caller_give(int fd) {

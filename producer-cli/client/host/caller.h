@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-/* Their home folder, or NULL. */
+/* Their home folder, or NULL. The first answer stands, so ask before giving up root. */
 const char *caller_home(void);
 
 /* Gives them a file or folder that was just made. */

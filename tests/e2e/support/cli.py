@@ -49,10 +49,10 @@ class Mayfly:
         )
         return done
 
-    def popen(self, *args, env=None, **options):
+    def popen(self, *args, env=None, prefix=(), **options):
         """Starts `mayfly ARGS` with text pipes. Use it in a `with` block."""
         defaults = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {"text": True}
-        command = [Programs.path("mayfly"), *map(str, args)]
+        command = [*prefix, Programs.path("mayfly"), *map(str, args)]
         return subprocess.Popen(command, env=self.env | (env or {}), **defaults | options)
 
     def run(self, *args, **options):
