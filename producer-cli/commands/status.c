@@ -9,6 +9,7 @@ enum { MISSING_SHOWN_MAX = 50 };
 
 static const Option options[] = {
     {"json", NULL, "Print JSON, with every missing id"},
+    {"local", NULL, "Read a batch from this machine's audit file"},
     {0},
 };
 
@@ -103,11 +104,16 @@ static int print_batch(Outcomes *outcomes, Error *error) {
 }
 
 static int status(Call *call, Error *error) {
+    bool local = call_has(call, "local");
+    if (call->operands.count == 0 && local)
+        return error_set(error, -EINVAL,
+                         "--local needs a BATCH, since there is no fleet to show; "
+                         "'mayfly batches --local' lists them");
     if (call->operands.count == 0)
         return fleet_status(call, error);
     AUTO(history_close) History history = {0};
     AUTO(outcomes_clear) Outcomes outcomes = {&history};
-    int r = history_open(&history, call->settings, false, call->operands.items[0], error);
+    int r = history_open(&history, call->settings, local, call->operands.items[0], error);
     if (r < 0 || (r = outcomes_read(&outcomes, error)) < 0)
         return r;
     return call_has(call, "json") ? print_batch_json(&outcomes, error)

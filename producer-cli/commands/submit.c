@@ -12,6 +12,7 @@ static const Option options[] = {
     {"collect", "GLOB", "Return the files that match; may be repeated"},
     {"warm", NULL, "Start Python warm, even where that is not the default"},
     {"cold", NULL, "Never start Python from a pre-loaded interpreter"},
+    {"lane", "NAME", "batch (the default) or interactive"},
     {0},
 };
 

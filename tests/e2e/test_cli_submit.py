@@ -36,6 +36,23 @@ def test_exit_code_says_whether_every_job_got_a_verdict(mayfly):
     mayfly("submit", *mayfly.where, "-", input=lines(*jobs, {"argv": ["absent"]}), expect=1)
 
 
+def test_lane_applies_to_the_jobs_that_name_none(mayfly):
+    jobs = lines({"argv": ["true"]}, {"argv": ["true"], "lane": "batch"})
+    where = (*mayfly.where, "--batch", "lanes")
+    mayfly("submit", *where, "--lane", "interactive", "-", input=jobs)
+    shown = [json.loads(mayfly("show", *where, "--json", n).stdout) for n in "12"]
+    assert [record["job"].get("lane") for record in shown] == ["interactive", None]
+    assert "lane" in mayfly("submit", *where, "--lane", "fast", "-", input=jobs, expect=2).stderr
+
+
+def test_status_reads_a_local_batch(local):
+    jobs = lines({"argv": ["true"]}, {"argv": ["false"]})
+    local("submit", "--local", "--batch", "counted", "-", input=jobs)
+    text = local("status", "--local", "counted").stdout
+    assert text == "Batch counted: 2 of 2 done: 1 ok, 1 failed\n"
+    assert "needs a BATCH" in local("status", "--local", expect=2).stderr
+
+
 def test_a_file_from_powershell_works(local, tmp_path):
     jobs = [{"id": 7, "language": "Python", "code": "print('é')", "stdin": None}]
     path = tmp_path / "jobs.json"
