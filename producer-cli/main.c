@@ -35,12 +35,14 @@ static int run_command(const Command *command, char **arguments) {
     }
     if (r == 0)
         r = print_flush(&error);
+    bool suggest_local =
+        r == -EHOSTUNREACH && command_offers(command, "local") && !call_has(&call, "local");
     call_clear(&call);
     if (r >= 0)
         return r;
     if (r == -EPIPE)
         return EXIT_SIGNAL_BASE + SIGPIPE; /* Whoever was reading has seen enough. */
-    say("%s", error.text);
+    say("%s%s", error.text, suggest_local ? "; or add --local to use only this machine" : "");
     if (interrupt_signal())
         return EXIT_SIGNAL_BASE + interrupt_signal();
     return command->runs_program ? EXIT_MAYFLY : EXIT_UNUSABLE;

@@ -34,6 +34,14 @@ def test_a_missing_service_is_named(fleet):
             assert nowhere in message
 
 
+def test_without_kafka_local_is_suggested_by_the_commands_that_have_it(fleet):
+    no_kafka = fleet.mayfly.using(brokers=f"127.0.0.1:{free_port()}", connect_timeout="1s")
+    assert "add --local" in no_kafka.run("--", "true", expect=125).stderr
+    for command in ("submit", "results", "status", "show", "replay"):
+        assert "add --local" in no_kafka(command, "-", input=TRUE, expect=2).stderr
+    assert "--local" not in no_kafka("init", expect=2).stderr
+
+
 def read_manifests(fleet):
     topic = TopicPartition(f"{fleet.prefix}.batches", 0, 0)
     consumer = Consumer({"bootstrap.servers": fleet.stack.brokers, "group.id": fleet.prefix})

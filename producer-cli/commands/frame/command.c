@@ -107,6 +107,10 @@ void call_clear(Call *call) {
     arena_clear(&call->arena);
 }
 
+bool command_offers(const Command *command, const char *option) {
+    return find_option(command, bytes_of(option), 0) != NULL;
+}
+
 bool call_has(const Call *call, const char *option) {
     return call_value(call, option) != NULL;
 }

@@ -57,6 +57,7 @@ typedef struct Command {
 int call_parse(Call *call, const Command *command, char **arguments, Error *error);
 void call_clear(Call *call);
 
+bool command_offers(const Command *command, const char *option);
 bool call_has(const Call *call, const char *option);
 /* The last value given, or NULL. */
 const char *call_value(const Call *call, const char *option);
