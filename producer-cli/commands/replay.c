@@ -17,8 +17,11 @@ static void print_as_text(const Result *before, const Result *after, Differences
     if (replay_image_changed(before, after))
         print_line("The image has changed, from %s to %s.", before->image_digest,
                    after->image_digest);
-    if (!status_is_verdict(after->run.status))
+    if (!status_is_verdict(after->run.status)) { /* Nothing is known of the program. */
         print_line("The replay got no verdict: %s", after->run.message);
+        if (differences.count)
+            return;
+    }
     if (differences.count == 0)
         printf("Status (%s) and %s match.\n", status_name(after->run.status),
                after->tests.count ? "tests" : "output");

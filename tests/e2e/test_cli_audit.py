@@ -87,6 +87,14 @@ def test_replay_compares_status_and_output(mayfly):
     assert f"Differs: stdout, line 2\n  - {first['random']['stdout'].split()[1]}" in text
 
 
+def test_a_rejected_replay_is_not_said_to_differ(local):
+    local.run("--id", "roomy", "--timeout", "20s", "--", "echo", "ran")
+    text = local("replay", "--local", "--max-timeout", "10s", "roomy", expect=1).stdout
+    assert "The replay got no verdict: " in text
+    assert "Differs" not in text
+    assert "match" not in text
+
+
 def test_replay_says_when_the_image_has_changed(local, folder):
     def install(version):
         root = folder / version
