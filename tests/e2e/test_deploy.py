@@ -48,6 +48,11 @@ def test_the_readme_examples(fleet, folder):
     assert run_examples("README.md", fleet.mayfly, folder) >= 2
 
 
+def test_quickstart_installs_the_curl_that_the_readme_uses():
+    rows = map(str.split, (ROOT / "deploy/packages.txt").read_text().splitlines())
+    assert ["stack", "curl"] in [row[:2] for row in rows]
+
+
 def test_local_names_a_taken_port_and_a_server_that_fails(private_stack):
     local = [ROOT / "deploy/local", "--dir", private_stack.folder]
     with socket.create_server(("127.0.0.1", private_stack.redis_port)):
