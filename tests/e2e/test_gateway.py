@@ -7,6 +7,8 @@ import io
 import json
 import os
 import re
+import shutil
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -184,6 +186,22 @@ def test_under_sudo_it_reads_the_callers_audit_file_after_giving_up_root(local, 
         assert own("POST", "/v1/stream", [{"argv": ["true"]}]).lines[0]["status"] == "ok"
         own("GET", "/v1/catalog/batches")
     assert (home / ".local/state/mayfly/audit.avro").exists()
+
+
+def test_the_next_job_sees_what_an_install_put_in_etc(local, folder):
+    etc = folder / "etc"
+    etc.mkdir()
+    for name in ("passwd", "group"):
+        shutil.copy(f"/etc/{name}", etc)
+    own_etc = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc]
+    host = local.using(slots=2)
+    host.popen = functools.partial(host.popen, prefix=own_etc)
+    look = {"argv": ["cat", "/etc/matplotlibrc"]}
+    with Gateway.open(host) as own:
+        assert own.job(**look)["status"] == "failed"
+        time.sleep(0.5)  # The jails that are built ahead now have the old /etc.
+        (etc / "matplotlibrc").write_text("installed")
+        assert [own.job(**look)["stdout"] for _ in range(4)] == ["installed"] * 4
 
 
 @pytest.mark.parametrize("page", ["gateway", "harnesses"])

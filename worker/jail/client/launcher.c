@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "common/base/clock.h"
@@ -49,6 +50,14 @@ int jail_channel_expect(int channel, JailMessageType type, JailMessage *message,
     return error_set(error, misleads ? -EIO : -code, "%s", message->failure.text);
 }
 
+/* The host image has copies of files in /etc, which installing a package changes. */
+static int64_t host_stamp(const JailKind *kind) {
+    struct stat etc;
+    if (kind->image[0] || stat("/etc", &etc) < 0)
+        return 0;
+    return etc.st_ctim.tv_sec * INT64_C(1000000000) + etc.st_ctim.tv_nsec;
+}
+
 /* Returns at once. The jail says on the channel when it is built. */
 static int order(const JailLauncher *launcher, JailChannel *channel, Error *error) {
     int sockets[2];
@@ -57,6 +66,7 @@ static int order(const JailLauncher *launcher, JailChannel *channel, Error *erro
     AUTO(close) int fd = sockets[0];
     AUTO(jail_message_close) JailMessage request = jail_message(JAIL_MESSAGE_PREPARE);
     request.kind = channel->kind;
+    channel->host_stamp = host_stamp(&channel->kind);
     request.fds[JAIL_SLOT_OBJECT] = sockets[1];
     if (jail_message_send(launcher->socket, &request, 0) < 0)
         return error_errno(error, "cannot reach mayfly-jail");
@@ -126,10 +136,19 @@ static bool is_alive(JailChannel *spare) {
     return spare->fd >= 0;
 }
 
+/* Ends the spares that were built before the host last changed. */
+static bool take_current_spare(JailLauncher *launcher, JailChannel *channel) {
+    int64_t now = host_stamp(&channel->kind);
+    while (take_spare(launcher, channel) && channel->host_stamp != now)
+        fd_close(&channel->fd);
+    return channel->fd >= 0;
+}
+
 int jail_launcher_take(JailLauncher *launcher, JailChannel *channel, Error *error) {
     jail_launcher_restock(launcher);
     /* A spare may have failed long ago, for a reason that has passed. */
-    if (take_spare(launcher, channel) && await_ready(channel, NULL) == 0 && is_alive(channel))
+    if (take_current_spare(launcher, channel) && await_ready(channel, NULL) == 0 &&
+        is_alive(channel))
         return 0;
     int result = order(launcher, channel, error);
     return result < 0 ? result : await_ready(channel, error);

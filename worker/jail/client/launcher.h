@@ -48,6 +48,7 @@ typedef struct JailChannel {
     JailKind kind;
     int fd;
     int64_t opened_ms, stocked_ms;
+    int64_t host_stamp; /* When the host's /etc had last changed, as its root was ordered. */
 } JailChannel;
 
 /* Fills in the rest of `channel`, for a jail of its kind that is built and has never been used. */
