@@ -10,12 +10,12 @@ from unittest import mock
 
 import fastavro
 import pytest
-from confluent_kafka import Consumer, TopicPartition
 
 from mayfly import Client
 from support import ROOT, Fleet, Mayfly, Programs, wait_until
 from support.archives import busybox, tar
 from support.fleet import host_settings
+from support.offsets import committed
 from support.tally import ROOMY, starts
 
 pytestmark = pytest.mark.compat
@@ -93,11 +93,7 @@ def upgraded(stack):
             detach(mayfly, "stopped", stopped={"argv": ["true"]})
             mayfly("cancel", "--batch", "stopped")
 
-        group = Consumer(
-            {"bootstrap.servers": stack.brokers, "group.id": f"{fleet.prefix}.workers"}
-        )
-        (stored.ledger,) = group.committed([TopicPartition(f"{fleet.prefix}.jobs", 0)], 60)
-        group.close()
+        stored.ledger = committed(fleet, "workers")
         stored.worker = fleet.start_worker(slots=4, drain_timeout="1s", accept_bare=True, **ROOMY)
         yield stored
 

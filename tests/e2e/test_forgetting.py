@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from mayfly import Client
 from support import wait_until
+from support.offsets import committed
 from support.tally import IMPATIENT, ROOMY, Tally, encode_job, shell, starts
 
 
@@ -34,16 +35,13 @@ def expect_one_result_each(tally, names):
     assert answered() == sorted(names)
 
 
-def committed(fleet, group, offset=None):
-    """Reads the group's offset in the job topic, after setting it if one is given."""
+def commit(fleet, group, stored):
     consumer = kafka.Consumer(
         {"bootstrap.servers": fleet.settings["brokers"], "group.id": f"{fleet.prefix}.{group}"}
     )
-    if offset:
-        consumer.commit(offsets=[offset], asynchronous=False)
-    (found,) = consumer.committed([kafka.TopicPartition(f"{fleet.prefix}.jobs", 0)], 30)
+    offset = kafka.TopicPartition(f"{fleet.prefix}.jobs", 0, stored.offset, stored.metadata)
+    consumer.commit(offsets=[offset], asynchronous=False)
     consumer.close()
-    return found
 
 
 def offsets_finding(fleet):
@@ -74,7 +72,7 @@ def test_a_stored_ledger_of_another_log_skips_no_job(new_fleet, count):
         new = send_all(tally, "new", count)
         for group, offset in stored.items():
             if offset.offset >= 0:
-                committed(fleet, group, offset)
+                commit(fleet, group, offset)
         assert re.search("FAILED +offsets: .* recreated", offsets_finding(fleet))
         worker = fleet.start_worker()
         expect_one_result_each(tally, old + new)
@@ -108,7 +106,7 @@ def send_stamped(tally, stamps):
 
 def wait_for_witness(fleet, offset):
     def noted():
-        return (committed(fleet, "workers.notes").metadata or "").split()[1:2] == [str(offset)]
+        return committed(fleet, "workers.notes").metadata.split()[1:2] == [str(offset)]
 
     wait_until(noted, f"the notes to name offset {offset}")
 

@@ -6,11 +6,11 @@ import signal
 import subprocess
 import time
 
-import confluent_kafka as kafka
 import pytest
 
 from support import Fleet, wait_until
 from support.archives import busybox, tar
+from support.offsets import committed
 from support.tally import IMPATIENT, ROOMY, Tally, encode_job, metric, shell, starts
 
 
@@ -28,13 +28,6 @@ def send_batch(tally, batch, count, script, tenant=None, terms=None, **job):
 
 def wait_for_starts(fleet, count):
     wait_until(lambda: starts(*fleet.workers).total() >= count, f"{count} jobs to start")
-
-
-def ledger_of(fleet, tally):
-    group = kafka.Consumer(tally.config | {"group.id": f"{fleet.prefix}.workers"})
-    (found,) = group.committed([kafka.TopicPartition(f"{fleet.prefix}.jobs", 0)], 30)
-    group.close()
-    return found.metadata or ""
 
 
 def test_three_workers_share_one_partition_and_each_runs_what_it_can(new_fleet):
@@ -105,7 +98,7 @@ def test_a_small_batch_passes_a_large_one_and_an_heir_goes_on_with_both(new_flee
         assert not tally.wait_for(small)
         assert sum(map(tally.has, large)) < 200
         assert fleet.workers[0].stop() == 0
-        assert ledger_of(fleet, tally).startswith("mayfly2:")
+        assert committed(fleet, "workers").metadata.startswith("mayfly2:")
         tally.doubled()
         backlog = re.search(r"Backlog: (\d+)", fleet.mayfly("status").stdout)[1]
         assert int(backlog) == len(large) - sum(map(tally.has, large))
