@@ -80,7 +80,7 @@ services:
     mem_limit: 4g
     cap_drop: [ALL]
     cap_add: [SYS_ADMIN, SYS_CHROOT, SETUID, SETGID, SETPCAP,
-              CHOWN, DAC_OVERRIDE, FOWNER, KILL, MKNOD, NET_ADMIN]
+              CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, MKNOD, NET_ADMIN]
     # Docker's profiles forbid the mounts that a jail is made of. Jobs get Mayfly's own filter.
     security_opt: [seccomp=unconfined, apparmor=unconfined, no-new-privileges]
     depends_on:

@@ -89,7 +89,7 @@ spec:
             capabilities:
               drop: [ALL]
               add: [SYS_ADMIN, SYS_CHROOT, SETUID, SETGID, SETPCAP,
-                    CHOWN, DAC_OVERRIDE, FOWNER, KILL, MKNOD, NET_ADMIN]
+                    CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, MKNOD, NET_ADMIN]
             # The default profiles forbid the mounts that a jail is made of. Jobs get Mayfly's filter.
             seccompProfile: {type: Unconfined}
             appArmorProfile: {type: Unconfined}
