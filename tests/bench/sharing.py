@@ -67,6 +67,11 @@ def slot_use(spans, slots):
     return slot_seconds(spans, first, last) / (last - first) / slots
 
 
+def busy_since(before):
+    ticks = cpu_ticks() - before
+    return f"{1 - ticks['idle'] / ticks.total():.0%}"
+
+
 def filling(bench):
     dice = random.Random(1)
     uneven = [min(dice.lognormvariate(-1.5, 1.2), 5) for _ in range(bench.scaled(600))]
@@ -78,15 +83,20 @@ def filling(bench):
         ("16 workers on 2 partitions", 16, 2, even * 4, {}),
     ):
         with open_fleet(bench, workers, 4, partitions) as (_, tally):
+            ticks = cpu_ticks()
             wait_for(tally, records := send(tally, "b", lengths, **options))
-            rows.append([name, len(records), f"{slot_use(runs(tally, records), 4 * workers):.1%}"])
-    table("Slots in use while jobs wait, with 4 slots to a worker", ["", "Jobs", "In use"], rows)
+            in_use = f"{slot_use(runs(tally, records), 4 * workers):.1%}"
+            rows.append([name, len(records), in_use, busy_since(ticks)])
+    header = ["", "Jobs", "In use", "CPUs busy"]
+    table("Slots in use while jobs wait, with 4 slots to a worker", header, rows)
 
 
 def costs(fleet, board):
     """Totals so far: CPU ms of the workers, Redis and Kafka, and then their traffic."""
     stats, commands = board.info(), board.info("commandstats")
-    logs = (fleet.stack.folder / "kafka").glob(f"{fleet.prefix}*/*.log")
+    # Not the schemas, which Kafka compacts meanwhile.
+    folders = (f"kafka/{fleet.prefix}.{topic}-*" for topic in ("jobs", "results"))
+    logs = (log for folder in folders for log in fleet.stack.folder.glob(f"{folder}/*.log"))
     return [
         cpu_seconds(worker.pid for worker in fleet.workers) * 1000,
         (stats["used_cpu_sys"] + stats["used_cpu_user"]) * 1000,
@@ -116,12 +126,11 @@ def scaling(bench):
             board = redis.Redis.from_url(fleet.settings["redis"])
             before, ticks = costs(fleet, board), cpu_ticks()
             wait_for(tally, records := send(tally, "b", [seconds] * count))
-            ticks = cpu_ticks() - ticks
+            busy = busy_since(ticks)
             spent = [new - old for new, old in zip(costs(fleet, board), before, strict=True)]
             rate = steady_rate(runs(tally, records), 4 * workers)
         alone = alone or rate
         linear = f"{rate / alone / workers:.1%}" if seconds else ""
-        busy = f"{1 - ticks['idle'] / ticks.total():.0%}"
         each = (f"{n / count:.2f}" for n in spent)
         rows.append([workers, seconds, f"{rate:.1f}", linear, busy, *each])
     header = ["Workers", "Sleep s", "Jobs/s", "Of linear", "CPUs busy", "Worker ms", "Redis ms"]

@@ -9,6 +9,10 @@ enum {
     PAUSE_MIN_US = 4000, /* Between samples. It grows with the job's age. */
     PAUSE_MAX_US = 20000,
     AGE_PER_PAUSE = 16,
+    /* A job that stays asleep is sampled less often, where its timeout dwarfs the error. */
+    PAUSE_ASLEEP_MAX_US = 64000,
+    SLEEP_PER_PAUSE = 2,
+    TIMEOUT_PER_PAUSE = 200,
     PAUSE_US_PER_THREAD =
         500, /* So that reading many sleeping threads takes 2 % of a CPU at most. */
     CHECK_MIN_US = 1000,
@@ -37,6 +41,9 @@ static uint64_t next_check_us(const JobTimer *timer, uint64_t cpu_us, uint64_t l
                               unsigned threads) {
     const JailLimits *limits = &timer->limits;
     uint64_t pause_us = MIN(MAX(timer->sampled_us / AGE_PER_PAUSE, PAUSE_MIN_US), PAUSE_MAX_US);
+    uint64_t longest_us = MIN(limits->timeout_ms * 1000 / TIMEOUT_PER_PAUSE, PAUSE_ASLEEP_MAX_US);
+    uint64_t asleep_us = timer->sampled_us - timer->awake_us;
+    pause_us = MAX(pause_us, MIN(asleep_us / SLEEP_PER_PAUSE, longest_us));
     pause_us = MAX(pause_us, (uint64_t)threads * PAUSE_US_PER_THREAD);
     /* A job that knew the moments could be ready just then, and sleep for free in between. */
     pause_us = pause_us / 2 + arc4random_uniform((uint32_t)pause_us);
@@ -59,7 +66,10 @@ uint64_t timer_check(JobTimer *timer, const Cgroup *cgroup, JailEnd *end) {
     const JailLimits *limits = &timer->limits;
     CgroupThreads threads = cgroup_count_threads(cgroup, limits->cpus);
     add_sample(timer, kernel_now_us() - timer->started_us, threads.ready);
-    uint64_t cpu_us = timer->cpu_us = cgroup_cpu_us(cgroup) - timer->idle_cpu_us;
+    uint64_t cpu_us = cgroup_cpu_us(cgroup) - timer->idle_cpu_us;
+    if (threads.ready || cpu_us != timer->cpu_us)
+        timer->awake_us = timer->sampled_us;
+    timer->cpu_us = cpu_us;
     timer->lost_us = lost_us(timer, cpu_us);
     uint64_t lost = MIN(timer->lost_us, limits->grace_ms * 1000);
     if (limits->cpu_time_ms && cpu_us >= limits->cpu_time_ms * 1000)

@@ -15,6 +15,7 @@ typedef struct JobTimer {
     uint64_t started_us;  /* 0 until then. */
     JailLimits limits;
     uint64_t sampled_us;      /* Since the start. */
+    uint64_t awake_us;        /* The last sample at which it was ready, or had run. */
     double wanted_cpus;       /* At that moment. */
     double ready_us;          /* How long it has had something to run. */
     double wanted_us;         /* The CPU time that an idle host would have given it meanwhile. */
