@@ -275,9 +275,10 @@ def test_a_warm_job_has_the_defaults_of_a_cold_one(both_ways, name):
 
 
 @pytest.mark.conda
-@pytest.mark.heavy
-def test_a_newer_python_is_the_same_cold_and_warm(local):
-    jobs = JOBS | COLD | {"newer": {"code": "import sys; print(sys.version_info >= (3, 14))"}}
+@pytest.mark.parametrize("prefix", ["exit", pytest.param("", id="all", marks=pytest.mark.heavy)])
+def test_a_newer_python_is_the_same_cold_and_warm(local, prefix):
+    jobs = {name: job for name, job in (JOBS | COLD).items() if name.startswith(prefix)}
+    jobs["newer"] = {"code": "import sys; print(sys.version_info >= (3, 14))"}
     results = run_both_ways(local, jobs, prefix=as_usr_local(CONDA_TOOLS))
     assert results[0]["newer"]["stdout"] == "True\n"
     for name in jobs:

@@ -52,8 +52,8 @@ static void *streams[COUNT_OF(stream_names)];
 static void *witness; /* NULL if there is to be no shortcut. */
 
 /*
- * Python exits from within the script's run for a SystemExit, and otherwise after it. So the depth
- * of the stack tells the two apart, where nothing that a program can touch does.
+ * Up to 3.12, Python exits from within the script's run for a SystemExit, and otherwise after it.
+ * So the depth of the stack tells the two apart, where nothing that a program can touch does.
  */
 static void *plain_depth, **rehearsal;
 

@@ -65,8 +65,9 @@ def serve() -> None:
         import gc
 
         library = ctypes.PyDLL(f"{KIT}/warm.so")
-        # A later release may exit differently, and an earlier handler would run after ours.
-        has_shortcut = sys.version_info < (3, 15) and not atexit._ncallbacks()
+        # From 3.13, nothing at the end tells a SystemExit from a script that ran out. And an
+        # earlier handler would run after ours.
+        has_shortcut = sys.version_info < (3, 13) and not atexit._ncallbacks()
         library.ending_run.restype = None
         atexit.register(library.ending_run, *map(ctypes.py_object, (gc.get_objects, gc.unfreeze)))
         preload()
