@@ -162,6 +162,7 @@ def test_follow_and_tail_show_output_while_it_runs(mayfly, box):
             assert tail.stdout.readline() == "early\n"
             run.send_signal(signal.SIGINT)
             assert (run.stdout.read(), tail.stdout.read(), tail.wait()) == ("", "", 0)
+    assert call(mayfly, "tail", "told").stdout == "early\n"  # While it may still be listed.
     assert (
         mayfly.run("--follow", "--", "sh", "-c", "echo once; exit 3", expect=3).stdout == "once\n"
     )

@@ -1,8 +1,14 @@
+#include <unistd.h>
+
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "producer-cli/client/calls/running.h"
+#include "producer-cli/client/host/interrupt.h"
 #include "producer-cli/client/records/history.h"
 #include "producer-cli/commands/episode/session.h"
 #include "producer-cli/commands/output/as_program.h"
+
+enum { RESULT_WAIT_MS = 5000, RESULT_PAUSE_US = 200000 };
 
 static const Option options[] = {
     {"local", NULL, "The job was started with --local"},
@@ -10,8 +16,8 @@ static const Option options[] = {
     {0},
 };
 
-/* Returns a refusal, or else sets `address`, which stays NULL if no such job runs. */
-static int find_address(Call *call, const char **address, Error *error) {
+/* Returns a refusal, or else sets `address` and `found_batch`, unless no such job runs. */
+static int find_address(Call *call, const char **address, const char **found_batch, Error *error) {
     const char *id = call->operands.items[0], *batch = call_value(call, "batch");
     json_auto_t *jobs = NULL;
     int r = running_list(call->settings, call_has(call, "local"), &jobs, error);
@@ -25,14 +31,26 @@ static int find_address(Call *call, const char **address, Error *error) {
             return error_set(error, -EINVAL, "several jobs run as %s; give --batch", id);
         bool is_episode = json_is_true(json_object_get(job, "episode"));
         *address = address_of(is_episode ? NULL : its_batch, id, &call->arena);
+        *found_batch = *its_batch ? arena_text(&call->arena, its_batch) : NULL;
     }
     return r;
+}
+
+/* A result is published a little after its job has ended. */
+static int find_audit(Call *call, const char *batch, bool has_ended, Audit **audit, Error *error) {
+    int64_t end_ms = clock_steady_ms() + (has_ended ? RESULT_WAIT_MS : 0);
+    for (;; usleep(RESULT_PAUSE_US)) {
+        int r = history_find_audit(call->settings, call_has(call, "local"), batch,
+                                   call->operands.items[0], audit, error);
+        if (r != -ENOENT || clock_steady_ms() >= end_ms || interrupt_signal())
+            return r;
+    }
 }
 
 static int tail(Call *call, Error *error) {
     const char *id = call->operands.items[0], *batch = call_value(call, "batch");
     const char *address = NULL;
-    int r = find_address(call, &address, error);
+    int r = find_address(call, &address, &batch, error);
     if (r < 0)
         return r;
     /* The list is up to a second old. */
@@ -44,14 +62,15 @@ static int tail(Call *call, Error *error) {
     if (session.is_cancelled)
         return -EPIPE;
     const char *reason = reply_text(session.reply, "reason");
-    bool is_absent = text_equal(reason, "unknown_episode") || text_equal(reason, "ended");
+    bool has_ended = text_equal(reason, "ended");
+    bool is_absent = has_ended || text_equal(reason, "unknown_episode");
     if (session.has_printed || !is_absent)
         return text_equal(reason, "episode_closed") ? 0 : session_check(&session, error);
-    if (address && text_equal(reason, "ended"))
-        return 0;
 
     AUTO(audit_free) Audit *audit = NULL;
-    r = history_find_audit(call->settings, call_has(call, "local"), batch, id, &audit, error);
+    r = find_audit(call, batch, has_ended, &audit, error);
+    if (r == -ENOENT && has_ended)
+        return error_set(error, r, "%s has stopped running, but has no result yet", id);
     if (r == -ENOENT)
         return error_set(error, r,
                          address ? "%s was not started with stream, so it cannot be followed"
