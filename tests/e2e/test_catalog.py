@@ -110,10 +110,10 @@ def test_a_tenant_sees_only_its_own(mayfly, folder):
         assert len(gateway("GET", "/v1/catalog/jobs?save=jsonl", tenant="ann").lines) == 2
         gateway("POST", "/v1/jobs/anna-1/replay?batch=b", expect=404, tenant="ann")
         gateway("POST", "/v1/jobs/ann-2/replay?batch=ann-b", expect=409, tenant="ann")
+        for tenant in ("ann", "anna"):  # The replay needs a slot.
+            gateway("DELETE", f"/v1/batches/{tenant}-b", expect=204, tenant=tenant)
         again = gateway("POST", "/v1/jobs/ann-1/replay?batch=b", tenant="ann").json
         assert (again["match"], again["result"]["batch"]) == (True, "replays")
-        for tenant in ("ann", "anna"):
-            gateway("DELETE", f"/v1/batches/{tenant}-b", expect=204, tenant=tenant)
 
 
 @pytest.mark.heavy
