@@ -7,7 +7,7 @@
 #include "worker/jail/must.h"
 
 enum {
-    LEASE_US = 40000, /* Outlasts the longest pause between the timer's samples. */
+    LEASE_US = 40000, /* Outlasts the timer's pause between samples of a busy job. */
     REVIEW_US = 12000,
     REVIEW_US_PER_THREAD = 200,
     WAIT_PARTS = 4, /* A job moves once it has lost one part in so many of its time. */
